@@ -1,0 +1,1 @@
+"""Record and decode the hardware commands that CUDA sends to the GPU."""

@@ -1,0 +1,3 @@
+from pushtrace.cli import main
+
+main()

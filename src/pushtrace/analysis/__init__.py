@@ -1,0 +1,1 @@
+"""Answers drawn from a recording. They return data and print nothing."""

@@ -1,0 +1,1 @@
+"""Starting a program under the preload library."""

@@ -1,0 +1,1 @@
+"""NVIDIA's formats, as pure functions over bytes."""

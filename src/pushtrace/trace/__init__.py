@@ -1,0 +1,1 @@
+"""The recording's file: reading, writing, recovery and compression."""

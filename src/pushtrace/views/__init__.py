@@ -1,0 +1,1 @@
+"""Data, laid out for people and for scripts."""
