@@ -6,8 +6,8 @@
  * UVM_PARAMS(first_release, command, size, status_offset)
  *
  * Sizes are for x86-64. A row holds from its release until the next row with the same key. Size 0
- * means no parameters, and a status offset of -1 means no rmStatus member. The *_IN_BUILD rows
- * name one exact driver version, and override the others there. */
+ * means no parameters, and a status offset of -1 means no rmStatus member.
+ * The *_IN_BUILD rows name one exact driver version, and override the others there. */
 ALLOC_PARAMS(515, 0x0000, 4) /* NV01_ROOT */
 ALLOC_PARAMS(515, 0x0001, 4) /* NV01_ROOT_NON_PRIV */
 ALLOC_PARAMS(515, 0x0002, 32) /* NV01_CONTEXT_DMA */

@@ -1,0 +1,1 @@
+"""Takes facts (names, numbers, bit ranges, sizes) from NVIDIA's headers into generated tables."""

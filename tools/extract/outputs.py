@@ -1,0 +1,90 @@
+"""Which files are generated, from which headers, and in what form."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from tools.extract import ioctl_sizes, methods, qmds, sources
+from tools.extract.ioctls import ModuleFacts
+
+TABLES = Path("src/pushtrace/hw/tables")
+IOCTL_SIZES = Path("native/ioctl_sizes.inc")
+
+HOST_CLASSES = (0xC46F, 0xC56F, 0xC76F, 0xC86F, 0xC96F, 0xCA6F)
+COMPUTE_CLASSES = (0xC5C0, 0xC6C0, 0xC7C0, 0xC9C0, 0xCBC0, 0xCDC0, 0xCEC0)
+COPY_CLASSES = (0xC5B5, 0xC6B5, 0xC7B5, 0xC8B5, 0xC9B5, 0xCAB5)
+INLINE_CLASSES = (0xA140,)
+CLASSES = HOST_CLASSES + COMPUTE_CLASSES + COPY_CLASSES + INLINE_CLASSES
+# Classes whose headers are partial, and the class that fills the gaps.
+PARENTS = {0xC96F: 0xC86F, 0xCA6F: 0xC96F}
+# Several classes describe each QMD version. This one names the most bits.
+QMD_CLASSES = {
+    "V02_02": 0xC3C0,
+    "V02_03": 0xC7C0,
+    "V02_04": 0xC7C0,
+    "V03_00": 0xC9C0,
+    "V04_00": 0xCBC0,
+    "V04_01": 0xCEC0,
+    "V05_00": 0xCEC0,
+    "V05_01": 0xCEC0,
+}
+
+
+def table_text(source: str, rows: Mapping[str, object]) -> str:
+    """JSON with one row a line, so that a change shows as a short difference."""
+    lines = ",\n".join(
+        f"{json.dumps(key)}:{json.dumps(row, separators=(',', ':'))}" for key, row in rows.items()
+    )
+    about = f'"source":{json.dumps(source)},\n"credit":{json.dumps(sources.CREDIT)}'
+    return f'{{{about},\n"rows":{{\n{lines}\n}}}}\n'
+
+
+def from_mesa(root: Path) -> dict[Path, str]:
+    folder = root / sources.MESA_CLASSES
+    class_headers = {number: folder / f"cl{number:04x}.h" for number in CLASSES}
+    qmd_headers = {number: folder / f"cl{number:04x}qmd.h" for number in QMD_CLASSES.values()}
+    sources.require_pinned([*class_headers.values(), *qmd_headers.values()])
+    files = {}
+    parsed: dict[int, dict[str, methods.MethodFacts]] = {}
+    for number, header in class_headers.items():
+        parsed[number] = methods.parse(sources.read_header(header), number)
+        source = f"{sources.MESA_SOURCE}: {header.name}"
+        if number in PARENTS:
+            parsed[number] = methods.inherit(parsed[number], parsed[PARENTS[number]])
+            source += f", with its gaps filled from class {PARENTS[number]:04X}"
+        files[TABLES / f"class_{number:04x}.json"] = table_text(source, methods.as_json(parsed[number]))
+    for version, number in QMD_CLASSES.items():
+        fields = qmds.parse(sources.read_header(qmd_headers[number]), number, version)
+        files[TABLES / f"qmd_{version.lower()}.json"] = table_text(
+            f"{sources.MESA_SOURCE}: {qmd_headers[number].name}",
+            {name: bits.as_json() for name, bits in fields.items()},
+        )
+    return files
+
+
+def from_module(clone: Path) -> dict[Path, str]:
+    facts = ModuleFacts()
+    releases, early_builds = {}, {}
+    for version, commit in sources.MODULE_RELEASES.items():
+        with sources.module_tree(clone, commit) as tree:
+            facts.add(tree)
+            releases[version] = ioctl_sizes.measure(tree)
+    for version, commit in sources.MODULE_EARLY_BUILDS.items():
+        with sources.module_tree(clone, commit) as tree:
+            early_builds[version] = ioctl_sizes.measure(tree)
+    files = {
+        TABLES / f"{name}.json": table_text(sources.MODULE_SOURCE, rows)
+        for name, rows in facts.tables().items()
+    }
+    return files | {IOCTL_SIZES: ioctl_sizes.render(releases, early_builds)}
+
+
+def differences(files: Mapping[Path, str], repository: Path) -> list[Path]:
+    """The files that are missing or changed, and the tables that nothing generates any more."""
+    present = {path.relative_to(repository) for path in (repository / TABLES).glob("*.json")}
+    changed = {
+        path
+        for path, text in files.items()
+        if not (repository / path).is_file() or (repository / path).read_text() != text
+    }
+    return sorted(changed | (present - files.keys()))
