@@ -1,0 +1,209 @@
+"""Methods as text for people, and as JSON."""
+
+import functools
+from collections.abc import Iterable, Iterator
+
+from pushtrace.hw.classes import Kind, MethodSpec, class_name, is_kind, methods_of
+from pushtrace.hw.fields import UNKNOWN_BITS, Field, covered_bits
+from pushtrace.hw.inline import INLINE_QMD_DATA
+from pushtrace.hw.methods import Method
+from pushtrace.hw.packets import WORD, words_of
+from pushtrace.hw.qmd import LARGE_SIZE, Qmd, layout_of
+
+_ENGINES = {Kind.HOST: "host", Kind.COMPUTE: "compute", Kind.COPY: "copy", Kind.INLINE_TO_MEMORY: "inline"}
+_NAME_WIDTH = 34
+_SHOWN_WORDS = 4
+_FULL_WORD = 0xFFFF_FFFF
+_LARGEST_DECIMAL = 0xFFFF
+_ADDRESS_WORDS = ("ADDR", "POINTER", "OFFSET", "UPPER", "LOWER", "MASK", "NVCLASS", "UNKNOWN")
+
+_QMD_INDENT = " " * 6
+_QMD_LINE_WIDTH = 100
+_QMD_PART = 32
+"""A QMD is shown, and cached, in parts of this many bytes: launches differ in only a few of them."""
+_MOST_CACHED = 1 << 15
+
+_method_cache: dict[Method, tuple[str, ...]] = {}
+
+
+def method_json(method: Method) -> dict[str, object]:
+    document: dict[str, object] = {
+        "subchannel": method.subchannel,
+        "offset": method.offset,
+        "name": method.name,
+        "values": list(method.values),
+        "fields": method.fields,
+        "class": method.class_number,
+    }
+    if qmd := method.qmd:
+        document["qmd"] = {
+            "version": qmd.version,
+            "runs_kernel": qmd.runs_kernel,
+            "grid": list(qmd.grid),
+            "block": list(qmd.block),
+            "cluster": list(qmd.cluster),
+            "fields": qmd.nonzero_fields,
+        }
+    return document
+
+
+def method_lines(methods: Iterable[Method], indent: str = "") -> Iterator[str]:
+    """One line for each method: subchannel, engine, offset, name, value and fields. QMDs follow theirs."""
+    lines = _lines(methods)
+    return (indent + line for line in lines) if indent else lines
+
+
+def _lines(methods: Iterable[Method]) -> Iterator[str]:
+    qmd_words: list[Method] = []
+    for method in methods:
+        if not qmd_words and (lines := _method_cache.get(method)):
+            yield from lines
+            continue
+        if qmd_words and (method.offset != qmd_words[-1].offset + WORD or not _is_qmd_word(method)):
+            yield from _inline_qmd_lines(qmd_words)
+            qmd_words = []
+        if _is_qmd_word(method):
+            qmd_words.append(method)
+        elif method.qmd:
+            yield from _render(method)
+            yield from _qmd_lines(method.qmd)
+        else:
+            lines = _render(method)
+            if len(method.data) <= _SHOWN_WORDS * WORD:
+                if len(_method_cache) >= _MOST_CACHED:
+                    _method_cache.clear()
+                _method_cache[method] = lines
+            yield from lines
+    if qmd_words:
+        yield from _inline_qmd_lines(qmd_words)
+
+
+def _is_qmd_word(method: Method) -> bool:
+    return method.name is not None and method.name.startswith(INLINE_QMD_DATA)
+
+
+def _inline_qmd_lines(words: list[Method]) -> Iterator[str]:
+    """Consecutive elements of LOAD_INLINE_QMD_DATA fold into one line, like other inline data."""
+    first, last = words[0], words[-1]
+    name = (
+        first.name if first is last else f"{str(first.name)[:-1]}..{str(last.name)[len(INLINE_QMD_DATA) :]}"
+    )
+    label = _label(first.subchannel, first.offset, name, first.class_number)[0]
+    yield label + _run(b"".join(word.data for word in words))
+    for word in words:
+        if word.qmd:
+            yield from _qmd_lines(word.qmd)
+
+
+@functools.lru_cache(maxsize=4096)
+def _label(
+    subchannel: int, offset: int, name: str | None, number: int | None
+) -> tuple[str, MethodSpec | None]:
+    """The start of a method's line, and its fields if they say more than the word itself does."""
+    engine = next((text for kind, text in _ENGINES.items() if is_kind(number, kind)), None)
+    engine = engine or ("unbound" if number is None else f"{number:#06x}")
+    spec = methods_of(number).get(offset)
+    if spec and _is_plain_number(spec, _FULL_WORD):
+        spec = None
+    return f"{subchannel} {engine:7} {offset:04x} {name or '(unknown)':{_NAME_WIDTH}} ", spec
+
+
+def _render(method: Method) -> tuple[str, ...]:
+    subchannel, offset, name, class_number, data, _ = method
+    if method.is_control:
+        label = f"- control      {name or '(reserved header)':{_NAME_WIDTH}} "
+        return ("  ".join([label + _run(data), *(_pair(*item) for item in method.fields.items())]),)
+    label, spec = _label(subchannel, offset, name, class_number)
+    if spec is None:
+        return (label + _run(data),)
+    return tuple([f"{label}{word:08x}  {_describe(spec, word)}".rstrip() for word in words_of(data)])
+
+
+def _is_plain_number(spec: MethodSpec, word: int) -> bool:
+    """Whether the only field would just repeat the word."""
+    fields = spec.fields
+    return len(fields) == 1 and not fields[0].low and not fields[0].enums and word <= fields[0].mask
+
+
+def _describe(spec: MethodSpec, word: int) -> str:
+    if _is_plain_number(spec, word):
+        return ""
+    fields = spec.decode(word)
+    if spec.name == "SET_OBJECT":
+        fields["NVCLASS"] = class_name(int(fields["NVCLASS"])) or fields["NVCLASS"]
+    return " ".join([_pair(name, value) for name, value in fields.items()])
+
+
+def _run(data: bytes) -> str:
+    if len(data) == WORD:
+        return data[::-1].hex()
+    shown = " ".join([f"{word:08x}" for word in words_of(data[: _SHOWN_WORDS * WORD])])
+    return f"{shown}{' ...' if len(data) > _SHOWN_WORDS * WORD else ''}  ({len(data):,} B)"
+
+
+@functools.cache
+def _is_address(name: str) -> bool:
+    return any(part in name for part in _ADDRESS_WORDS)
+
+
+def _pair(name: str, value: int | str) -> str:
+    if isinstance(value, int) and value and (value > _LARGEST_DECIMAL or _is_address(name)):
+        return f"{name}={value:#x}"
+    return f"{name}={value}"
+
+
+def _qmd_lines(qmd: Qmd) -> list[str]:
+    version, data = qmd.version, qmd.data
+    lines = [_qmd_title(version, int.from_bytes(data, "little") & _shape_bits(version))]
+    for start in range(0, len(data), _QMD_PART):
+        lines += _qmd_part(version, start, data[start : start + _QMD_PART])
+    return lines
+
+
+@functools.cache
+def _shape_bits(version: str) -> int:
+    """The bits that a QMD's title depends on."""
+    parts = ("QMD_TYPE", "IS_QUEUE", "GRID_", "CTA_RASTER_", "CTA_THREAD_DIMENSION", "GPC_CGA_")
+    fields = layout_of(version).fields.values()
+    return covered_bits(field for field in fields if any(part in field.name for part in parts))
+
+
+@functools.lru_cache(maxsize=4096)
+def _qmd_title(version: str, shape: int) -> str:
+    qmd = Qmd(version, shape.to_bytes(LARGE_SIZE, "little"))
+    title = f"    QMD {version} {qmd.type}: "
+    if not qmd.runs_kernel:
+        return title + ("a queue" if qmd.type == "QUEUE" else "runs no kernel")
+    title += f"grid {qmd.grid}, block {qmd.block}"
+    return title if qmd.cluster == (1, 1, 1) else f"{title}, cluster {qmd.cluster}"
+
+
+@functools.cache
+def _fields_in_part(version: str, start: int) -> tuple[tuple[Field, ...], int]:
+    """The fields of one part, numbered from its first bit, and the bits that they cover."""
+    low, high = start * 8, (start + _QMD_PART) * 8
+    fields = tuple(
+        f._replace(low=f.low - low) for f in layout_of(version).fields.values() if low <= f.low < high
+    )
+    return fields, covered_bits(fields)
+
+
+@functools.lru_cache(maxsize=_MOST_CACHED)
+def _qmd_part(version: str, start: int, data: bytes) -> tuple[str, ...]:
+    fields, covered = _fields_in_part(version, start)
+    bits = int.from_bytes(data, "little")
+    pairs = [
+        _pair(name, enums.get(number, number))
+        for name, low, mask, enums in fields
+        if (number := bits >> low & mask)
+    ]
+    if unknown := bits & ~covered:
+        words = enumerate(words_of(unknown.to_bytes(_QMD_PART, "little")), start // WORD)
+        pairs += [_pair(f"{UNKNOWN_BITS}({index})", word) for index, word in words if word]
+    lines: list[str] = []
+    for pair in pairs:
+        if lines and len(lines[-1]) + len(pair) < _QMD_LINE_WIDTH:
+            lines[-1] += f" {pair}"
+        else:
+            lines.append(_QMD_INDENT + pair)
+    return tuple(lines)
