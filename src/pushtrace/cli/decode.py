@@ -1,0 +1,58 @@
+"""`pushtrace decode`: the methods in a bare pushbuffer file."""
+
+import itertools
+from collections.abc import Iterator
+
+import click
+
+from pushtrace.errors import PushtraceError
+from pushtrace.hw.classes import ARCHITECTURES
+from pushtrace.hw.methods import ChannelDecoder
+from pushtrace.trace.bare import display_name, read_bare
+from pushtrace.views.methods import method_json, method_lines
+from pushtrace.views.terminal import print_json_lines, print_lines, warn
+
+_BLOCK_LINES = 512
+
+
+@click.command("decode", short_help="Decode a bare pushbuffer file from another tool.")
+@click.argument("file")
+@click.option(
+    "--arch",
+    type=click.Choice(list(ARCHITECTURES), case_sensitive=False),
+    required=True,
+    help="The GPU that the commands are for. Subchannel 1 is its compute engine and 4 its copy engine, "
+    "until a SET_OBJECT says otherwise.",
+)
+@click.option("--level", type=click.Choice(["methods"]), default="methods", help="What a line stands for.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, with no data folded.")
+def command(file: str, arch: str, level: str, as_json: bool) -> None:
+    """Decode one channel's pushbuffer bytes, from FILE or from standard input (-).
+
+    FILE is binary, or text with 32-bit words in hex.
+    """
+    decoder = ChannelDecoder.for_arch(arch)
+    methods = decoder.decode(read_bare(file))
+    if as_json:
+        print_json_lines(map(method_json, methods))
+    else:
+        print_lines(_in_blocks(method_lines(methods)))
+    if decoder.no_op_words:
+        warn(f"{_counted(decoder.no_op_words, 'word')} wrote no method (NOPs, or headers with a count of 0)")
+    if decoder.unknown_methods:
+        warn(f"{_counted(decoder.unknown_methods, 'method')} had no name on {arch}: is --arch right?")
+    if decoder.pending_words:
+        raise PushtraceError(
+            f"{display_name(file)} is cut short: its last packet lacks "
+            f"{_counted(decoder.pending_words, 'word')}, so append the channel's next segment"
+        )
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _in_blocks(lines: Iterator[str]) -> Iterator[str]:
+    """A write for each line would cost as much as decoding it."""
+    while block := list(itertools.islice(lines, _BLOCK_LINES)):
+        yield "\n".join(block)
