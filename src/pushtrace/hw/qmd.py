@@ -39,6 +39,8 @@ _VERSIONS = {
 VERSIONS = tuple(_VERSIONS)
 
 _GRID_TYPES = ("GRID_CTA", "GRID_GPC_CGA", "GRID_GPU_CGA", "GRID_GPU_GPC_CGA")
+_DEPENDENTS = 2
+_RELEASES = 3
 _AXES = ("WIDTH", "HEIGHT", "DEPTH")
 
 
@@ -181,7 +183,7 @@ class Qmd:
                 self.number(f"DEPENDENT_QMD{i}_ENABLE", f"DEPENDENT_QMD_ENABLE({i})"),
                 f"DEPENDENT_QMD{i}_POINTER",
             )
-            for i in range(2)
+            for i in range(_DEPENDENTS)
         ]
         slots.append((self.number("DEPENDENT_QMD_SCHEDULE_ENABLE"), "DEPENDENT_QMD_POINTER"))
         pointers = (self.number(pointer) for enabled, pointer in slots if enabled)
@@ -203,3 +205,16 @@ class Qmd:
             for half in ("UPPER", "LOWER")
         )
         return (upper << 32 | lower) << 6
+
+    @property
+    def release_addresses(self) -> tuple[int, ...]:
+        """The semaphores that this QMD releases when it completes."""
+        addresses = []
+        for i in range(_RELEASES):
+            if self.number(f"RELEASE_ENABLE({i})", f"RELEASE{i}_ENABLE", f"SEMAPHORE_RELEASE_ENABLE{i}"):
+                upper, lower = (
+                    self.number(f"RELEASE_SEMAPHORE{i}_ADDR_{half}", f"RELEASE{i}_ADDRESS_{half}")
+                    for half in ("UPPER", "LOWER")
+                )
+                addresses.append(upper << 32 | lower)
+        return tuple(addresses)

@@ -1,0 +1,209 @@
+"""Blanking a channel's commands of the user's data and of all code, and keeping their size and structure.
+
+Inline data is blanked unless the commands themselves show it to be the driver's launch machinery. What
+a write holds is known only from the commands after it, so each entry is read whole before it is judged.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from pushtrace.hw import inline
+from pushtrace.hw.classes import Kind, architecture_of, is_kind
+from pushtrace.hw.methods import ChannelDecoder, Method, writes_inline
+from pushtrace.hw.packets import WORD, Form, Header, decode_header, require_whole_words
+from pushtrace.hw.qmd import ALIGNMENT, Qmd
+
+ARGUMENTS_OFFSET = {"turing": 0x160, "ampere": 0x160, "ada": 0x160, "hopper": 0x210, "blackwell": 0x380}
+"""Where a kernel's arguments start in constant bank 0. Below is the driver's own: sizes, code address."""
+
+_BLANKED_METHODS = frozenset(
+    {
+        "LOAD_INLINE_DATA",
+        "SET_REMAP_CONST_A",  # The copy engine's fill values.
+        "SET_REMAP_CONST_B",
+        "LOAD_MME_INSTRUCTION_RAM",
+        "CALL_MME_MACRO",  # A small memset passes its value to a macro.
+        "CALL_MME_DATA",
+        "NOP",  # Anything can be stored in the data of a method that does nothing.
+        "NO_OPERATION",
+    }
+)
+# A profiler changes an uploaded graph by writing single words and pointers.
+_LARGEST_PATCH = 8
+_BARE_RESERVED_HEADER = 6 << 29
+
+
+@dataclass
+class KnownLaunches:
+    """The QMDs proven so far. Share one between a process's channels: a graph may run on any of them."""
+
+    qmds: dict[int, Qmd] = field(default_factory=dict)
+    semaphores: set[int] = field(default_factory=set)
+
+
+@dataclass
+class _Write:
+    """The part of one inline write that lies in this entry."""
+
+    address: int
+    data: bytes = b""
+    pieces: list[tuple[int, int]] = field(default_factory=list)
+    """The position in the entry and the length of each packet's share."""
+
+    def restore(self, output: bytearray, size: int) -> None:
+        """Put back the first `size` bytes."""
+        kept = self.data[:size]
+        for position, length in self.pieces:
+            piece, kept = kept[:length], kept[length:]
+            output[position : position + len(piece)] = piece
+
+
+@dataclass
+class _Entry:
+    writes: list[_Write] = field(default_factory=list)
+    scheduled: set[int] = field(default_factory=set)
+    qmds: list[Qmd] = field(default_factory=list)
+    """Those sent by LOAD_INLINE_QMD_DATA, which need no proof."""
+
+
+class CommandRedactor:
+    """One for each channel. It moves the decoder on, so give it one that nothing else feeds."""
+
+    def __init__(self, decoder: ChannelDecoder, known: KnownLaunches | None = None) -> None:
+        self._decoder = decoder
+        self._known = known or KnownLaunches()
+        self._engine = inline.InlineEngine()
+        self._compute_class: int | None = None
+
+    def resync(self) -> None:
+        """After lost data: the next entry starts with a header, and continues no write."""
+        self._decoder.resync()
+        self._engine = inline.InlineEngine()
+
+    def redact(self, data: bytes) -> bytes:
+        """The next entry's commands, with zeros for data, arguments and code."""
+        require_whole_words(data)
+        output, entry = bytearray(data), _Entry()
+        for position, header, method in self._located_methods(data):
+            if method.is_control:
+                self._blank_control(method, position, output)
+                continue
+            if method.name is None or method.name.partition("(")[0] in _BLANKED_METHODS:
+                blank = bytes(len(method.data))
+                if header:
+                    blank = replace(header, operand=0).encode().to_bytes(WORD, "little")
+                output[position : position + len(blank)] = blank
+            if writes_inline(method.class_number):
+                self._follow(method, None if header else position, entry)
+        self._restore_launch_machinery(entry, output)
+        return bytes(output)
+
+    def _located_methods(self, data: bytes) -> Iterator[tuple[int, Header | None, Method]]:
+        """Each method with the position of its data, and its header if the data is a part of that."""
+        position = 0
+        while position < len(data):
+            if pending := self._decoder.pending_words:
+                form, start, end = None, position, position + pending * WORD
+            else:
+                header = decode_header(int.from_bytes(data[position : position + WORD], "little"))
+                form, start = header.form, position + WORD if header.count else position
+                end = len(data) if form is Form.END_PB_SEGMENT else position + (1 + header.count) * WORD
+            for method in self._decoder.feed(data[position:end]):
+                yield start, header if form is Form.IMMD_DATA_METHOD else None, method
+                start += len(method.data)
+            position = len(data) if form is Form.RESERVED else end
+
+    def _blank_control(self, method: Method, position: int, output: bytearray) -> None:
+        """Nothing runs after these two. After a reserved header, data cannot be told from headers."""
+        if method.name is None:
+            output[position : position + WORD] = _BARE_RESERVED_HEADER.to_bytes(WORD, "little")
+        if method.name in (None, Form.END_PB_SEGMENT.name):
+            output[position + WORD :] = bytes(len(output) - position - WORD)
+
+    def _follow(self, method: Method, position: int | None, entry: _Entry) -> None:
+        if is_kind(method.class_number, Kind.COMPUTE):
+            self._compute_class = method.class_number
+        if method.name in inline.REGISTERS:
+            self._engine.registers[method.name] = method.data
+        elif method.name == "LAUNCH_DMA":
+            self._engine.launch(method.data)
+            entry.writes.append(_Write(self._engine.address))
+        elif method.name == "LOAD_INLINE_DATA":
+            address, written = self._engine.load(method.data)
+            if position is None:
+                # Immediate data stays blank, and the rest of the write starts after it.
+                entry.writes.append(_Write(self._engine.address))
+            elif written:
+                entry.writes = entry.writes or [_Write(address)]
+                entry.writes[-1].data += written
+                entry.writes[-1].pieces.append((position, len(written)))
+        elif method.name == "SEND_PCAS_A":
+            entry.scheduled.update(block * ALIGNMENT for block in method.values)
+        elif method.qmd:
+            entry.qmds.append(method.qmd)
+
+    def _restore_launch_machinery(self, entry: _Entry, output: bytearray) -> None:
+        launched = entry.qmds
+        for write, qmd in self._proven_qmds(entry):
+            write.restore(output, len(write.data))
+            self._known.qmds[write.address] = qmd
+            launched.append(qmd)
+        if not launched and not entry.scheduled:
+            return
+        self._known.semaphores.update(address for qmd in launched for address in qmd.release_addresses)
+        head_size = ARGUMENTS_OFFSET.get(architecture_of(self._compute_class or 0) or "", 0)
+        banks = {qmd.constant_bank0 for qmd in launched}
+        patchable = self._patchable(entry, head_size)
+        for write in entry.writes:
+            size = len(write.data)
+            if write.address in banks:
+                write.restore(output, head_size)
+            elif size == WORD and write.address in self._known.semaphores:
+                # The start value of a counter that a QMD releases: without it, waits would never end.
+                write.restore(output, size)
+            elif size <= _LARGEST_PATCH and write.address + size <= patchable.get(
+                write.address // ALIGNMENT, 0
+            ):
+                write.restore(output, size)
+
+    def _patchable(self, entry: _Entry, head_size: int) -> dict[int, int]:
+        """For each block of a scheduled QMD or of its bank's head, the address at which that ends.
+
+        Only what this entry schedules counts: older memory may since have been freed and given to the user.
+        """
+        ends = {}
+        for address in entry.scheduled & self._known.qmds.keys():
+            qmd = self._known.qmds[address]
+            regions = [(address, len(qmd.data))]
+            if (bank := qmd.constant_bank0) is not None and bank % ALIGNMENT == 0:
+                regions.append((bank, head_size))
+            for start, size in regions:
+                ends |= {block // ALIGNMENT: start + size for block in range(start, start + size, ALIGNMENT)}
+        return ends
+
+    def _proven_qmds(self, entry: _Entry) -> list[tuple[_Write, Qmd]]:
+        """The writes that are one whole QMD, and are tied to a launch by more than their own looks."""
+        candidates: dict[int, list[tuple[_Write, Qmd]]] = {}
+        for write in entry.writes:
+            qmd = None if write.address % ALIGNMENT else Qmd.decode(write.data, self._compute_class)
+            if qmd and len(qmd.data) == len(write.data):
+                candidates.setdefault(write.address, []).append((write, qmd))
+        written = {write.address for write in entry.writes} - candidates.keys()
+
+        def is_uploaded(qmd: Qmd) -> bool:
+            """A graph's first QMD is scheduled only by a later entry, but points into the same upload."""
+            points_here = qmd.constant_bank0 in written or not entry.scheduled.isdisjoint(qmd.dependents)
+            return points_here and not qmd.unknown_bits
+
+        uploaded = (address for address, pairs in candidates.items() if all(is_uploaded(q) for _, q in pairs))
+        pending = [
+            *entry.scheduled,
+            *uploaded,
+            *(address for qmd in entry.qmds for address in qmd.dependents),
+        ]
+        proven = []
+        while pending:
+            for write, qmd in candidates.pop(pending.pop(), []):
+                proven.append((write, qmd))
+                pending += qmd.dependents
+        return sorted(proven, key=lambda pair: pair[0].pieces)
