@@ -1,0 +1,1 @@
+"""Measurements that need a GPU. They are never run as tests."""
