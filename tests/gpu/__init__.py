@@ -1,0 +1,1 @@
+"""The hardware tier. README.md beside this file says how to run it."""
