@@ -14,7 +14,7 @@ from pushtrace.hw.packets import WORD, Form, Header, decode_header, require_whol
 from pushtrace.hw.qmd import ALIGNMENT, Qmd
 
 ARGUMENTS_OFFSET = {"turing": 0x160, "ampere": 0x160, "ada": 0x160, "hopper": 0x210, "blackwell": 0x380}
-"""Where a kernel's arguments start in constant bank 0. Below is the driver's own: sizes, code address."""
+"""Where a kernel's arguments start in constant bank 0, as nvcc lays it out. Below is the driver's own."""
 
 _BLANKED_METHODS = frozenset(
     {
@@ -171,7 +171,7 @@ class CommandRedactor:
 
         Only what this entry schedules counts: older memory may since have been freed and given to the user.
         """
-        ends = {}
+        ends: dict[int, int] = {}
         for address in entry.scheduled & self._known.qmds.keys():
             qmd = self._known.qmds[address]
             regions = [(address, len(qmd.data))]

@@ -36,13 +36,17 @@ _OTHER_FORMATS = {b"\x7fELF": "an ELF file", b"\x89PNG": "an image"}
 
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 _UNMARKED_UTF16 = {"utf-16-le": rb"(?:[\t-\r -~]\0)+", "utf-16-be": rb"(?:\0[\t-\r -~])+"}
-_EIGHT_HEX_DIGITS = re.compile(r"[0-9a-fA-F]{8}")
+_SURELY_A_WORD = re.compile(r"[0-9a-f]{8}|0x[0-9a-f]", re.IGNORECASE)
 
+_XXD_LINE = re.compile(r"^([0-9a-f]{8}:((?: [0-9a-f]{8})+))  ([^\r\n]*)", re.MULTILINE)
+_UNPRINTABLE = re.compile(rb"[^ -~]")
 _BLOCK_COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
-_LINE_COMMENT = re.compile(r"(?:#|//).*|^\s*;\s*[^\s;].*")
+_LINE_COMMENT = re.compile(r"(?:#|//|```).*|^\s*;\s*[^\s;].*")
 _LINE_END = re.compile(r"\r\n|[\r\n]")
 # `1000:`, gdb's `0x1000 <name+16>:` and `[0x1000]` can only be addresses. A bracket alone on a line is data.
-_ADDRESS = re.compile(r"\s*(?:(?:0x)?([0-9a-f]+)(?:\s*<[^>]*>)?\s*:|\[(?:0x)?([0-9a-f]+)\]:?(?=\s*\w))", re.I)
+_ADDRESS = re.compile(
+    r"\s*(?:(?:0x)?([0-9a-f]{1,16})(?:\s*<[^>]*>)?\s*:|\[(?:0x)?([0-9a-f]{1,16})\]:?(?=\s*\w))", re.I
+)
 _C_DECLARATION = re.compile(r"^[\w\s*]+(?:\[\w*\])?\s*=\s*(?=[\[{]|$)")
 _SEPARATORS = re.compile(r"[\s,;\[\]{}\"'\ufeff\x1a]+")
 _HEX_WORD = re.compile(r"(0x)?([0-9a-f]+)(?(1)u?l?)", re.IGNORECASE)
@@ -50,7 +54,7 @@ _HEX_WORD = re.compile(r"(0x)?([0-9a-f]+)(?(1)u?l?)", re.IGNORECASE)
 
 class _Line(NamedTuple):
     number: int
-    address: int | None
+    address: str | None
     words: list[int]
 
 
@@ -115,18 +119,19 @@ def _reject_other_formats(content: bytes, name: str) -> None:
 
 
 def _as_text(content: bytes) -> str | None:
-    """None for binary. Commands always hold control bytes: a header's count or address is a small number."""
+    """None for binary. All but the shortest commands hold a control byte: counts are small numbers."""
     for mark, encoding in _BYTE_ORDER_MARKS:
         if content.startswith(mark):
             return content.decode(encoding, errors="replace")
     if not _CONTROL_BYTE.search(content):
-        # Whatever is not UTF-8 can only be in a comment, or is reported with its line.
         try:
             return content.decode()
         except UnicodeDecodeError:
-            return content.decode("latin-1")
+            # Text in an old code page, unless it has not a single word.
+            text = content.decode("latin-1")
+            return text if _SURELY_A_WORD.search(text) else None
     for encoding, pattern in _UNMARKED_UTF16.items():
-        if re.fullmatch(pattern, content) and _EIGHT_HEX_DIGITS.search(text := content.decode(encoding)):
+        if re.fullmatch(pattern, content) and _SURELY_A_WORD.search(text := content.decode(encoding)):
             return text
     return None
 
@@ -138,13 +143,20 @@ def _parse_text(text: str) -> bytes:
     return b"".join(struct.pack(f"<{len(line.words)}I", *line.words) for line in lines)
 
 
+def _without_characters(line: re.Match[str]) -> str:
+    """`xxd -e` repeats each line's bytes as characters. They go only if they are exactly that."""
+    data = b"".join(bytes.fromhex(word)[::-1] for word in line[2].split())
+    return line[1] if _UNPRINTABLE.sub(b".", data).decode().strip() == line[3].strip() else line[0]
+
+
 def _lines(text: str) -> Iterator[_Line]:
+    text = _XXD_LINE.sub(_without_characters, text)
     text = _BLOCK_COMMENT.sub(lambda comment: " " + "\n" * len(_LINE_END.findall(comment[0])), text)
     for number, raw_line in enumerate(_LINE_END.split(text), 1):
         line = _C_DECLARATION.sub("", _LINE_COMMENT.sub("", raw_line))
         address = None
         if prefix := _ADDRESS.match(line):
-            address, line = int(prefix[1] or prefix[2], 16), line[prefix.end() :]
+            address, line = prefix[1] or prefix[2], line[prefix.end() :]
         if words := [_word(token, number) for token in _SEPARATORS.split(line) if token]:
             yield _Line(number, address, words)
 
@@ -174,13 +186,19 @@ def _word(token: str, line_number: int) -> int:
 def _check_addresses(lines: list[_Line]) -> None:
     """A gap would put later words in the wrong packets, with nothing to show for it."""
     addressed = [(line, line.address) for line in lines if line.address is not None]
-    units = {1, WORD}
+    # They may count bytes or words, in hex or in decimal, but must keep to one way.
+    ways = set(itertools.product((16, 10), (WORD, 1)))
     for (before, start), (line, address) in itertools.pairwise(addressed):
-        units = {unit for unit in units if address - start == len(before.words) * unit}
-        if not units:
+        ways = {
+            (base, unit)
+            for base, unit in ways
+            if (base == 16 or (start + address).isdecimal())
+            and int(address, base) - int(start, base) == len(before.words) * unit
+        }
+        if not ways:
             raise _Ambiguous(
                 line.number,
-                f"address {address:#x} does not follow the {len(before.words)} words at {start:#x}: "
+                f"address {address} does not follow the words at {start}: "
                 "add the missing words, or remove the addresses if the gap is meant",
             )
 

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 
 from pushtrace.hw.classes import Kind, MethodSpec, class_name, is_kind, methods_of
 from pushtrace.hw.fields import UNKNOWN_BITS, Field, covered_bits
-from pushtrace.hw.inline import INLINE_QMD_DATA
-from pushtrace.hw.methods import Method
+from pushtrace.hw.inline import INLINE_QMD_DATA, last_word
+from pushtrace.hw.methods import NOT_A_METHOD, Method
 from pushtrace.hw.packets import WORD, words_of
 from pushtrace.hw.qmd import LARGE_SIZE, Qmd, layout_of
 
 _ENGINES = {Kind.HOST: "host", Kind.COMPUTE: "compute", Kind.COPY: "copy", Kind.INLINE_TO_MEMORY: "inline"}
 _NAME_WIDTH = 34
-_SHOWN_WORDS = 4
+_SHOWN_BYTES = 4 * WORD
 _FULL_WORD = 0xFFFF_FFFF
 _LARGEST_DECIMAL = 0xFFFF
 _ADDRESS_WORDS = ("ADDR", "POINTER", "OFFSET", "UPPER", "LOWER", "MASK", "NVCLASS", "UNKNOWN")
@@ -23,7 +23,7 @@ _QMD_PART = 32
 """A QMD is shown, and cached, in parts of this many bytes: launches differ in only a few of them."""
 _MOST_CACHED = 1 << 15
 
-_method_cache: dict[Method, tuple[str, ...]] = {}
+_line_cache: dict[Method, str] = {}
 
 
 def method_json(method: Method) -> dict[str, object]:
@@ -56,24 +56,30 @@ def method_lines(methods: Iterable[Method], indent: str = "") -> Iterator[str]:
 def _lines(methods: Iterable[Method]) -> Iterator[str]:
     qmd_words: list[Method] = []
     for method in methods:
-        if not qmd_words and (lines := _method_cache.get(method)):
-            yield from lines
-            continue
         if qmd_words and (method.offset != qmd_words[-1].offset + WORD or not _is_qmd_word(method)):
             yield from _inline_qmd_lines(qmd_words)
             qmd_words = []
-        if _is_qmd_word(method):
+        subchannel, offset, name, class_number, data, qmd = method
+        is_short = len(data) <= _SHOWN_BYTES
+        if is_short and not qmd and (line := _line_cache.get(method)):
+            yield line
+        elif _is_qmd_word(method):
             qmd_words.append(method)
-        elif method.qmd:
-            yield from _render(method)
-            yield from _qmd_lines(method.qmd)
+        elif offset == NOT_A_METHOD:
+            yield _control_line(method)
         else:
-            lines = _render(method)
-            if len(method.data) <= _SHOWN_WORDS * WORD:
-                if len(_method_cache) >= _MOST_CACHED:
-                    _method_cache.clear()
-                _method_cache[method] = lines
-            yield from lines
+            label, spec = _label(subchannel, offset, name, class_number)
+            if spec and len(data) > WORD:
+                yield from (label + _described(spec, word) for word in words_of(data))
+            else:
+                line = label + (_described(spec, last_word(data)) if spec else _run(data))
+                if is_short and not qmd:
+                    if len(_line_cache) >= _MOST_CACHED:
+                        _line_cache.clear()
+                    _line_cache[method] = line
+                yield line
+            if qmd:
+                yield from _qmd_lines(qmd)
     if qmd_words:
         yield from _inline_qmd_lines(qmd_words)
 
@@ -108,15 +114,9 @@ def _label(
     return f"{subchannel} {engine:7} {offset:04x} {name or '(unknown)':{_NAME_WIDTH}} ", spec
 
 
-def _render(method: Method) -> tuple[str, ...]:
-    subchannel, offset, name, class_number, data, _ = method
-    if method.is_control:
-        label = f"- control      {name or '(reserved header)':{_NAME_WIDTH}} "
-        return ("  ".join([label + _run(data), *(_pair(*item) for item in method.fields.items())]),)
-    label, spec = _label(subchannel, offset, name, class_number)
-    if spec is None:
-        return (label + _run(data),)
-    return tuple([f"{label}{word:08x}  {_describe(spec, word)}".rstrip() for word in words_of(data)])
+def _control_line(method: Method) -> str:
+    label = f"- control      {method.name or '(reserved header)':{_NAME_WIDTH}} "
+    return "  ".join([label + _run(method.data), *(_pair(*item) for item in method.fields.items())])
 
 
 def _is_plain_number(spec: MethodSpec, word: int) -> bool:
@@ -125,20 +125,20 @@ def _is_plain_number(spec: MethodSpec, word: int) -> bool:
     return len(fields) == 1 and not fields[0].low and not fields[0].enums and word <= fields[0].mask
 
 
-def _describe(spec: MethodSpec, word: int) -> str:
+def _described(spec: MethodSpec, word: int) -> str:
     if _is_plain_number(spec, word):
-        return ""
+        return f"{word:08x}"
     fields = spec.decode(word)
     if spec.name == "SET_OBJECT":
         fields["NVCLASS"] = class_name(int(fields["NVCLASS"])) or fields["NVCLASS"]
-    return " ".join([_pair(name, value) for name, value in fields.items()])
+    return f"{word:08x}  {' '.join([_pair(name, value) for name, value in fields.items()])}".rstrip()
 
 
 def _run(data: bytes) -> str:
     if len(data) == WORD:
         return data[::-1].hex()
-    shown = " ".join([f"{word:08x}" for word in words_of(data[: _SHOWN_WORDS * WORD])])
-    return f"{shown}{' ...' if len(data) > _SHOWN_WORDS * WORD else ''}  ({len(data):,} B)"
+    shown = " ".join(reversed(data[:_SHOWN_BYTES][::-1].hex(" ", WORD).split()))
+    return f"{shown}{' ...' if len(data) > _SHOWN_BYTES else ''}  ({len(data):,} B)"
 
 
 @functools.cache
