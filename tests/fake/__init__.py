@@ -1,0 +1,1 @@
+"""A fake NVIDIA kernel module, GPU and libcuda, which the real preload library intercepts unchanged."""

@@ -1,0 +1,193 @@
+/* The kernel module's interface. Layouts and numbers are facts from NVIDIA's
+ * open-gpu-kernel-modules. They are deliberately not shared with native/, so that a mistake
+ * there cannot cancel out here. */
+#ifndef FAKE_ABI_H
+#define FAKE_ABI_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/ioctl.h>
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define RM_REQUEST(escape, size) _IOC(_IOC_READ | _IOC_WRITE, 'F', escape, size)
+
+enum { KIB = 1 << 10, MIB = 1 << 20, PAGE = 4 * KIB, VIDEO_PAGE = 2 * MIB };
+
+enum rm_escape {
+    ESC_RM_FREE = 0x29,
+    ESC_RM_CONTROL = 0x2a,
+    ESC_RM_ALLOC = 0x2b,
+    ESC_RM_MAP_MEMORY = 0x4e,
+    ESC_RM_UNMAP_MEMORY = 0x4f,
+    ESC_RM_UPDATE_DEVICE_MAPPING_INFO = 0x5e,
+    ESC_REGISTER_FD = 0xc9,
+};
+
+enum rm_status {
+    NV_OK = 0,
+    NV_ERR_INSUFFICIENT_RESOURCES = 0x1a,
+    NV_ERR_INVALID_ARGUMENT = 0x1f,
+    NV_ERR_INVALID_CLASS = 0x22,
+    NV_ERR_NOT_SUPPORTED = 0x56,
+    NV_ERR_OBJECT_NOT_FOUND = 0x57,
+};
+
+/* The classes that differ between generations are in config.h. */
+enum rm_class {
+    CLASS_HOST_MEMORY = 0x3e,
+    CLASS_VIDEO_MEMORY = 0x40,
+    CLASS_CLIENT = 0x41,
+    CLASS_DEVICE = 0x80,
+    CLASS_SUBDEVICE = 0x2080,
+    CLASS_CONTEXT_SHARE = 0x9067,
+    CLASS_ADDRESS_SPACE = 0x90f1,
+    CLASS_CHANNEL_GROUP = 0xa06c,
+};
+
+#define CTRL_GPU_GET_NAME_STRING 0x20800110u
+#define CTRL_GPU_GET_GID_INFO 0x2080014au
+#define CTRL_GPFIFO_SCHEDULE 0xa06c0101u
+#define CTRL_GET_WORK_SUBMIT_TOKEN 0xc36f0108u
+
+enum { ENGINE_GRAPHICS = 1, ENGINE_COPY2 = 0xb };
+enum { MAP_ACCESS_READ_WRITE = 0, MAP_ACCESS_WRITE_ONLY = 2 };
+
+struct rm_alloc {
+    uint32_t client, parent, handle, class;
+    void *params, *rights;
+    uint32_t params_size, flags, status;
+};
+
+struct rm_free {
+    uint32_t client, parent, handle, status;
+};
+
+struct rm_control {
+    uint32_t client, handle, command, flags;
+    void *params;
+    uint32_t params_size, status;
+};
+
+struct rm_map {
+    uint32_t client, device, memory;
+    uint64_t offset, length, cookie;
+    uint32_t status, flags;
+    int32_t fd;
+};
+
+struct rm_unmap {
+    uint32_t client, device, memory;
+    uint64_t cookie;
+    uint32_t status, flags;
+};
+
+struct rm_update_mapping {
+    uint32_t client, device, memory;
+    uint64_t old_cookie, new_cookie;
+    uint32_t status;
+};
+
+struct device_params {
+    uint32_t device_id, client_share, unused[12];
+};
+
+struct usermode_params {
+    uint8_t bar1_mapping, privileged;
+};
+
+struct group_params {
+    uint32_t error, ecc_error, address_space, engine, unused;
+};
+
+struct name_params {
+    uint32_t flags;
+    char name[128];
+};
+
+struct gid_params {
+    uint32_t index, flags, length;
+    uint8_t data[256];
+};
+
+/* These two grew between releases: only the part that all releases have is spelled out. */
+struct memory_params {
+    uint32_t owner, type, flags, unused[13];
+    uint64_t size, alignment, offset, limit;
+};
+
+struct channel_params {
+    uint32_t error, ring_memory;
+    uint64_t ring_address;
+    uint32_t ring_entries, flags, context_share, address_space, userd_memory[8];
+    uint64_t userd_offset[8];
+};
+
+_Static_assert(sizeof(struct rm_alloc) == 48, "NVOS64_PARAMETERS");
+_Static_assert(sizeof(struct rm_map) == 56, "NVOS33_PARAMETERS and a descriptor");
+_Static_assert(sizeof(struct device_params) == 56, "NV0080_ALLOC_PARAMETERS");
+_Static_assert(offsetof(struct memory_params, size) == 64, "NV_MEMORY_ALLOCATION_PARAMS");
+_Static_assert(offsetof(struct channel_params, userd_offset) == 64, "NV_CHANNEL_ALLOC_PARAMS");
+
+static inline size_t memory_params_size(unsigned release)
+{
+    return release >= 545 ? 128 : 120;
+}
+
+static inline size_t channel_params_size(unsigned release)
+{
+    return release >= 570 ? 368 : release >= 535 ? 360 : 304;
+}
+
+static inline size_t address_space_params_size(unsigned release)
+{
+    return release >= 580 ? 56 : 48;
+}
+
+enum uvm_command {
+    UVM_REGISTER_GPU_VASPACE = 25,
+    UVM_REGISTER_CHANNEL = 27,
+    UVM_UNREGISTER_CHANNEL = 28,
+    UVM_MAP_EXTERNAL_ALLOCATION = 33,
+    UVM_FREE = 34,
+    UVM_REGISTER_GPU = 37,
+    UVM_CREATE_EXTERNAL_RANGE = 73,
+    UVM_MM_INITIALIZE = 75,
+    UVM_INITIALIZE = 0x30000001,
+};
+
+struct uvm_layout {
+    size_t size, status_offset;
+};
+
+enum { UVM_LARGEST_PARAMS = 9264 };
+
+/* A UVM request carries no size, so both sides must know it. Size 0 is an unknown command. */
+static inline struct uvm_layout uvm_layout(unsigned long command, unsigned release)
+{
+    typedef struct uvm_layout layout;
+
+    switch (command) {
+    case UVM_REGISTER_GPU_VASPACE: return (layout){32, 28};
+    case UVM_REGISTER_CHANNEL: return (layout){56, 48};
+    case UVM_UNREGISTER_CHANNEL: return release >= 590 ? (layout){12, 8} : (layout){28, 24};
+    case UVM_MAP_EXTERNAL_ALLOCATION: return release >= 550 ? (layout){9264, 9260} : (layout){1200, 1196};
+    case UVM_FREE: return release >= 590 ? (layout){16, 8} : (layout){24, 16};
+    case UVM_REGISTER_GPU: return (layout){40, 36};
+    case UVM_CREATE_EXTERNAL_RANGE: return (layout){24, 16};
+    case UVM_MM_INITIALIZE: return (layout){8, 4};
+    case UVM_INITIALIZE: return (layout){16, 8};
+    default: return (layout){0, 0};
+    }
+}
+
+/* UVM_MAP_EXTERNAL_ALLOCATION begins and ends with these; an array of varying size lies between. */
+struct uvm_range {
+    uint64_t base, length, offset;
+};
+
+struct uvm_map_tail {
+    int32_t control_fd;
+    uint32_t client, memory, status;
+};
+
+#endif

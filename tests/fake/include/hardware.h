@@ -1,0 +1,122 @@
+/* Registers, GPFIFO entries, packets and methods: facts from NVIDIA's class headers for Hopper. */
+#ifndef FAKE_HARDWARE_H
+#define FAKE_HARDWARE_H
+
+#include <stdint.h>
+
+enum { USERMODE_SIZE = 0x10000, USERMODE_TIME = 0x80, USERMODE_DOORBELL = 0x90 };
+enum { USERD_SIZE = 0x200, USERD_GP_GET = 0x88, USERD_GP_PUT = 0x8c };
+enum { TOKEN_RUNLIST_SHIFT = 16, TOKEN_CHANNEL_MASK = 0xfff };
+
+/* An entry of length 0 is a control entry, with an opcode in place of its high address bits. */
+enum {
+    ENTRY_ADDRESS_BITS = 40,
+    ENTRY_OPCODE_SHIFT = 32,
+    ENTRY_OPCODE_MASK = 0xff,
+    ENTRY_LEVEL_SHIFT = 41,
+    ENTRY_LENGTH_SHIFT = 42,
+    ENTRY_LENGTH_MASK = 0x1fffff,
+    ENTRY_BASE_SHIFT = 8,
+    ENTRY_BASE_MASK = 0x1ffff,
+};
+enum { OPCODE_NOP = 0, OPCODE_SET_EXTENDED_BASE = 4 };
+#define ENTRY_ADDRESS_MASK ((UINT64_C(1) << ENTRY_ADDRESS_BITS) - sizeof(uint32_t))
+
+enum {
+    PACKET_FORM_SHIFT = 29,
+    PACKET_COUNT_SHIFT = 16,
+    PACKET_COUNT_MASK = 0x1fff,
+    PACKET_SUBCHANNEL_SHIFT = 13,
+    PACKET_SUBCHANNEL_MASK = 7,
+    PACKET_METHOD_MASK = 0xfff,
+};
+enum packet_form { INCREASING = 1, NON_INCREASING = 3, IMMEDIATE = 4, INCREASE_ONCE = 5 };
+enum subchannel { SUBCHANNEL_HOST = 0, SUBCHANNEL_COMPUTE = 1, SUBCHANNEL_COPY = 4 };
+
+enum host_method {
+    SET_OBJECT = 0x00,
+    HOST_NOP = 0x08,
+    SEM_ADDR_LO = 0x5c,
+    SEM_ADDR_HI = 0x60,
+    SEM_PAYLOAD_LO = 0x64,
+    SEM_EXECUTE = 0x6c,
+    HOST_METHODS_END = 0x100,
+};
+enum { SEM_ACQUIRE = 0, SEM_RELEASE = 1, SEM_ACQUIRE_CIRC_GEQ = 3, SEM_OPERATION_MASK = 7 };
+enum { SEM_SWITCH_TSG = 1 << 12, SEM_TIMESTAMP = 1 << 25 };
+
+enum compute_method {
+    INLINE_LINE_LENGTH_IN = 0x180,
+    INLINE_OFFSET_OUT_UPPER = 0x188,
+    INLINE_LAUNCH_DMA = 0x1b0,
+    INLINE_LOAD_DATA = 0x1b4,
+    SEND_PCAS_A = 0x2b4,
+    SEND_SIGNALING_PCAS2_B = 0x2c0,
+    REPORT_SEMAPHORE_A = 0x1b00,
+    REPORT_SEMAPHORE_C = 0x1b08,
+    REPORT_SEMAPHORE_D = 0x1b0c,
+};
+enum { INLINE_PITCH_NO_MEMBAR = 0x41, PCAS_PREFETCH_SCHEDULE = 0xa, REPORT_ONE_WORD = 1 << 28 };
+
+enum copy_method {
+    COPY_SEMAPHORE_A = 0x240,
+    COPY_SEMAPHORE_PAYLOAD = 0x248,
+    COPY_LAUNCH_DMA = 0x300,
+    COPY_OFFSET_IN_UPPER = 0x400,
+    COPY_OFFSET_OUT_UPPER = 0x408,
+    COPY_LINE_LENGTH_IN = 0x418,
+    COPY_REMAP_CONST_A = 0x700,
+    COPY_REMAP_COMPONENTS = 0x708,
+};
+enum {
+    DMA_TRANSFER_MASK = 3,
+    DMA_NON_PIPELINED = 2,
+    DMA_FLUSH = 1 << 2,
+    DMA_RELEASE = 1 << 3,
+    DMA_RELEASE_TIMESTAMP = 2 << 3,
+    DMA_PITCH = 3 << 7,
+    DMA_REMAP = 1 << 10,
+};
+enum { REMAP_X_FROM_CONST_A = 4, REMAP_SIZE_SHIFT = 16, REMAP_SIZE_MASK = 3 };
+
+/* A semaphore released with a timestamp. */
+struct report {
+    uint32_t payload, unused;
+    uint64_t time;
+};
+
+/* QMD V04_00, as indices of 32-bit words. */
+enum {
+    QMD_WORDS = 96,
+    QMD_ADDRESS_SHIFT = 8,
+    QMD_TYPE = 0,
+    QMD_BANKS_VALID = 13,
+    QMD_VERSION = 18,
+    QMD_GRID = 32,
+    QMD_BLOCK_XY = 36,
+    QMD_BLOCK_Z = 37,
+    QMD_PROGRAM = 38,
+    QMD_BANK0 = 48,
+};
+enum {
+    QMD_TYPE_SHIFT = 23,
+    QMD_TYPE_MASK = 7,
+    QMD_GRID_CTA = 2,
+    QMD_V04_00 = 0x40,
+    QMD_REGISTERS_SHIFT = 16
+};
+enum { QMD_BANK_ADDRESS_SHIFT = 6, QMD_BANK_UPPER_BITS = 19, QMD_BANK_SIZE_SHIFT = 4 };
+
+/* Constant bank 0, in bytes. */
+enum { BANK_BLOCK = 0, BANK_GRID = 12, BANK_PROGRAM = 0x118, BANK_ARGUMENTS = 0x210 };
+
+/* The fake GPU cannot run machine code. Every kernel takes these arguments and computes
+ * `*cell = *cell * KERNEL_MULTIPLIER + value + threads`, so a lost, repeated or reordered launch
+ * changes the result. */
+struct kernel_arguments {
+    uint64_t cell;
+    uint32_t value, unused;
+};
+enum { KERNEL_MULTIPLIER = 31 };
+
+#endif

@@ -1,0 +1,194 @@
+/* Modules, launches and graphs. A module has whatever kernel it is asked for. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "driver.h"
+
+enum { MAX_FUNCTIONS = 1024, LONGEST_NAME = 1024, CODE_SIZE = 0x100, MAX_NODES = 100 };
+
+struct module {
+    char unused;
+};
+
+struct function {
+    const struct module *module; /* NULL while the handle is free */
+    bool is_kernel;              /* a CUkernel, not a CUfunction */
+    char name[LONGEST_NAME];
+};
+
+struct graph {
+    size_t count;
+    struct node {
+        CUlaunchConfig shape;
+        uint64_t program;
+        struct kernel_arguments arguments;
+    } nodes[MAX_NODES];
+};
+
+/* Unloading frees handles for the next module to use, so a name cached by handle goes stale. */
+static struct function functions[MAX_FUNCTIONS];
+static pthread_mutex_t functions_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static CUresult load(CUmodule *module, const void *image)
+{
+    if (!image)
+        return CUDA_ERROR_INVALID_VALUE;
+    *module = malloc(sizeof **module);
+    return *module ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static CUresult new_function(CUfunction *handle, const struct module *module, const char *name,
+                             bool is_kernel)
+{
+    struct function *function = functions;
+
+    pthread_mutex_lock(&functions_lock);
+    while (function->module)
+        if (++function == functions + MAX_FUNCTIONS)
+            fake_die("too many functions");
+    function->module = module;
+    pthread_mutex_unlock(&functions_lock);
+    function->is_kernel = is_kernel;
+    snprintf(function->name, sizeof function->name, "%s", name);
+    *handle = function;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+    return load(module, image);
+}
+
+CUresult cuModuleUnload(CUmodule module)
+{
+    pthread_mutex_lock(&functions_lock);
+    for (size_t i = 0; i < MAX_FUNCTIONS; i++)
+        if (functions[i].module == module)
+            functions[i].module = NULL;
+    pthread_mutex_unlock(&functions_lock);
+    free(module);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
+{
+    return new_function(function, module, name, false);
+}
+
+CUresult cuLibraryLoadData(CUlibrary *library, const void *code, int *jit_options, void **jit_values,
+                           unsigned jit_count, int *options, void **values, unsigned count)
+{
+    if (jit_options || jit_values || jit_count || options || values || count)
+        return CUDA_ERROR_INVALID_VALUE;
+    return load(library, code);
+}
+
+CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name)
+{
+    return new_function(kernel, library, name, true);
+}
+
+CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel)
+{
+    return new_function(function, kernel->module, kernel->name, false);
+}
+
+static CUresult name_of(const char **name, const struct function *function, bool is_kernel)
+{
+    if (!function || function->is_kernel != is_kernel)
+        return CUDA_ERROR_INVALID_HANDLE;
+    *name = function->name;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuFuncGetName(const char **name, CUfunction function)
+{
+    return name_of(name, function, false);
+}
+
+CUresult cuKernelGetName(const char **name, CUkernel kernel)
+{
+    return name_of(name, kernel, true);
+}
+
+static void submit_nodes(struct stream *stream, const struct node *nodes, size_t count)
+{
+    struct submission submission = submission_begin_in(stream);
+
+    for (const struct node *node = nodes; node < nodes + count; node++)
+        push_launch(&submission, &node->shape, node->program, &node->arguments);
+    submission_end(&submission);
+}
+
+CUresult launch(const CUlaunchConfig *config, bool per_thread, CUfunction function, void **parameters)
+{
+    if (!function)
+        return CUDA_ERROR_INVALID_HANDLE;
+
+    struct stream *stream = stream_of(config->stream, per_thread);
+    struct node node = {
+        .shape = *config,
+        .program = stream->channel->context->code->address + (size_t)(function - functions) * CODE_SIZE,
+        .arguments = {.cell = *(const CUdeviceptr *)parameters[0], .value = *(const uint32_t *)parameters[1]},
+    };
+
+    if (!stream->capture)
+        submit_nodes(stream, &node, 1);
+    else if (stream->capture->count < MAX_NODES)
+        stream->capture->nodes[stream->capture->count++] = node;
+    else
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    return CUDA_SUCCESS;
+}
+
+#define DEFINE_LAUNCH(name, per_thread) \
+    CUresult name(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, \
+                  unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, \
+                  void **parameters, void **extra) \
+    { \
+        ENTER(); \
+        CUlaunchConfig config = { \
+            {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, stream, NULL, 0}; \
+        return extra ? CUDA_ERROR_INVALID_VALUE : launch(&config, per_thread, function, parameters); \
+    }
+
+DEFINE_LAUNCH(cuLaunchKernel, false)
+DEFINE_LAUNCH(cuLaunchKernel_ptsz, true)
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra)
+{
+    ENTER();
+    return !config || extra ? CUDA_ERROR_INVALID_VALUE : launch(config, false, function, parameters);
+}
+
+CUresult cuStreamBeginCapture_v2(CUstream handle, int mode)
+{
+    struct stream *stream = stream_of(handle, false);
+
+    (void)mode;
+    stream->capture = calloc(1, sizeof *stream->capture);
+    return stream->capture ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuStreamEndCapture(CUstream handle, CUgraph *graph)
+{
+    struct stream *stream = stream_of(handle, false);
+
+    *graph = stream->capture;
+    stream->capture = NULL;
+    return *graph ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags)
+{
+    *executable = graph;
+    return flags ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+}
+
+/* One doorbell, like the real one; but nothing was uploaded beforehand, so it carries every node. */
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)
+{
+    ENTER();
+    submit_nodes(stream_of(stream, false), executable->nodes, executable->count);
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,192 @@
+/* What the commands do: semaphores, inline and engine copies, fills, and one kind of kernel. */
+#include <stdatomic.h>
+#include <string.h>
+
+#include "module.h"
+
+static uint32_t value_of(const struct channel *channel, enum engine engine, unsigned method)
+{
+    return channel->decoder.registers[engine][method / sizeof(uint32_t)];
+}
+
+/* Engines take an address as two methods, the upper half first. */
+static uint64_t address_of(const struct channel *channel, enum engine engine, unsigned upper)
+{
+    return (uint64_t)value_of(channel, engine, upper) << 32 | value_of(channel, engine, upper + 4);
+}
+
+static void release(const struct channel *channel, uint64_t address, uint32_t payload, bool timestamp)
+{
+    struct report *report = uvm_translate(channel->gpu, address, timestamp ? sizeof *report : sizeof payload);
+
+    if (!report)
+        return;
+    if (timestamp)
+        report->time = gpu_time();
+    *(_Atomic uint32_t *)(void *)report = payload;
+}
+
+static bool execute_semaphore(const struct channel *channel, uint32_t flags)
+{
+    uint64_t address = (uint64_t)value_of(channel, ENGINE_NONE, SEM_ADDR_HI) << 32 |
+                       value_of(channel, ENGINE_NONE, SEM_ADDR_LO);
+    uint32_t payload = value_of(channel, ENGINE_NONE, SEM_PAYLOAD_LO);
+
+    if ((flags & SEM_OPERATION_MASK) == SEM_RELEASE) {
+        release(channel, address, payload, flags & SEM_TIMESTAMP);
+        return true;
+    }
+
+    _Atomic uint32_t *word = uvm_translate(channel->gpu, address, sizeof *word);
+    if (!word)
+        return true;
+    return (flags & SEM_OPERATION_MASK) == SEM_ACQUIRE ? *word == payload : (int32_t)(*word - payload) >= 0;
+}
+
+static void bind(struct channel *channel, uint32_t class)
+{
+    const struct generation *generation = fake_config()->generation;
+
+    if (class != generation->compute_class && class != generation->copy_class)
+        violation("channel %#x bound the unknown class %#x", channel->token, class);
+    channel->decoder.bound[channel->decoder.subchannel] =
+        class == generation->copy_class ? ENGINE_COPY : ENGINE_COMPUTE;
+}
+
+static void load_inline(struct channel *channel, uint32_t word)
+{
+    struct decoder *decoder = &channel->decoder;
+    size_t size = decoder->inline_remaining < sizeof word ? decoder->inline_remaining : sizeof word;
+    void *target = uvm_translate(channel->gpu, decoder->inline_address, size);
+
+    if (target)
+        memcpy(target, &word, size);
+    decoder->inline_address += size;
+    decoder->inline_remaining -= size;
+}
+
+static void run_kernel(const struct channel *channel, uint64_t qmd_address)
+{
+    const uint32_t *qmd = uvm_translate(channel->gpu, qmd_address, QMD_WORDS * sizeof *qmd);
+
+    if (!qmd || (qmd[QMD_TYPE] >> QMD_TYPE_SHIFT & QMD_TYPE_MASK) != QMD_GRID_CTA)
+        return;
+
+    uint64_t upper = qmd[QMD_BANK0 + 1] & ((1u << QMD_BANK_UPPER_BITS) - 1);
+    uint64_t bank = (upper << 32 | qmd[QMD_BANK0]) << QMD_BANK_ADDRESS_SHIFT;
+    const struct kernel_arguments *arguments =
+        uvm_translate(channel->gpu, bank + BANK_ARGUMENTS, sizeof *arguments);
+    uint32_t *cell = arguments ? uvm_translate(channel->gpu, arguments->cell, sizeof *cell) : NULL;
+    uint32_t threads = qmd[QMD_GRID] * qmd[QMD_GRID + 1] * qmd[QMD_GRID + 2] * (qmd[QMD_BLOCK_XY] & 0xffff) *
+                       (qmd[QMD_BLOCK_XY] >> 16) * (qmd[QMD_BLOCK_Z] & 0xffff);
+
+    if (cell)
+        *cell = *cell * KERNEL_MULTIPLIER + arguments->value + threads;
+}
+
+static void execute_compute(struct channel *channel, unsigned method, uint32_t value)
+{
+    switch (method) {
+    case INLINE_LAUNCH_DMA:
+        channel->decoder.inline_address = address_of(channel, ENGINE_COMPUTE, INLINE_OFFSET_OUT_UPPER);
+        channel->decoder.inline_remaining = value_of(channel, ENGINE_COMPUTE, INLINE_LINE_LENGTH_IN);
+        break;
+    case INLINE_LOAD_DATA:
+        load_inline(channel, value);
+        break;
+    case SEND_SIGNALING_PCAS2_B:
+        run_kernel(channel, (uint64_t)value_of(channel, ENGINE_COMPUTE, SEND_PCAS_A) << QMD_ADDRESS_SHIFT);
+        break;
+    case REPORT_SEMAPHORE_D:
+        release(channel, address_of(channel, ENGINE_COMPUTE, REPORT_SEMAPHORE_A),
+                value_of(channel, ENGINE_COMPUTE, REPORT_SEMAPHORE_C), !(value & REPORT_ONE_WORD));
+        break;
+    }
+}
+
+static void fill(const struct channel *channel, uint64_t address, size_t count)
+{
+    uint32_t pattern = value_of(channel, ENGINE_COPY, COPY_REMAP_CONST_A);
+    size_t size =
+        1 + (value_of(channel, ENGINE_COPY, COPY_REMAP_COMPONENTS) >> REMAP_SIZE_SHIFT & REMAP_SIZE_MASK);
+    uint8_t *target = uvm_translate(channel->gpu, address, count * size);
+
+    for (size_t i = 0; target && i < count; i++)
+        memcpy(target + i * size, &pattern, size);
+}
+
+static void launch_dma(const struct channel *channel, uint32_t flags)
+{
+    uint64_t to = address_of(channel, ENGINE_COPY, COPY_OFFSET_OUT_UPPER);
+    size_t length = value_of(channel, ENGINE_COPY, COPY_LINE_LENGTH_IN);
+
+    if ((flags & DMA_TRANSFER_MASK) && (flags & DMA_REMAP)) {
+        fill(channel, to, length);
+    } else if (flags & DMA_TRANSFER_MASK) {
+        void *source =
+            uvm_translate(channel->gpu, address_of(channel, ENGINE_COPY, COPY_OFFSET_IN_UPPER), length);
+        void *target = uvm_translate(channel->gpu, to, length);
+
+        if (source && target)
+            memmove(target, source, length);
+    }
+    if (flags & (DMA_RELEASE | DMA_RELEASE_TIMESTAMP))
+        release(channel, address_of(channel, ENGINE_COPY, COPY_SEMAPHORE_A),
+                value_of(channel, ENGINE_COPY, COPY_SEMAPHORE_PAYLOAD), flags & DMA_RELEASE_TIMESTAMP);
+}
+
+static bool execute(struct channel *channel, uint32_t value)
+{
+    struct decoder *decoder = &channel->decoder;
+    unsigned method = decoder->method * sizeof(uint32_t);
+    enum engine engine = method < HOST_METHODS_END ? ENGINE_NONE : decoder->bound[decoder->subchannel];
+
+    decoder->registers[engine][decoder->method] = value;
+    if (method == SEM_EXECUTE)
+        return execute_semaphore(channel, value);
+    if (method == SET_OBJECT)
+        bind(channel, value);
+    else if (engine == ENGINE_COMPUTE)
+        execute_compute(channel, method, value);
+    else if (engine == ENGINE_COPY && method == COPY_LAUNCH_DMA)
+        launch_dma(channel, value);
+    else if (engine == ENGINE_NONE && method >= HOST_METHODS_END)
+        violation("channel %#x sent %#x to the unbound subchannel %u", channel->token, method,
+                  decoder->subchannel);
+    return true;
+}
+
+static bool consume_header(struct channel *channel, uint32_t header)
+{
+    struct decoder *decoder = &channel->decoder;
+    unsigned count = header >> PACKET_COUNT_SHIFT & PACKET_COUNT_MASK;
+
+    decoder->form = header >> PACKET_FORM_SHIFT;
+    decoder->subchannel = header >> PACKET_SUBCHANNEL_SHIFT & PACKET_SUBCHANNEL_MASK;
+    decoder->method = header & PACKET_METHOD_MASK;
+    if (decoder->form == IMMEDIATE)
+        return execute(channel, count);
+    if (decoder->form == INCREASING || decoder->form == NON_INCREASING || decoder->form == INCREASE_ONCE) {
+        decoder->remaining = count;
+    } else if (header) {
+        violation("channel %#x has the bad packet header %#x", channel->token, header);
+        channel->segment_words = 0;
+    }
+    return true;
+}
+
+bool engines_consume(struct channel *channel, uint32_t word)
+{
+    struct decoder *decoder = &channel->decoder;
+
+    if (!decoder->remaining)
+        return consume_header(channel, word);
+    if (!execute(channel, word))
+        return false;
+    decoder->remaining--;
+    if (decoder->form != NON_INCREASING)
+        decoder->method = (decoder->method + 1) & PACKET_METHOD_MASK;
+    if (decoder->form == INCREASE_ONCE)
+        decoder->form = NON_INCREASING;
+    return true;
+}

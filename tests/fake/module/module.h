@@ -1,0 +1,97 @@
+/* The fake kernel module and GPU. One lock guards everything here; nodes.c and the GPU's thread
+ * take it, and all other functions expect it to be held. */
+#ifndef FAKE_MODULE_H
+#define FAKE_MODULE_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "abi.h"
+#include "config.h"
+#include "hardware.h"
+
+extern pthread_mutex_t module_lock;
+
+/* The pages of a memory or usermode object, and the one CPU mapping that it may have. */
+struct memory {
+    int fd;
+    ino_t inode;
+    uint8_t *view; /* the GPU's own, which no preload library ever sees; NULL if there is no memory */
+    uint64_t size;
+    bool behind_bar;
+    struct {
+        ino_t node;      /* the descriptor named by NV_ESC_RM_MAP_MEMORY; 0 if not mapped */
+        uint32_t device; /* the object that it was made through */
+        uint64_t offset, length;
+        uintptr_t address; /* the client's own mmap: the first one */
+    } mapping;
+};
+
+enum engine { ENGINE_NONE, ENGINE_COMPUTE, ENGINE_COPY, ENGINES };
+
+/* What the commands have set up so far. A packet may continue in the next segment. */
+struct decoder {
+    enum packet_form form;
+    unsigned subchannel, method, remaining;
+    enum engine bound[PACKET_SUBCHANNEL_MASK + 1];
+    uint32_t registers[ENGINES][PACKET_METHOD_MASK + 1]; /* ENGINE_NONE holds the host's */
+    uint64_t inline_address, inline_remaining;
+};
+
+struct channel {
+    bool scheduled;
+    unsigned gpu;
+    uint32_t token, ring_entries;
+    uint64_t ring_address, extended_base;
+    const struct memory *userd_memory; /* NULL once it is freed */
+    uint64_t userd_offset;
+    uint32_t get, put; /* `put` is GPPut as of the last doorbell */
+    uint32_t *segment;
+    size_t segment_words, position;
+    struct decoder decoder;
+};
+
+struct ioctl_note {
+    uint32_t subject, status;
+};
+
+/* log.c */
+void log_entry(const struct channel *channel, uint64_t entry, uint64_t address);
+void log_sweep(const struct channel *channel);
+void log_ioctl(const char *node, unsigned long number, struct ioctl_note note);
+void violation(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* memory.c */
+bool memory_create(struct memory *memory, uint64_t size, bool behind_bar);
+void memory_destroy(struct memory *memory);
+void *memory_mmap(struct memory *memory, void *address, size_t length, int protection, int flags);
+void memory_revoke(struct memory *memory);
+void *kernel_mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset);
+ino_t inode_of(int fd);
+
+/* rm.c and uvm.c: the ioctls return 0 or an errno value. */
+int rm_ioctl(unsigned long request, void *argument, struct ioctl_note *note);
+struct memory *rm_memory(uint32_t client, uint32_t handle, unsigned *gpu);
+struct memory *rm_memory_of_node(ino_t node);
+int uvm_ioctl(unsigned long command, void *argument, struct ioctl_note *note);
+void uvm_forget(const struct memory *memory);
+void *uvm_translate(unsigned gpu, uint64_t address, uint64_t size);
+
+/* gpu.c */
+struct channel *gpu_channel_create(unsigned gpu, unsigned runlist, const struct channel_params *params,
+                                   const struct memory *userd);
+void gpu_channel_destroy(struct channel *channel);
+bool gpu_add_usermode(unsigned gpu, const struct memory *page);
+void gpu_forget(const struct memory *memory);
+bool gpu_settle(void);
+uint64_t gpu_time(void);
+
+/* engines.c: false if the word is an acquire that must be tried again later. */
+bool engines_consume(struct channel *channel, uint32_t word);
+
+/* witness.c */
+void witness_arrived(const struct channel *channel, unsigned entries);
+void witness_check_drained(void);
+
+#endif

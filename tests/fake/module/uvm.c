@@ -1,0 +1,76 @@
+/* The unified memory driver, reduced to the GPUs' page tables. */
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "module.h"
+
+enum { MAX_RANGES = 1024 };
+
+static struct range {
+    const struct memory *memory;
+    unsigned gpu;
+    struct uvm_range at;
+} ranges[MAX_RANGES];
+static size_t range_count;
+
+void *uvm_translate(unsigned gpu, uint64_t address, uint64_t size)
+{
+    for (const struct range *range = ranges; range < ranges + range_count; range++)
+        if (range->gpu == gpu && address >= range->at.base &&
+            address + size <= range->at.base + range->at.length)
+            return range->memory->view + range->at.offset + (address - range->at.base);
+    violation("GPU %u faulted on %" PRIu64 " bytes at %#" PRIx64, gpu, size, address);
+    return NULL;
+}
+
+void uvm_forget(const struct memory *memory)
+{
+    for (size_t i = range_count; i-- > 0;)
+        if (ranges[i].memory == memory)
+            ranges[i] = ranges[--range_count];
+}
+
+static uint32_t map_external(const uint8_t *params, size_t size)
+{
+    struct uvm_map_tail tail;
+    struct range range;
+
+    memcpy(&range.at, params, sizeof range.at);
+    memcpy(&tail, params + size - sizeof tail, sizeof tail);
+    range.memory = rm_memory(tail.client, tail.memory, &range.gpu);
+    if (!range.memory || range.at.offset + range.at.length > range.memory->size)
+        return NV_ERR_INVALID_ARGUMENT;
+    if (range_count == MAX_RANGES)
+        return NV_ERR_INSUFFICIENT_RESOURCES;
+    ranges[range_count++] = range;
+    return NV_OK;
+}
+
+static uint32_t free_range(const uint8_t *params)
+{
+    uint64_t base;
+
+    memcpy(&base, params, sizeof base);
+    for (size_t i = 0; i < range_count; i++) {
+        if (ranges[i].at.base == base) {
+            ranges[i] = ranges[--range_count];
+            return NV_OK;
+        }
+    }
+    return NV_ERR_INVALID_ARGUMENT;
+}
+
+int uvm_ioctl(unsigned long command, void *argument, struct ioctl_note *note)
+{
+    struct uvm_layout layout = uvm_layout(command, fake_config()->release);
+
+    if (!layout.size)
+        return ENOSYS;
+    if (command == UVM_MAP_EXTERNAL_ALLOCATION)
+        note->status = map_external(argument, layout.size);
+    else if (command == UVM_FREE)
+        note->status = free_range(argument);
+    memcpy((uint8_t *)argument + layout.status_offset, &note->status, sizeof note->status);
+    return 0;
+}
