@@ -1,2 +1,42 @@
 cmake_minimum_required(VERSION 3.20)
-project(pushtrace LANGUAGES C)
+project(pushtrace LANGUAGES NONE)
+
+# Capture is for x86-64 Linux with glibc. Anywhere else the package only reads recordings.
+if(NOT (CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64"))
+  return()
+endif()
+enable_language(C ASM)
+include(CheckSymbolExists)
+check_symbol_exists(__GLIBC__ features.h HAVE_GLIBC)
+if(NOT HAVE_GLIBC)
+  return()
+endif()
+
+option(PUSHTRACE_WERROR "Treat warnings as errors" OFF)
+find_package(Python REQUIRED COMPONENTS Interpreter)
+
+add_custom_command(
+  OUTPUT signatures.inc exports.inc
+  COMMAND Python::Interpreter ${CMAKE_SOURCE_DIR}/native/api/generate.py ${CMAKE_BINARY_DIR}
+  DEPENDS native/api/generate.py native/api/signatures.txt native/api/entry_points.txt
+  VERBATIM)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/*.c native/*.S)
+add_library(pushtrace SHARED ${sources} signatures.inc exports.inc)
+set_target_properties(pushtrace PROPERTIES C_STANDARD 11 C_STANDARD_REQUIRED ON C_VISIBILITY_PRESET hidden)
+target_include_directories(pushtrace PRIVATE ${CMAKE_BINARY_DIR})
+target_compile_definitions(pushtrace PRIVATE _GNU_SOURCE)
+# Initial-exec TLS and eager binding: the lazy kinds allocate and take the loader's lock, which a
+# signal handler must not.
+target_compile_options(pushtrace PRIVATE
+  $<$<COMPILE_LANGUAGE:C>:-ftls-model=initial-exec -Wall -Wextra -Wshadow -Wconversion -Wmissing-prototypes>
+  $<$<BOOL:${PUSHTRACE_WERROR}>:-Werror>)
+target_link_options(pushtrace PRIVATE LINKER:-z,now LINKER:-z,defs LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+target_link_libraries(pushtrace PRIVATE dl pthread)
+
+# Every driver call crosses several small files.
+include(CheckIPOSupported)
+check_ipo_supported(RESULT have_ipo LANGUAGES C)
+set_target_properties(pushtrace PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${have_ipo})
+
+install(TARGETS pushtrace LIBRARY DESTINATION pushtrace/lib)

@@ -25,12 +25,12 @@ lint: build
 clean:
 	rm -rf $(VENV) build dist
 
-$(VENV)/.tools: pyproject.toml
+$(VENV)/.tools:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet 'scikit-build-core>=0.10' 'cmake>=3.20' ninja
 	touch $@
 
-$(VENV)/.built: $(VENV)/.tools $(NATIVE)
+$(VENV)/.built: $(VENV)/.tools pyproject.toml $(NATIVE)
 	PATH="$(BIN):$$PATH" $(BIN)/python -m pip install --quiet --no-build-isolation \
 		--config-settings=build-dir=build/native --config-settings=cmake.define.PUSHTRACE_WERROR=ON \
 		--editable '.[dev]'

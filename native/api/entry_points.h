@@ -1,0 +1,54 @@
+/* The driver's entry points: what each is called, where it really is, and the stub that stands for it. */
+#pragma once
+
+#include "../base.h"
+#include "../format.h"
+
+enum api_hook {
+    HOOK_NONE,
+    HOOK_WRAPS_RESULT,   /* returns an entry point through its second argument */
+    HOOK_NAMES_FUNCTION, /* returns the CUfunction that its text names */
+    HOOK_NAMES_KERNEL,   /* the same for a CUkernel */
+    HOOK_ALIASES_KERNEL, /* returns the CUfunction of a CUkernel */
+    HOOK_UNLOADS,        /* frees kernels, whose handles may then be used again */
+};
+
+enum argument_source { FROM_VALUE, FROM_MEMBER, FROM_LAUNCH_ATTRIBUTE, FROM_OUTPUT };
+
+struct argument {
+    uint8_t source;
+    uint8_t position;
+    uint8_t width;
+    uint8_t attribute;
+    uint16_t offset;
+};
+
+struct signature {
+    const char *name;
+    const char *description; /* "name:type ...", for the reader */
+    enum api_kind kind;
+    enum api_hook hook;
+    int8_t text_position; /* among the call's arguments, or -1 */
+    int8_t kernel_index;  /* among the recorded ones, or -1 */
+    uint8_t argument_count;
+    const struct argument *arguments;
+};
+
+const struct signature *entry_point_signature(uint32_t id);
+/* The function that stub `id` stands for. It may load libcuda. */
+void *entry_point_target(uint32_t id);
+/* Writes the stub's name and signature to the file, once. */
+void entry_point_announce(uint32_t id);
+
+/* A stub for a function that cuGetProcAddress gave for `name`, or the function itself if none is left. */
+void *entry_point_wrap(const char *name, void *function);
+/* libcuda's own definition, unrecorded; NULL if it is not loaded or has none. */
+void *libcuda_function(const char *name);
+
+struct lookup {
+    void *symbol;
+    void *pass_to; /* unless NULL, dlsym jumps here instead of returning `symbol` */
+};
+
+/* Called by dlsym in thunks.S. */
+struct lookup lookup_symbol(void *handle, const char *name);

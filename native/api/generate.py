@@ -1,0 +1,94 @@
+"""Turn entry_points.txt and signatures.txt into the library's tables. The build runs this."""
+
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+HERE = Path(__file__).parent
+TEXT_TYPES = ("symbol", "path")
+WIDTHS = {"u32": 4, "i32": 4, "value8": 1, "value16": 2, "value32": 4} | dict.fromkeys(
+    ("u64", "value64", "bytes", "address", "handle", "stream", "kernel"), 8
+)
+MEMBER = re.compile(r"(\w+:\w+)@(?:attribute(\d+)\+)?(\d+)")
+
+
+@dataclass
+class Signature:
+    kind: str = "other"
+    hook: str = "none"
+    text_position: int = -1
+    kernel_index: int = -1
+    described: list[str] = field(default_factory=list)
+    arguments: list[str] = field(default_factory=list)
+
+    def add(
+        self, typed_name: str, position: int, source: str, offset: str = "0", attribute: str = "0"
+    ) -> None:
+        type_name = typed_name.partition(":")[2]
+        self.described.append(typed_name)
+        if type_name in TEXT_TYPES:
+            self.text_position = position
+            return
+        if type_name == "kernel":
+            self.kernel_index = len(self.arguments)
+        self.arguments.append(f"{{{source}, {position}, {WIDTHS[type_name]}, {attribute}, {offset}}}")
+
+    def initializer(self, name: str) -> str:
+        arguments = f"(const struct argument[]){{{', '.join(self.arguments)}}}" if self.arguments else "NULL"
+        return (
+            f'{{"{name}", "{" ".join(self.described)}", API_{self.kind.upper()}, HOOK_{self.hook.upper()}, '
+            f"{self.text_position}, {self.kernel_index}, {len(self.arguments)}, {arguments}}},"
+        )
+
+
+def statements(path: Path) -> list[str]:
+    """The file's lines without comments, with indented lines joined to the one before."""
+    text = re.sub(r"#.*", "", path.read_text(encoding="utf-8"))
+    return [line.strip() for line in re.sub(r"\n +", " ", text).splitlines() if line.strip()]
+
+
+def parse_signature(kind: str, words: list[str], structs: dict[str, list[str]]) -> Signature:
+    signature = Signature(kind)
+    for position, word in enumerate(words):
+        if word.startswith("!"):
+            signature.hook = word[1:]
+        elif word.startswith("*"):
+            signature.add(word[1:], position, "FROM_OUTPUT")
+        elif word.startswith("{"):
+            for member in structs[word.strip("{}")]:
+                ((typed_name, attribute, offset),) = MEMBER.findall(member)
+                source = "FROM_LAUNCH_ATTRIBUTE" if attribute else "FROM_MEMBER"
+                signature.add(typed_name, position, source, offset, attribute or "0")
+        elif word != "_":
+            signature.add(word, position, "FROM_VALUE")
+    return signature
+
+
+def read_signatures() -> Iterator[tuple[str, Signature]]:
+    structs: dict[str, list[str]] = {}
+    kind = "other"
+    for statement in statements(HERE / "signatures.txt"):
+        head, _, body = statement.partition(":")
+        if statement.startswith("["):
+            kind = statement.strip("[]")
+        elif head.startswith("struct "):
+            structs[head.split()[1]] = body.split()
+        else:
+            signature = parse_signature(kind, body.split(), structs)
+            yield from ((name, signature) for name in head.split())
+
+
+def main(output: Path) -> None:
+    names = sorted(statements(HERE / "entry_points.txt"))
+    signatures = dict(read_signatures())
+    if strangers := signatures.keys() - set(names):
+        sys.exit(f"signatures.txt names what entry_points.txt does not: {', '.join(sorted(strangers))}")
+    rows = [signatures.get(re.sub(r"_pt(sz|ds)$", "", name), Signature()).initializer(name) for name in names]
+    (output / "signatures.inc").write_text("\n".join(rows) + "\n")
+    (output / "exports.inc").write_text("".join(f"exported_stub {name}\n" for name in names))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

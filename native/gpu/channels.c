@@ -1,0 +1,197 @@
+#include "channels.h"
+
+#include <sys/mman.h>
+
+#include "../next.h"
+#include "../sink.h"
+#include "../system.h"
+#include "mappings.h"
+
+struct channel channels[MAX_CHANNELS];
+size_t channel_count;
+static uint32_t channels_numbered;
+
+bool channels_add(uint32_t client, uint32_t handle, uint32_t host_class, uint32_t gpu,
+                  const struct channel_parameters *parameters)
+{
+    if (channel_count == MAX_CHANNELS)
+        return false;
+    bool own_userd = parameters->userd_memory[0] != 0; /* else the driver's, mapped by the channel's handle */
+    channels[channel_count++] = (struct channel){
+        .ring_entries = parameters->ring_entries,
+        .gpu = gpu,
+        .client = client,
+        .handle = handle,
+        .host_class = host_class,
+        .error_notifier = parameters->error_notifier,
+        .userd_memory = own_userd ? parameters->userd_memory[0] : handle,
+        .userd_offset = own_userd ? parameters->userd_offset[0] : 0,
+        .ring_address = parameters->ring_address,
+    };
+    return true;
+}
+
+void channels_remove(struct channel *channel)
+{
+    channel_check_for_unseen(channel);
+    channel_unshadow(channel);
+    *channel = channels[--channel_count];
+}
+
+struct channel *channels_by_handle(uint32_t client, uint32_t handle)
+{
+    FOR_EACH_CHANNEL(channel)
+        if (channel->client == client && channel->handle == handle)
+            return channel;
+    return NULL;
+}
+
+struct channel *channels_by_token(uint32_t gpu, uint32_t token)
+{
+    FOR_EACH_CHANNEL(channel)
+        if (channel->token == token && channel->gpu == gpu && channel->number)
+            return channel;
+    return NULL;
+}
+
+void channels_forget(void)
+{
+    channel_count = channels_numbered = 0;
+}
+
+void channel_add_engine(struct channel *channel, uint32_t class_number)
+{
+    for (size_t i = 0; i < CHANNEL_MAX_ENGINES; i++)
+        if (!channel->engine_classes[i]) {
+            channel->engine_classes[i] = class_number;
+            return;
+        }
+}
+
+void channel_set_token(struct channel *channel, uint32_t token)
+{
+    channel->token = token;
+    if (channel->number)
+        return;
+    channel->number = ++channels_numbered;
+    struct channel_record record = {
+        .ring_address = channel->ring_address,
+        .number = channel->number,
+        .gpu = channel->gpu,
+        .token = token,
+        .ring_entries = channel->ring_entries,
+        .client = channel->client,
+        .handle = channel->handle,
+        .host_class = channel->host_class,
+    };
+    for (size_t i = 0; i < CHANNEL_MAX_ENGINES; i++)
+        record.engine_classes[i] = channel->engine_classes[i];
+    sink_write(RECORD_CHANNEL, &record, sizeof record, "", 0);
+}
+
+static struct range ring_of(const struct channel *channel)
+{
+    return (struct range){channel->ring_address, channel->ring_entries * sizeof(uint64_t)};
+}
+
+static struct range userd_of(const struct channel *channel)
+{
+    return (struct range){(uintptr_t)channel->put - USERD_GP_PUT, USERD_BYTES};
+}
+
+bool channel_locate(struct channel *channel)
+{
+    if (channel->put)
+        return true;
+    /* Under CUDA a ring's GPU address is its CPU address. Other drivers' channels are not found. */
+    const struct mapping *ring = channel->ring_entries ? mappings_holding(ring_of(channel)) : NULL;
+    uintptr_t userd = mappings_locate(channel->client, channel->userd_memory, channel->userd_offset, USERD_BYTES);
+    if (!ring || ring->client != channel->client || !userd || !mappings_holding((struct range){userd, USERD_BYTES}))
+        return false;
+    channel->ring = (const volatile uint64_t *)channel->ring_address;
+    channel->put = (_Atomic uint32_t *)(userd + USERD_GP_PUT);
+    return true;
+}
+
+bool channel_lies_in(const struct channel *channel, struct range range)
+{
+    return channel->put && (ranges_overlap(ring_of(channel), range) || ranges_overlap(userd_of(channel), range));
+}
+
+static bool rest_of_page_is_blank(struct range userd)
+{
+    uint64_t rest[(PAGE_BYTES - USERD_BYTES) / sizeof(uint64_t)], bits = 0;
+    memory_read_streaming(rest, range_end(userd), sizeof rest);
+    for (size_t i = 0; i < COUNT(rest); i++)
+        bits |= rest[i];
+    return bits == 0;
+}
+
+/* Whatever else lived in a shadowed page would be cut off from the GPU. */
+static bool has_pages_to_itself(const struct channel *channel)
+{
+    struct range ring = ring_of(channel), userd = userd_of(channel);
+    if (ring.start % PAGE_BYTES || ring.length % PAGE_BYTES || userd.start % PAGE_BYTES ||
+        ranges_overlap(ring, userd) || channel->error_notifier == channel->userd_memory)
+        return false;
+    FOR_EACH_CHANNEL(other)
+        if (other != channel && (channel_lies_in(other, ring) || channel_lies_in(other, pages_of(userd))))
+            return false;
+    return rest_of_page_is_blank(userd);
+}
+
+const char *channel_shadow(struct channel *channel)
+{
+    if (!has_pages_to_itself(channel))
+        return "a channel's ring or USERD shares a page with other data";
+    struct range ring = ring_of(channel), userd = pages_of(userd_of(channel));
+    struct alias *ring_alias = mappings_holding(ring)->alias, *put_alias = mappings_holding(userd)->alias;
+    if (!ring_alias || !put_alias)
+        return "a channel's ring or USERD is not in video memory that can be mapped twice";
+    if (!alias_shadow(ring_alias, ring))
+        return "a channel's ring could not be shadowed";
+    if (!alias_shadow(put_alias, userd)) {
+        alias_restore(ring_alias, ring, PROT_READ | PROT_WRITE);
+        return "a channel's USERD could not be shadowed";
+    }
+    channel->ring_alias = ring_alias;
+    channel->put_alias = put_alias;
+    channel->real_ring = alias_address(ring_alias, ring.start);
+    channel->real_put = alias_address(put_alias, (uintptr_t)channel->put);
+    return NULL;
+}
+
+void channel_protect_shadow(struct channel *channel)
+{
+    if (!channel->real_put)
+        return;
+    struct range ring = ring_of(channel), userd = pages_of(userd_of(channel));
+    next_mprotect((void *)ring.start, ring.length, PROT_READ);
+    next_mprotect((void *)userd.start, userd.length, PROT_READ);
+    /* A thread may have written entries and not yet GPPut. The others are rewritten as they are. */
+    for (uint32_t i = 0; i < channel->ring_entries; i++)
+        channel->real_ring[i] = channel->ring[i];
+    _mm_sfence();
+}
+
+void channel_unshadow(struct channel *channel)
+{
+    if (!channel->real_put)
+        return;
+    channel->real_put = NULL;
+    channel->real_ring = NULL;
+    bool ring_restored = alias_restore(channel->ring_alias, ring_of(channel), PROT_READ | PROT_WRITE);
+    if (!alias_restore(channel->put_alias, pages_of(userd_of(channel)), PROT_READ | PROT_WRITE) || !ring_restored)
+        sink_warn("a channel's real pages could not be put back; record with --mode trap");
+}
+
+void channel_check_for_unseen(const struct channel *channel)
+{
+    if (!channel->put)
+        return;
+    uint32_t put = channel->real_put ? *channel->real_put : *channel->put;
+    if (put == channel->claimed || put >= channel->ring_entries)
+        return;
+    sink_count_lost(channel_distance(channel, channel->claimed, put));
+    sink_note("a channel holds entries that the CPU never rang for: the GPU may have submitted them");
+}

@@ -1,0 +1,129 @@
+#include "mode.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "../process.h"
+#include "../sink.h"
+#include "../system.h"
+#include "submit.h"
+#include "trap.h"
+
+_Atomic enum mode capture_mode;
+
+static bool has_spare_core(void)
+{
+    enum { CORES_NEEDED = 2, MOST_CPUS = 8192 };
+    cpu_set_t allowed[MOST_CPUS / CPU_SETSIZE];
+    if (sched_getaffinity(0, sizeof allowed, allowed) != 0 || CPU_COUNT_S(sizeof allowed, allowed) < CORES_NEEDED)
+        return false;
+    /* A container may see every core and have the time of one: "quota period", or "max period". */
+    char limit[64], *rest;
+    read_small_file("/sys/fs/cgroup/cpu.max", limit, sizeof limit);
+    long quota = strtol(limit, &rest, 10);
+    return quota <= 0 || quota >= CORES_NEEDED * strtol(rest, NULL, 10);
+}
+
+static void trap_doorbell(struct doorbell *doorbell)
+{
+    if (trap_install() && doorbell_trap(doorbell))
+        return;
+    sink_count_lost(1);
+    sink_warn("a doorbell page could not be trapped; what is rung there is not recorded");
+}
+
+/* Other threads go on submitting. Each that does faults, waits for the GPU lock, and tries again. */
+static void leave_relay(void)
+{
+    trap_install();
+    trap_expect_passing_faults();
+    FOR_EACH_DOORBELL(doorbell) {
+        doorbell_protect(doorbell);
+    }
+    FOR_EACH_CHANNEL(channel)
+        channel_protect_shadow(channel);
+    submit_freeze();
+    FOR_EACH_CHANNEL(channel)
+        channel_unshadow(channel);
+    submit_thaw();
+    if (submit_entry_count() == 0)
+        sink_clear_flag(FILE_RELAY);
+}
+
+static void enter_trap(void)
+{
+    FOR_EACH_DOORBELL(doorbell) {
+        trap_doorbell(doorbell);
+    }
+    sink_set_flag(FILE_TRAP);
+    capture_mode = MODE_TRAP;
+}
+
+void mode_fall_back(const char *reason)
+{
+    if (capture_mode == MODE_TRAP)
+        return;
+    if (requested_mode != REQUEST_TRAP) {
+        char text[256];
+        snprintf(text, sizeof text, "using trap mode, because %s", reason);
+        (requested_mode == REQUEST_RELAY ? sink_warn : sink_note)(text);
+    }
+    if (capture_mode == MODE_RELAY)
+        leave_relay();
+    enter_trap();
+}
+
+void mode_lose_sight(const char *reason)
+{
+    char text[256];
+    snprintf(text, sizeof text, "%s; its commands are not recorded", reason);
+    sink_warn(text);
+    sink_count_lost(1);
+    mode_fall_back(reason);
+}
+
+void mode_adopt_doorbell(struct doorbell *doorbell)
+{
+    if (capture_mode == MODE_TRAP)
+        trap_doorbell(doorbell);
+    else if (capture_mode == MODE_RELAY && (doorbell->protection & PROT_READ))
+        mode_fall_back("the usermode page is readable, and RAM would hide its timer");
+    else if (capture_mode == MODE_RELAY && !doorbell_relay(doorbell))
+        mode_fall_back("the doorbell page could not be shadowed");
+}
+
+static void decide(void)
+{
+    if (requested_mode == REQUEST_TRAP) {
+        enter_trap();
+    } else if (requested_mode == REQUEST_AUTO && !has_spare_core()) {
+        mode_fall_back("there is no spare core for the relay");
+    } else {
+        sink_set_flag(FILE_RELAY);
+        capture_mode = MODE_RELAY;
+        FOR_EACH_DOORBELL(doorbell) {
+            if (doorbell->state == DOORBELL_REAL)
+                mode_adopt_doorbell(doorbell);
+        }
+    }
+}
+
+void mode_adopt_channel(struct channel *channel)
+{
+    if (requested_mode == REQUEST_AUTO && channel->host_class != HOPPER_CHANNEL_GPFIFO_A)
+        mode_fall_back("relay is known to be safe only on Hopper");
+    if (capture_mode == MODE_UNDECIDED)
+        decide();
+
+    const char *obstacle = "a channel's ring is not mapped at its GPU address";
+    submit_freeze();
+    if (channel_locate(channel)) {
+        channel->claimed = *channel->put % channel->ring_entries;
+        obstacle = capture_mode == MODE_RELAY ? channel_shadow(channel) : NULL;
+    }
+    submit_thaw();
+    if (obstacle)
+        mode_fall_back(obstacle);
+}

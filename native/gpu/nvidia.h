@@ -1,0 +1,129 @@
+/*
+ * The few facts about NVIDIA's interfaces that capture needs: numbers and member offsets, from
+ * open-gpu-kernel-modules (nvos.h, nv_escape.h, alloc_channel.h) and open-gpu-doc (dev_pbdma, dev_ram).
+ * Only the leading members of each structure are declared; they are the same from release 515 to 595.
+ */
+#pragma once
+
+#include "../base.h"
+
+enum {
+    NV_IOCTL_MAGIC = 'F',
+    NV_ESC_RM_ALLOC_MEMORY = 0x27,
+    NV_ESC_RM_FREE = 0x29,
+    NV_ESC_RM_CONTROL = 0x2a,
+    NV_ESC_RM_ALLOC = 0x2b,
+    NV_ESC_RM_MAP_MEMORY = 0x4e,
+    NV_ESC_RM_UNMAP_MEMORY = 0x4f,
+    NV_ESC_RM_MAP_MEMORY_DMA = 0x57,
+    NV_ESC_IOCTL_XFER_CMD = 0xd3,
+
+    UVM_MAP_EXTERNAL_ALLOCATION = 33,
+    UVM_LAST_PLAIN_COMMAND = 2047,
+    UVM_INITIALIZE = 0x30000001,
+    UVM_DEINITIALIZE = 0x30000002,
+
+    NV2080_CTRL_CMD_GPU_GET_NAME_STRING = 0x20800110,
+    NVC36F_CTRL_CMD_GPFIFO_GET_WORK_SUBMIT_TOKEN = 0xc36f0108,
+
+    NV01_DEVICE_0 = 0x0080,
+    HOPPER_CHANNEL_GPFIFO_A = 0xc86f,
+
+    NV_OK = 0,
+    NV_MAX_DEVICES = 32,
+    NV_MAX_SUBDEVICES = 8,
+
+    USERMODE_BYTES = 64 << 10,
+    USERMODE_DOORBELL = 0x90,
+    USERD_BYTES = 512,
+    USERD_GP_GET = 0x88,
+    USERD_GP_PUT = 0x8c,
+};
+
+/* A class's low byte is its family and its high byte its generation, so GPUs to come match too. */
+static inline bool class_is(uint32_t number, uint32_t family)
+{
+    enum { FIRST_WITH_DOORBELL = 0xc300, LAST_CLASS = 0xffff };
+    return number >= FIRST_WITH_DOORBELL && number <= LAST_CLASS && (number & 0xff) == family;
+}
+
+enum class_family { USERMODE_FAMILY = 0x61, CHANNEL_FAMILY = 0x6f };
+
+/* A GPFIFO entry: a pushbuffer segment's place and length or, with length 0, a control operation. */
+enum { GP_OPCODE_SET_PB_SEGMENT_EXTENDED_BASE = 4 };
+
+static inline uint64_t gp_entry_address(uint64_t entry)
+{
+    return entry & 0xfffffffffc;
+}
+
+static inline size_t gp_entry_bytes(uint64_t entry)
+{
+    return (entry >> 42 & 0x1fffff) * sizeof(uint32_t);
+}
+
+static inline uint32_t gp_entry_opcode(uint64_t entry)
+{
+    return entry >> 32 & 0xff;
+}
+
+static inline uint64_t gp_entry_extended_base(uint64_t entry)
+{
+    return (entry >> 8 & 0x1ffff) << 40;
+}
+
+union rm_arguments {
+    struct { /* nv_ioctl_xfer_t, which wraps an escape */
+        uint32_t escape, size;
+        uint64_t pointer;
+    } transfer;
+    struct { /* NVOS00 */
+        uint32_t client, parent, object, status;
+    } free;
+    struct { /* NVOS21 and NVOS64; the status is the last member, and has moved */
+        uint32_t client, parent, object, class_number;
+        uint64_t parameters;
+        uint32_t tail[6];
+    } alloc;
+    struct { /* NVOS02 */
+        uint32_t client, parent, object, class_number, flags;
+        uint64_t memory, limit;
+        uint32_t status;
+    } alloc_memory;
+    struct { /* NVOS54 */
+        uint32_t client, object, command, flags;
+        uint64_t parameters;
+        uint32_t parameters_size, status;
+    } control;
+    struct { /* NVOS33, with the descriptor to be mapped */
+        uint32_t client, device, memory;
+        uint64_t offset, length, cookie;
+        uint32_t status, flags;
+        int32_t fd;
+    } map;
+    struct { /* NVOS34 */
+        uint32_t client, device, memory;
+        uint64_t address;
+    } unmap;
+    struct { /* NVOS46 */
+        uint32_t client, device, address_space, memory;
+    } map_dma;
+};
+
+struct channel_parameters {
+    uint32_t error_notifier, unused_buffer;
+    uint64_t ring_address;
+    uint32_t ring_entries, flags, context_share, address_space;
+    uint32_t userd_memory[NV_MAX_SUBDEVICES];
+    uint64_t userd_offset[NV_MAX_SUBDEVICES];
+};
+
+struct gpu_name_parameters {
+    uint32_t encoding; /* 0 is ASCII */
+    char name[64];
+};
+
+/* How UVM_MAP_EXTERNAL_ALLOCATION's parameters end; what comes before has grown. */
+struct uvm_map_tail {
+    uint32_t client, memory, status;
+};

@@ -1,0 +1,39 @@
+/* The recording's file. It is mapped, so whatever has been written survives SIGKILL. */
+#pragma once
+
+#include "base.h"
+#include "format.h"
+
+/* Creates this process's file in `directory`. On failure it returns false, with errno set. */
+bool sink_open(const char *directory);
+/* In a forked child: lets go of the parent's file. */
+void sink_forget(void);
+/* Starts the thread that keeps page faults and file growth away from the program's threads. */
+void sink_start_housekeeper(void);
+
+/*
+ * A zeroed record of `size` bytes, which readers skip until it is committed. It takes no lock unless
+ * the file must grow. When there is no room it counts the loss and returns NULL.
+ */
+void *sink_reserve(size_t size);
+
+static inline void sink_commit(struct record *record, enum record_type type)
+{
+    atomic_store_explicit(&record->type, type, memory_order_release);
+}
+
+/* Writes a whole record: `fixed` starts with a struct record, and `text` follows it. */
+void sink_write(enum record_type type, const void *fixed, size_t fixed_size, const char *text, size_t length);
+
+void sink_set_flag(enum file_flag flag);
+void sink_clear_flag(enum file_flag flag);
+void sink_count_lost(uint64_t count);
+uint64_t sink_next_call_number(void);
+/* Measures the tick's length again, over all the time since the file was opened. */
+void sink_calibrate(void);
+
+/* Leaves a remark in the recording. */
+void sink_note(const char *text);
+/* The same, and the first one in a process is printed too. */
+void sink_warn(const char *text);
+void print_warning(const char *text);

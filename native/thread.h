@@ -1,0 +1,41 @@
+/* The calling thread's state, locks, and threads of our own. */
+#pragma once
+
+#include "base.h"
+
+struct thread {
+    uint32_t id;
+    uint16_t depth;               /* driver calls now open; a profiler's callback can nest them */
+    volatile uint16_t locks_held; /* read by wrappers that a signal handler may enter */
+    uint64_t call;                /* the number of the innermost open call, or 0 */
+};
+
+extern _Thread_local struct thread this_thread;
+
+uint32_t thread_id(void);
+
+/* True when a wrapper was entered from under one of our locks, and so may only pass the call on. */
+static inline bool thread_is_reentering(void)
+{
+    return this_thread.locks_held != 0;
+}
+
+/* Starts a detached thread that takes no signals. It allocates: hold no lock. */
+bool thread_spawn(const char *name, void *(*start)(void *));
+
+/* Sleeps while *word is `expected`, at most `timeout_ns` (below a second) unless that is 0. */
+void futex_wait(_Atomic uint32_t *word, uint32_t expected, long timeout_ns);
+void futex_wake(_Atomic uint32_t *word);
+
+/* Unlike a pthread mutex, it spins first, can be tested without being taken, and is safe in a handler. */
+struct lock {
+    _Atomic uint32_t state;
+};
+
+void lock_acquire(struct lock *lock);
+void lock_release(struct lock *lock);
+
+static inline bool lock_is_held(struct lock *lock)
+{
+    return atomic_load_explicit(&lock->state, memory_order_acquire) != 0;
+}
