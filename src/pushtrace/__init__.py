@@ -1,1 +1,22 @@
-"""Record and decode the hardware commands that CUDA sends to the GPU."""
+"""Record and decode the hardware commands that CUDA sends to the GPU.
+
+Only the names in `__all__` are public. Every submodule is private, and may change in any release.
+"""
+
+from pushtrace.errors import PushtraceError
+from pushtrace.hw.methods import Method
+from pushtrace.trace.events import Call, Channel, Gpu, Ioctl, Submission
+from pushtrace.trace.recording import Process, Recording, open
+
+__all__ = [
+    "Call",
+    "Channel",
+    "Gpu",
+    "Ioctl",
+    "Method",
+    "Process",
+    "PushtraceError",
+    "Recording",
+    "Submission",
+    "open",
+]

@@ -1,0 +1,54 @@
+"""What a reader must be told about a recording, whatever they asked for."""
+
+from pushtrace.analysis.stats import Stats
+from pushtrace.trace.layout import FileFlag
+from pushtrace.trace.recording import Process, Recording
+
+
+def _breakage_of(process: Process) -> str | None:
+    file = process._file
+    if file.is_cut_short:
+        return f"{file.path} is cut short, at {file.size:,} of {file.header.end:,} bytes"
+    if damage := process._latest.damage:
+        return f"{file.path} is damaged ({damage})"
+    return None
+
+
+def breakage(recording: Recording) -> str | None:
+    """A file that is not as it was written, among what has been read so far."""
+    broken = [text for process in recording.processes if (text := _breakage_of(process))]
+    if not broken:
+        return None
+    others = f", and so are {len(broken) - 1} more" if len(broken) > 1 else ""
+    return f"{broken[0]}{others}: the result is incomplete, so copy the file again"
+
+
+def _caveats_of(process: Process) -> list[str]:
+    flags, found = process._file.flags, []
+    if flags & FileFlag.FULL:
+        found.append("is incomplete: its file could not grow")
+    elif not flags & FileFlag.EXITED and not _breakage_of(process):
+        found.append("is incomplete: it was killed, called exec, or is still running")
+    if process.lost:
+        causes = "; ".join(note for note, is_warning in process._latest.notes.items() if is_warning)
+        found.append(f"lost at least {process.lost:,} entries or records" + (f": {causes}" if causes else ""))
+    return [f"the recording of process {process.pid} {text}" for text in found]
+
+
+def caveats(recording: Recording) -> list[str]:
+    """Ways in which the files, though sound, do not hold the whole run."""
+    found = [text for process in recording.processes for text in _caveats_of(process)]
+    if recording.mode == "none":
+        found.append("the program talked to the driver but never used the GPU: it opened no channel")
+    return found
+
+
+def silent_launches(stats: Stats) -> list[str]:
+    count = stats.launches_without_entries
+    # The entries of the last calls before a cut or a kill are simply not there.
+    if not count or not stats.recording.complete:
+        return []
+    return [
+        f"{count:,} launch call{'s' * (count != 1)} left no entries: the commands took a path that "
+        "pushtrace does not see (docs/support.md lists them)"
+    ]

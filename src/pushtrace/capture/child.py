@@ -1,0 +1,97 @@
+"""Running a program as a shell would, and ending the way that it ended."""
+
+import errno
+import os
+import resource
+import shutil
+import signal
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pushtrace.errors import PushtraceError
+
+OWN_FAILURE, NOT_EXECUTABLE, NOT_FOUND = 125, 126, 127
+
+_FORWARDED = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+_ELF_MAGIC = b"\x7fELF"
+
+
+class CannotRun(PushtraceError):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def find_program(name: str) -> Path:
+    found = shutil.which(name) or shutil.which(name, mode=os.F_OK) or (name if os.sep in name else None)
+    if not found or not Path(found).exists():
+        raise CannotRun(f"{name}: command not found; check its name and PATH", NOT_FOUND)
+    if Path(found).is_dir() or not os.access(found, os.X_OK):
+        raise CannotRun(
+            f"{name} is not executable: name a program, or put its interpreter first", NOT_EXECUTABLE
+        )
+    return Path(found).absolute()
+
+
+def inherited_environment() -> dict[str, str]:
+    """Ours, less the locale that Python sets for itself when it starts in the C locale."""
+    environment = dict(os.environ)
+    if "LC_CTYPE" in environment and (initial := Path("/proc/self/environ")).exists():
+        pairs = (os.fsdecode(pair).partition("=") for pair in initial.read_bytes().split(b"\0"))
+        del environment["LC_CTYPE"]
+        environment.update((name, value) for name, _, value in pairs if name == "LC_CTYPE")
+    return environment
+
+
+def _is_script(program: Path) -> bool:
+    with program.open("rb") as file:
+        start = file.read(256)
+    return not start.startswith(_ELF_MAGIC) and b"\0" not in start
+
+
+def _spawn(program: Path, command: Sequence[str], environment: Mapping[str, str], mask: set[int]) -> int:
+    try:
+        return os.posix_spawn(
+            program, list(command), environment, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON
+        )
+    except OSError as error:
+        if error.errno == errno.ENOEXEC and _is_script(program):
+            return _spawn(Path("/bin/sh"), ["sh", str(program), *command[1:]], environment, mask)
+        if error.errno == errno.ENOENT:
+            raise CannotRun(f"{command[0]}: its interpreter was not found; install it", NOT_FOUND) from None
+        raise CannotRun(f"cannot run {command[0]}: {error.strerror}", NOT_EXECUTABLE) from None
+
+
+def run(program: Path, command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """Return the program's exit status, or minus its signal. Signals sent to us are passed on."""
+    awaited = _FORWARDED | {signal.SIGCHLD}
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    mask = set(map(int, signal.pthread_sigmask(signal.SIG_BLOCK, awaited)))
+    try:
+        pid = _spawn(program, command, environment, mask)
+        while True:
+            received = signal.sigwaitinfo(awaited)
+            # What the terminal sends has a positive code, and has reached the program too.
+            if received.si_signo != signal.SIGCHLD and received.si_code <= 0 and received.si_pid != pid:
+                os.kill(pid, received.si_signo)
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                return os.waitstatus_to_exitcode(status)
+    finally:
+        while signal.sigtimedwait(awaited, 0):
+            pass
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def end_like(status: int) -> int:
+    """Die of the program's signal, if it had one. Otherwise return its status."""
+    if status >= 0:
+        return status
+    # Our core dump would overwrite the program's.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if -status != signal.SIGKILL:
+        signal.signal(-status, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
+    os.kill(os.getpid(), -status)
+    return 128 - status

@@ -1,0 +1,95 @@
+"""What the verbs that read a recording share: their selection options, and their last word."""
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from typing import Any
+
+import click
+
+from pushtrace.analysis import health
+from pushtrace.analysis.selection import Selection
+from pushtrace.errors import PushtraceError
+from pushtrace.trace.recording import Recording
+from pushtrace.views.terminal import warn
+
+_ENDLESS = 1 << 64
+_NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9}
+_TIME = r"(?:([0-9]{1,15}\.?[0-9]{0,9}|\.[0-9]{1,9})\s*(ns|us|µs|ms|s)?)?"
+
+Verb = Callable[..., Any]
+
+
+def _parse_calls(_context: click.Context, _option: click.Parameter, text: str | None) -> range | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"([0-9]{1,19})(?:(-)([0-9]{1,19})?)?", text.replace(" ", ""))
+    if not match:
+        raise click.BadParameter(f"{text!r} is not N, A-B or A-.")
+    first, dash, last = match.groups()
+    calls = range(int(first), int(last) + 1 if last else _ENDLESS if dash else int(first) + 1)
+    if not calls:
+        raise click.BadParameter(f"{text!r} ends before it begins.")
+    return calls
+
+
+def _parse_time(_context: click.Context, _option: click.Parameter, text: str | None) -> range | None:
+    if text is None:
+        return None
+    match = re.fullmatch(rf"{_TIME}\s*-\s*{_TIME}", text.strip())
+    if not match:
+        raise click.BadParameter(f"{text!r} is not a span such as 1.5-2, 250ms-1s or 3s-.")
+    start, start_unit, stop, stop_unit = match.groups()
+    start_ns = int(Decimal(start or 0) * _NANOSECONDS[start_unit or stop_unit or "s"])
+    stop_ns = int(Decimal(stop) * _NANOSECONDS[stop_unit or start_unit or "s"]) if stop else _ENDLESS
+    if stop_ns < start_ns:
+        raise click.BadParameter(f"{text!r} ends before it begins.")
+    return range(start_ns, stop_ns + 1)
+
+
+_PROCESS_OPTIONS = (
+    click.option("--rank", type=int, help="Only the process of this rank."),
+    click.option("--pid", type=int, help="Only this process."),
+)
+_CALL_OPTIONS = (
+    click.option(
+        "--calls", metavar="N|A-B", callback=_parse_calls, help="Only the calls with these numbers."
+    ),
+    click.option("--kernel", metavar="TEXT", help="Only calls whose kernel's name contains this."),
+    click.option(
+        "--time",
+        metavar="A-B",
+        callback=_parse_time,
+        help="Only calls that began in this span since the process first used CUDA: 1.5-2, 250ms-1s.",
+    ),
+)
+
+
+def _selecting(options: tuple[Callable[[Verb], Verb], ...], verb: Verb) -> Verb:
+    @functools.wraps(verb)
+    def with_selection(**given: Any) -> Any:
+        chosen = {name: given.pop(name) for name in Selection.__dataclass_fields__ if name in given}
+        return verb(selection=Selection(**chosen), **given)
+
+    wrapped: Verb = with_selection
+    for option in reversed(options):
+        wrapped = option(wrapped)
+    return wrapped
+
+
+def selects_calls(verb: Verb) -> Verb:
+    """Add every selection option. The verb receives them as `selection`."""
+    return _selecting(_CALL_OPTIONS + _PROCESS_OPTIONS, verb)
+
+
+def selects_processes(verb: Verb) -> Verb:
+    return _selecting(_PROCESS_OPTIONS, verb)
+
+
+def report_health(recording: Recording, more: Iterable[str] = ()) -> None:
+    """After a verb's output: warn of whatever is missing, and fail if a file is broken."""
+    for text in (*health.caveats(recording), *more):
+        warn(text)
+    if broken := health.breakage(recording):
+        raise PushtraceError(broken)

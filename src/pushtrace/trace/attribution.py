@@ -1,0 +1,172 @@
+"""Which call sent an entry, when no trapped doorbell says so.
+
+The relay knows which calls were open when an entry appeared. With one, that is the answer. With several,
+the entry's commands are weighed against each call's kind, arguments and stream. A call is chosen only if
+every other is ruled out.
+"""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from pushtrace.hw.methods import Method
+from pushtrace.trace.events import Call, Submission
+from pushtrace.trace.signature import PER_THREAD_STREAM, Kind
+
+_Shape = tuple[int, ...]
+_UPPER_HALVES = {
+    "OFFSET_IN_LOWER": "OFFSET_IN_UPPER",
+    "OFFSET_OUT_LOWER": "OFFSET_OUT_UPPER",
+    "OFFSET_OUT": "OFFSET_OUT_UPPER",
+}
+_NEVER_SENDS_WORK = ("cuEvent", "cuStreamWait", "cuStreamWrite")
+
+
+class _Fit(enum.IntEnum):
+    RULED_OUT = 0
+    POSSIBLE = 1
+    """Nothing speaks for it, so it gives way to a match."""
+    RIVAL = 2
+    """Nothing speaks for it, but it could send just what a match would."""
+    MATCH = 3
+
+
+@dataclass
+class _Content:
+    data: bytes
+    shapes: set[_Shape] = field(default_factory=set)
+    """The grid and block of each kernel that it describes."""
+    addresses: set[int] = field(default_factory=set)
+    """Those that it copies from or to."""
+    schedules: bool = False
+
+
+def _content_of(submission: Submission) -> _Content:
+    content = _Content(submission.data)
+    last: dict[str | None, Method] = {}
+    for method in submission.methods:
+        last[method.name] = method
+        if method.qmd and method.qmd.runs_kernel:
+            content.shapes.add(method.qmd.grid + method.qmd.block)
+        if method.name in _UPPER_HALVES and (upper := last.get(_UPPER_HALVES[method.name])):
+            content.addresses.add(upper.values[-1] << 32 | method.values[-1])
+    content.schedules = "SEND_PCAS_A" in last or bool(content.shapes)
+    return content
+
+
+def _shape_of(call: Call) -> _Shape | None:
+    arguments = call.arguments
+    if "block_z" not in arguments:
+        return None
+    return tuple(int(arguments[f"{part}_{axis}"]) for part in ("grid", "block") for axis in "xyz")
+
+
+def _touches_buffers_of(call: Call, content: _Content) -> bool:
+    arguments = call.arguments
+    size = int(arguments.get("bytes", 0)) or int(arguments.get("count", 0))
+    starts = [int(arguments[name]) for name in ("dst", "src") if arguments.get(name)]
+    if content.shapes or not content.addresses:
+        # A kernel or a macro does the work, and is given the destination.
+        return bool(starts) and starts[0].to_bytes(8, "little") in content.data
+    return any(start <= address < start + size for start in starts for address in content.addresses)
+
+
+def _stream_key(call: Call) -> tuple[int | None, int]:
+    stream = call.stream
+    return stream, call.thread if stream == PER_THREAD_STREAM else 0
+
+
+def _has_sent_its_kernel(call: Call) -> bool:
+    return any(_shape_of(call) in _content_of(submission).shapes for submission in call.submissions)
+
+
+def _fit(call: Call, content: _Content) -> _Fit:
+    kind = call._signature.kind
+    if kind is Kind.WAIT:
+        return _Fit.RULED_OUT
+    if kind is Kind.LAUNCH:
+        shape = _shape_of(call)
+        if shape is None:
+            return _Fit.RIVAL
+        if shape in content.shapes:
+            return _Fit.RULED_OUT if _has_sent_its_kernel(call) else _Fit.MATCH
+        return _Fit.POSSIBLE  # The first launch of a kernel uploads its code, and may set up more.
+    if kind in (Kind.COPY, Kind.MEMSET):
+        return _Fit.MATCH if _touches_buffers_of(call, content) else _Fit.POSSIBLE
+    if call.api.startswith(_NEVER_SENDS_WORK) and (content.schedules or content.addresses):
+        return _Fit.RULED_OUT
+    return _Fit.RIVAL if call.api.startswith("cuGraph") and content.schedules else _Fit.POSSIBLE
+
+
+def _cannot_do_without(call: Call, submission: Submission, content: _Content) -> bool:
+    """A launch that succeeded sent something, and this is the last entry that could be it."""
+    kind = call._signature.kind
+    if call._entries_end != submission.number + 1 or call.result != 0 or call._may_be_captured:
+        return False
+    if kind is Kind.LAUNCH:
+        return _shape_of(call) in content.shapes and not call._contested
+    return kind is Kind.GRAPH_LAUNCH and content.schedules and not (call.submissions or call._contested)
+
+
+def _innermost(calls: Sequence[Call]) -> list[Call]:
+    """A thread's later call was made inside its earlier one, as both were open."""
+    return list({call.thread: call for call in calls if call._signature.kind is not Kind.QUERY}.values())
+
+
+class Attributor:
+    """Attributes one process's entries, in order, learning from those that are certain."""
+
+    def __init__(self) -> None:
+        self._channels_of_stream: dict[tuple[int | None, int], set[int]] = {}
+
+    def forget_stream(self, call: Call) -> None:
+        self._channels_of_stream.pop(_stream_key(call), None)
+
+    def attribute(self, submission: Submission, open_calls: Sequence[Call]) -> None:
+        """Set the submission's call and attribution, or its candidates."""
+        candidates = _innermost(open_calls)
+        if not candidates:
+            return
+        # A call that only waits is open for long, and so is a likely bystander to a profiler's thread.
+        if len(candidates) == 1 and candidates[0]._signature.kind is not Kind.WAIT:
+            self._settle(submission, candidates[0])
+            submission.attribution = "alone"
+            return
+        remaining = self._weigh(submission, candidates)
+        if len(remaining) == 1:
+            self._settle(submission, remaining[0])
+            submission.attribution = "evidence"
+            return
+        submission.attribution = "ambiguous"
+        submission.candidates = tuple(remaining or candidates)
+        for call in submission.candidates:
+            call._contested = True
+
+    def _settle(self, submission: Submission, call: Call) -> None:
+        submission.call, submission.thread = call, call.thread
+        call.submissions.append(submission)
+        # Only a launch's last entry is on its stream's channel: code is uploaded on another.
+        if call._signature.kind is Kind.LAUNCH and call._entries_end == submission.number + 1:
+            self._channels_of_stream.setdefault(_stream_key(call), set()).add(submission.channel.number)
+
+    def _weigh(self, submission: Submission, candidates: list[Call]) -> list[Call]:
+        content = _content_of(submission)
+        fits = {call: _fit(call, content) for call in candidates}
+        least = _Fit.RIVAL if _Fit.MATCH in fits.values() else _Fit.POSSIBLE
+        remaining = [call for call in candidates if fits[call] >= least]
+        in_need = [call for call in remaining if _cannot_do_without(call, submission, content)]
+        if len(in_need) == 1:
+            return in_need
+        return self._on_channel(remaining, submission) if content.shapes else remaining
+
+    def _on_channel(self, calls: list[Call], submission: Submission) -> list[Call]:
+        """Drop launches whose stream has always used one other channel, if some stream uses this one."""
+        used = {
+            call: self._channels_of_stream.get(_stream_key(call), set())
+            for call in calls
+            if call._signature.kind is Kind.LAUNCH
+        }
+        here = {submission.channel.number}
+        if here not in used.values():
+            return calls
+        return [call for call in calls if len(used.get(call, ())) != 1 or used[call] == here]

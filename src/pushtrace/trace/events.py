@@ -1,0 +1,155 @@
+"""What a recording holds. These classes are public; their names with a leading underscore are not.
+
+Times are nanoseconds on the recording host's CLOCK_MONOTONIC, like `time.monotonic_ns()`.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pushtrace.hw.ioctls import describe_ioctl
+from pushtrace.hw.methods import ChannelDecoder, Method
+from pushtrace.trace.signature import Signature
+
+Attribution = Literal["observed", "alone", "evidence", "ambiguous", "none"]
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    index: int
+    """The kernel driver's device instance, which need not be CUDA's device number."""
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Channel:
+    number: int
+    """From 1, and never used again in a process, unlike the token."""
+    gpu: int
+    token: int
+    ring_entries: int
+    host_class: int
+    engine_classes: tuple[int, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """One call of the CUDA driver API."""
+
+    pid: int
+    number: int
+    """From 1, in the order in which the process's calls began."""
+    api: str
+    """The name that libcuda exports, such as `cuMemcpyHtoD_v2`."""
+    thread: int
+    begin_ns: int
+    end_ns: int | None
+    """None if the call never returned."""
+    result: int | None
+    """The CUresult."""
+    depth: int
+    """How many calls it was made inside of, as a profiler's callbacks are."""
+    kernel: str | None
+    """The name of the kernel that it launches or refers to, as the compiler mangled it."""
+    submissions: list["Submission"] = field(repr=False)
+    _signature: Signature = field(repr=False)
+    _body: bytes = field(repr=False)
+    _entries_end: int = field(repr=False)
+    """The number of the first entry that appeared after the call."""
+    _may_be_captured: bool = field(repr=False)
+    """Some stream was being captured into a graph, so the call may rightly have sent nothing."""
+    _contested: bool = field(default=False, repr=False)
+    """It is among the candidates for an ambiguous entry."""
+
+    @property
+    def arguments(self) -> dict[str, int | str]:
+        """Empty for an entry point whose arguments are not decoded."""
+        return self._signature.arguments(self._body)
+
+    @property
+    def stream(self) -> int | None:
+        """The stream's handle: 0 for the default stream, 2 for the per-thread one, None if it has none."""
+        return self._signature.stream(self._body)
+
+
+@dataclass(eq=False, slots=True)
+class Submission:
+    """One GPFIFO entry, and the commands that it points at."""
+
+    pid: int
+    number: int
+    """From 0 in each process. Entries of one channel are in the order in which the GPU takes them."""
+    channel: Channel
+    entry: int
+    """The 64 bits in the ring."""
+    address: int
+    data: bytes = field(repr=False)
+    """Empty for a control entry, and for a segment that could not be read."""
+    time_ns: int
+    doorbell: int | None
+    """The number of the doorbell that it stood behind. Only trap mode observes doorbells."""
+    thread: int | None
+    call: Call | None = field(repr=False)
+    candidates: tuple[Call, ...] = field(repr=False)
+    """The calls that may have sent it, if it is ambiguous."""
+    attribution: Attribution
+    _flags: int = field(repr=False)
+    _decoder: ChannelDecoder | None = field(repr=False)
+    """Its channel's state just before it. None in a scan that was asked not to follow that."""
+
+    @property
+    def methods(self) -> list[Method]:
+        """Decoded afresh on each use."""
+        decoder = self._decoder
+        decoder = decoder.copy() if decoder else decoder_for(self.channel)
+        return decoder.feed(self.data)
+
+
+def decoder_for(channel: Channel) -> ChannelDecoder:
+    return ChannelDecoder.for_classes(channel.host_class, channel.engine_classes)
+
+
+@dataclass(frozen=True, slots=True)
+class EmptyDoorbell:
+    """A trapped doorbell with no new entry behind it. Not public."""
+
+    time_ns: int
+    call_number: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Ioctl:
+    """One call into NVIDIA's kernel modules."""
+
+    pid: int
+    device: Literal["rm", "uvm"]
+    request: int
+    thread: int
+    call_number: int | None
+    begin_ns: int
+    end_ns: int | None
+    """None if it never returned."""
+    result: int | None
+    """What ioctl returned, or minus errno."""
+    arguments: bytes = field(repr=False)
+    """The structure that was passed, as the driver left it. Empty if its size is not known."""
+    parameters: bytes = field(repr=False)
+    """The block that an allocation or a control points to."""
+    _status: int | None = field(repr=False)
+    _size_assumed: bool = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        """Such as `NV_ESC_RM_ALLOC` or `UVM_FREE`; a hex number if unknown."""
+        return describe_ioctl(self.device, self.request, self.arguments, self.parameters).name
+
+    @property
+    def subject(self) -> str | None:
+        """The class of an allocation, or the name of a control."""
+        return describe_ioctl(self.device, self.request, self.arguments, self.parameters).subject
+
+    @property
+    def status(self) -> int | None:
+        """The driver's own NV_STATUS, where the structure has one. 0 is success."""
+        if self._status is not None or self.result is None or self.result < 0:
+            return self._status
+        return describe_ioctl(self.device, self.request, self.arguments, self.parameters).status

@@ -1,0 +1,185 @@
+"""`pushtrace.open`, and the recording and processes that it gives."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+from pushtrace.trace import folder, layout
+from pushtrace.trace.events import Call, Channel, Gpu, Ioctl, Submission
+from pushtrace.trace.file import Damage, RecordFile
+from pushtrace.trace.layout import FileFlag, RecordType
+from pushtrace.trace.scan import Event, Inventory, Scan
+
+
+def _mode_of(flags: Iterable[FileFlag]) -> str:
+    used = {name for flag in flags for name in ("trap", "relay") if flag & FileFlag[name.upper()]}
+    return "mixed" if len(used) > 1 else used.pop() if used else "none"
+
+
+class Process:
+    """One process's part of a recording.
+
+    Its iterators read the file as they go. `gpus`, `channels`, `notes` and `complete` need one whole pass,
+    unless an iterator has made it already.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._file = RecordFile(path)
+        self._latest = Inventory()
+        self._is_scanned = False
+
+    def __repr__(self) -> str:
+        return f"<Process {self.pid} in {str(self.path)!r}>"
+
+    @property
+    def path(self) -> Path:
+        return self._file.path
+
+    @property
+    def pid(self) -> int:
+        return self._file.header.pid
+
+    @property
+    def start_ns(self) -> int:
+        """When the process first touched CUDA, on the clock of all other times."""
+        return self._file.header.start_monotonic_ns
+
+    @property
+    def mode(self) -> str:
+        """`trap`, `relay`, `mixed` (it fell back from relay to trap), or `none` (it opened no channel)."""
+        return _mode_of([self._file.flags])
+
+    @property
+    def lost(self) -> int:
+        """How many entries, doorbells and other records are known to be missing."""
+        return self._file.header.lost
+
+    @property
+    def complete(self) -> bool:
+        """Whether the process reached its exit, and the file holds all of the way there."""
+        flags = self._file.flags
+        ended = bool(flags & FileFlag.EXITED) and not flags & FileFlag.FULL
+        return ended and not self._file.is_cut_short and self._inventory.damage is None
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        line = self._facts.get("command", "")
+        return tuple(line.removesuffix("\0").split("\0")) if line else ()
+
+    @property
+    def host(self) -> str | None:
+        return self._facts.get("host") or None
+
+    @property
+    def driver(self) -> str | None:
+        """The kernel module's version."""
+        return self._facts.get("driver") or None
+
+    @property
+    def rank(self) -> int | None:
+        """From torchrun's, MPI's or Slurm's environment."""
+        with contextlib.suppress(ValueError):
+            return int(self._facts.get("rank", ""))
+        return None
+
+    @property
+    def gpus(self) -> tuple[Gpu, ...]:
+        return tuple(self._inventory.gpus.values())
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        return tuple(self._inventory.channels.values())
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the recorder had to say, such as why it chose trap mode."""
+        return tuple(self._inventory.notes)
+
+    def calls(self) -> Iterator[Call]:
+        """Every driver call, each with its submissions."""
+        return (event for event in self._timeline() if isinstance(event, Call))
+
+    def submissions(self) -> Iterator[Submission]:
+        """Every GPFIFO entry, in order. Its call's list of submissions grows as they are reached."""
+        return (event for event in self._events() if isinstance(event, Submission))
+
+    def ioctls(self) -> Iterator[Ioctl]:
+        return (
+            event for event in self._events(follow_channels=False, ioctls=True) if isinstance(event, Ioctl)
+        )
+
+    def _events(self, *, follow_channels: bool = True, ioctls: bool = False) -> Iterator[Event]:
+        scan = Scan(self._file, follow_channels=follow_channels, ioctls=ioctls)
+        return self._noting(scan, iter(scan))
+
+    def _timeline(self, *, follow_channels: bool = True, ioctls: bool = False) -> Iterator[Event]:
+        scan = Scan(self._file, follow_channels=follow_channels, ioctls=ioctls)
+        return self._noting(scan, scan.timeline())
+
+    def _noting(self, scan: Scan, events: Iterator[Event]) -> Iterator[Event]:
+        if not self._is_scanned:
+            self._latest = scan.inventory
+        yield from events
+        self._latest, self._is_scanned = scan.inventory, True
+
+    @property
+    def _inventory(self) -> Inventory:
+        if not self._is_scanned:
+            for _ in self._events(follow_channels=False):
+                pass
+        return self._latest
+
+    @cached_property
+    def _facts(self) -> dict[str, str]:
+        """They lead the file. Damage among them is reported by the scan."""
+        facts = {}
+        with contextlib.suppress(Damage):
+            for _, _, body in itertools.takewhile(lambda r: r[0] == RecordType.FACT, self._file.records()):
+                key, _, value = layout.text_of(body).partition("=")
+                facts[key] = value
+        return facts
+
+
+class Recording:
+    """The processes of one run. Its iterators take them one after another."""
+
+    def __init__(self, processes: Iterable[Process]) -> None:
+        self.processes = tuple(processes)
+
+    def __repr__(self) -> str:
+        return f"<Recording of {', '.join(str(process.pid) for process in self.processes)}>"
+
+    @property
+    def mode(self) -> str:
+        """As for a process; also `mixed` if the processes differ."""
+        return _mode_of(process._file.flags for process in self.processes)
+
+    @property
+    def lost(self) -> int:
+        return sum(process.lost for process in self.processes)
+
+    @property
+    def complete(self) -> bool:
+        return all(process.complete for process in self.processes)
+
+    def calls(self) -> Iterator[Call]:
+        return (call for process in self.processes for call in process.calls())
+
+    def submissions(self) -> Iterator[Submission]:
+        return (submission for process in self.processes for submission in process.submissions())
+
+    def ioctls(self) -> Iterator[Ioctl]:
+        return (ioctl for process in self.processes for ioctl in process.ioctls())
+
+
+def open(path: str | os.PathLike[str]) -> Recording:
+    """Open a recording's folder, or one file of it.
+
+    Raises `PushtraceError` if it is missing, empty, foreign or of a newer format. A file that is cut short
+    opens, with its whole records, and is not `complete`.
+    """
+    processes = [Process(file) for file in folder.files_of(Path(path))]
+    return Recording(sorted(processes, key=lambda p: (p.rank or 0, p._file.header.start_realtime_ns)))
