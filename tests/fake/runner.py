@@ -50,12 +50,11 @@ class Fake:
         mode: str = "auto",
         env: Settings | None = None,
         options: Sequence[Argument] = (),
-        launcher: Sequence[Argument] = (),
     ) -> Outcome:
-        """`options` go to `pushtrace record`, and `launcher` (such as taskset) comes before it."""
+        """`options` go to `pushtrace record`."""
         folder = self._new_folder()
         record = [sys.executable, "-m", "pushtrace", "record", "-o", folder / "trace", "--mode", mode]
-        command = [*launcher, *record, *options, "--", *self._command(program, arguments)]
+        command = [*record, *options, "--", *self._command(program, arguments)]
         return self._execute(command, folder, env)
 
     def _command(self, program: Program, arguments: Sequence[Argument]) -> list[Argument]:

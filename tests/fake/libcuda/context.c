@@ -188,9 +188,11 @@ static struct allocation *create_pushbuffer(struct context *context)
 
 static void create_channels(struct context *context)
 {
+    static unsigned contexts_made;
     const struct config *config = fake_config();
     size_t count = context->channel_count = config->compute_channels + config->copy_channels;
 
+    contexts_made++;
     place_rings(context);
     context->pushbuffer = create_pushbuffer(context);
     context->notifier = allocation_create(context, CLASS_HOST_MEMORY, PAGE, true);
@@ -210,7 +212,7 @@ static void create_channels(struct context *context)
         channel->progress = progress + i * sizeof(struct report);
         channel->launch_area = areas + i * LAUNCH_AREA_SIZE;
         channel->slot_owners = calloc(config->ring_entries, sizeof *channel->slot_owners);
-        if (config->shared_userd) {
+        if (config->shared_userd && contexts_made >= config->shared_userd) {
             /* Whoever hides this page from us also hides the GPU's progress. */
             channel->progress = channel->userd;
             channel->userd += USERD_SIZE;

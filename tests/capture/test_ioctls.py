@@ -1,0 +1,76 @@
+"""Every ioctl is recorded, with parameters of the right size for the driver's release.
+
+The fake libcuda ends each parameter block at a guard page, so a recorder that reads too much shows."""
+
+import errno
+import struct
+
+import pytest
+
+from tests.capture.checks import faithful
+from tests.fake.runner import Fake
+
+ESCAPE_MASK = 0xFF
+NV_ERR_OBJECT_NOT_FOUND = 0x57
+CHANNEL = "HOPPER_CHANNEL_GPFIFO_A"
+RING_ENTRIES_OFFSET = 16
+
+
+def as_the_module_logs(ioctl) -> tuple[str, int, int]:
+    number = ioctl.request & ESCAPE_MASK if ioctl.device == "rm" else ioctl.request
+    return ioctl.device, number, ioctl.status or 0
+
+
+def test_every_ioctl_is_recorded_in_order_with_its_status(fake: Fake, mode: str) -> None:
+    capture = faithful(fake, "teardown", "contexts", mode=mode, env={"FAKE_TEARDOWN": "free_group"})
+    ioctls = list(capture.recording.ioctls())
+    truth = [(each.node, each.number, each.status) for each in capture.run.log.ioctls]
+    assert [as_the_module_logs(each) for each in ioctls] == truth
+    assert {each.status for each in ioctls if each.name == "NV_ESC_RM_FREE"} == {0, NV_ERR_OBJECT_NOT_FOUND}
+
+    calls = {call.number: call for call in capture.recording.calls()}
+    for each in ioctls:
+        call = calls[each.call_number]
+        assert (each.thread, each.result) == (call.thread, 0)
+        assert call.begin_ns <= each.begin_ns <= each.end_ns <= call.end_ns
+
+
+def test_parameters_are_as_the_driver_left_them(fake: Fake, mode: str) -> None:
+    capture = faithful(fake, "workload", mode=mode, env={"FAKE_RING_ENTRIES": 2048})
+
+    def words(subject: str, offset: int) -> list[int]:
+        blocks = [each.parameters for each in capture.recording.ioctls() if subject in (each.subject or "")]
+        return [struct.unpack_from("<I", block, offset)[0] for block in blocks]
+
+    assert words(CHANNEL, RING_ENTRIES_OFFSET) == [2048] * 20
+    assert words("GET_WORK_SUBMIT_TOKEN", 0) == [each.token for each in capture.run.log.entries[:20]]
+
+
+def test_a_refused_ioctl_has_its_errno_and_others_ioctls_are_left_out(fake: Fake) -> None:
+    capture = faithful(fake, "errno", mode="trap")
+    failed = [(each.result, each.call_number) for each in capture.recording.ioctls() if each.result]
+    assert failed == [(-errno.EINVAL, None)]
+
+
+@pytest.mark.parametrize(
+    ("driver", "hidden", "channel", "uvm_map", "uvm_free"),
+    [
+        ("535.183.01", 0, 360, 1200, 24),
+        ("580.178.04", 0, 368, 9264, 24),
+        ("590.48.01", 0, 368, 9264, 16),
+        ("999.1", 0, 368, 9264, 16),
+        ("999.1", 1, 368, 9264, 16),
+    ],
+)
+def test_sizes_follow_the_release_and_none_is_refused(
+    fake: Fake, mode: str, driver: str, hidden: int, channel: int, uvm_map: int, uvm_free: int
+) -> None:
+    capture = faithful(fake, "workload", mode=mode, env={"FAKE_DRIVER": driver, "FAKE_HIDE_VERSION": hidden})
+    ioctls = list(capture.recording.ioctls())
+
+    def sizes(name: str) -> set[tuple[int, int]]:
+        return {(len(each.arguments), each.status) for each in ioctls if each.name == name}
+
+    assert (capture.process.driver or None) == (None if hidden else driver)
+    assert {len(each.parameters) for each in ioctls if each.subject == CHANNEL} == {channel}
+    assert (sizes("UVM_MAP_EXTERNAL_ALLOCATION"), sizes("UVM_FREE")) == ({(uvm_map, 0)}, {(uvm_free, 0)})
