@@ -8,6 +8,7 @@
 #include "thread.h"
 
 static fault_filter *_Atomic filter;
+static atomic_bool intercepting;
 /* What the program asked for. The lock is taken with all signals blocked, so a handler can take it. */
 static struct sigaction program_action;
 static struct lock action_lock;
@@ -82,23 +83,28 @@ static void on_fault(int number, siginfo_t *info, void *context)
 {
     (void)number;
     int saved_errno = errno;
-    bool ours = info->si_code == SEGV_ACCERR && !thread_is_reentering() && filter((uintptr_t)info->si_addr, context);
+    bool ours = filter && info->si_code == SEGV_ACCERR && !thread_is_reentering() &&
+                filter((uintptr_t)info->si_addr, context);
     errno = saved_errno;
     if (!ours)
         deliver_to_program(info, context);
 }
 
-bool faults_intercept(fault_filter *chosen)
+bool faults_intercept(void)
 {
+    if (intercepting)
+        return true;
     sigset_t mask;
     lock_action(&mask);
-    if (!filter && next_sigaction(SIGSEGV, NULL, &program_action) == 0) {
-        filter = chosen;
-        if (install() != 0)
-            filter = NULL;
-    }
+    if (!intercepting)
+        intercepting = next_sigaction(SIGSEGV, NULL, &program_action) == 0 && install() == 0;
     unlock_action(&mask);
-    return filter != NULL;
+    return intercepting;
+}
+
+void faults_set_filter(fault_filter *chosen)
+{
+    filter = chosen;
 }
 
 void faults_reset_lock(void)
@@ -115,7 +121,7 @@ EXPORT int sigaction(int number, const struct sigaction *action, struct sigactio
     int result = 0;
     sigset_t mask;
     lock_action(&mask);
-    if (!filter) {
+    if (!intercepting) {
         result = next_sigaction(SIGSEGV, action ? &wanted : NULL, &before);
     } else {
         before = program_action;

@@ -8,6 +8,8 @@
 /* Runs with every signal blocked. True means that the thread may resume. */
 typedef bool fault_filter(uintptr_t address, ucontext_t *context);
 
-bool faults_intercept(fault_filter *filter);
+/* Puts our handler before the program's, unless it is there already. */
+bool faults_intercept(void);
+void faults_set_filter(fault_filter *filter);
 /* In a forked child: the lock may have been held by a thread that is gone. */
 void faults_reset_lock(void);

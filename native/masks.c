@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "faults.h"
 #include "next.h"
 #include "process.h"
 
@@ -11,7 +12,7 @@
  * While the program blocks SIGSEGV, this is the real mask that we set instead. siglongjmp and the
  * return from a handler change masks unseen, so the block counts only while the real mask is this one.
  */
-static _Thread_local struct {
+static _Thread_local struct block {
     bool set;
     bool signal_deferred;
     uint64_t real_mask;
@@ -38,26 +39,10 @@ void masks_defer_signal(void)
     block.signal_deferred = true;
 }
 
-static bool change_fault_block(int how)
-{
-    sigset_t fault, previous;
-    sigemptyset(&fault);
-    sigaddset(&fault, SIGSEGV);
-    return next_pthread_sigmask(how, &fault, &previous) == 0 && sigismember(&previous, SIGSEGV);
-}
-
-bool masks_lift_block(void)
-{
-    return change_fault_block(SIG_UNBLOCK);
-}
-
-void masks_restore_block(void)
-{
-    change_fault_block(SIG_BLOCK);
-}
-
 static void remember_block(void)
 {
+    /* From here on it is our handler that must end the process on a real fault. */
+    faults_intercept();
     sigset_t real;
     next_pthread_sigmask(SIG_BLOCK, NULL, &real);
     block.real_mask = blockable(&real);
@@ -66,7 +51,10 @@ static void remember_block(void)
 
 void masks_adopt(void)
 {
-    if (masks_lift_block())
+    sigset_t fault, previous;
+    sigemptyset(&fault);
+    sigaddset(&fault, SIGSEGV);
+    if (next_pthread_sigmask(SIG_UNBLOCK, &fault, &previous) == 0 && sigismember(&previous, SIGSEGV))
         remember_block();
 }
 
@@ -121,28 +109,27 @@ EXPORT int sigprocmask(int how, const sigset_t *set, sigset_t *previous)
 struct thread_start {
     void *(*function)(void *);
     void *argument;
+    struct block inherited;
 };
 
-static void *start_with_block(void *pointer)
+static void *start_thread(void *pointer)
 {
     struct thread_start start = *(struct thread_start *)pointer;
     free(pointer);
-    masks_lift_block();
-    remember_block();
+    block = start.inherited;
+    masks_adopt();
     return start.function(start.argument);
 }
 
-/* A new thread inherits its creator's mask, and so must inherit the block that we hide. */
+/* A new thread's mask is its creator's, with the block that we hide, or comes from its attributes. */
 EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*function)(void *),
                           void *argument)
 {
-    sigset_t real;
-    bool inherits = block.set && next_pthread_sigmask(SIG_BLOCK, NULL, &real) == 0 && masks_program_blocks_faults(&real);
-    struct thread_start *start = inherits ? malloc(sizeof *start) : NULL;
+    struct thread_start *start = process_is_watched() ? malloc(sizeof *start) : NULL;
     if (!start)
         return next_pthread_create(thread, attributes, function, argument);
-    *start = (struct thread_start){function, argument};
-    int error = next_pthread_create(thread, attributes, start_with_block, start);
+    *start = (struct thread_start){function, argument, {.set = block.set, .real_mask = block.real_mask}};
+    int error = next_pthread_create(thread, attributes, start_thread, start);
     if (error)
         free(start);
     return error;

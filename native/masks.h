@@ -8,17 +8,10 @@
 
 #include "base.h"
 
-/* Takes over a SIGSEGV block that this thread inherited. */
+/* Takes over a block that no wrapper saw: an inherited one, a raw system call's, or a handler's sa_mask. */
 void masks_adopt(void);
 
 /* Whether the program believes SIGSEGV to be blocked in this thread, whose real mask is `real`. */
 bool masks_program_blocks_faults(const sigset_t *real);
 /* Holds a SIGSEGV that was sent, until the program unblocks it. */
 void masks_defer_signal(void);
-
-/*
- * Around a driver call, for blocks that no wrapper sees: a raw system call's, or a handler's sa_mask.
- * If the first returns true, call the second afterwards.
- */
-bool masks_lift_block(void);
-void masks_restore_block(void);

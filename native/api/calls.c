@@ -23,7 +23,6 @@ struct call_frame {
     struct call_record *record;        /* NULL if the file is full */
     uint64_t outer_call;
     uint32_t fork_generation;
-    bool lifted_block;
 };
 
 _Static_assert(offsetof(struct call_frame, stack) == FRAME_STACK_POINTER, "thunks.S fills this in");
@@ -108,10 +107,10 @@ static void begin(struct call_frame *frame, uint32_t id)
     if (signature->kernel_index >= 0)
         kernels_will_use(read_argument(frame, &signature->arguments[signature->kernel_index]));
 
-    bool relaying = mode_current() == MODE_RELAY;
-    if (relaying)
+    if (mode_current() == MODE_RELAY)
         relay_call_begins(signature->kind);
-    frame->lifted_block = !relaying && signature->kind != API_QUERY && masks_lift_block();
+    else if (signature->kind != API_QUERY)
+        masks_adopt();
     frame->fork_generation = fork_generation;
     frame->outer_call = this_thread.call;
     this_thread.call = sink_next_call_number();
@@ -167,8 +166,6 @@ static void end(struct call_frame *frame, int32_t result)
         relay_call_ended();
     this_thread.depth--;
     this_thread.call = frame->outer_call;
-    if (frame->lifted_block)
-        masks_restore_block();
     if (result == CUDA_SUCCESS)
         run_hook(frame);
 }

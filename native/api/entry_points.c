@@ -109,6 +109,11 @@ static int compare_name(const void *name, const void *signature)
     return strcmp(name, ((const struct signature *)signature)->name);
 }
 
+static const struct signature *find_known(const char *name)
+{
+    return bsearch(name, known, COUNT(known), sizeof *known, compare_name);
+}
+
 static void *spare_stub(const char *name, const struct signature *signature, void *function)
 {
     for (uint32_t i = 0; i < smaller(spares_taken, SPARE_STUBS); i++)
@@ -127,7 +132,7 @@ static void *spare_stub(const char *name, const struct signature *signature, voi
 
 static void *wrap_exported(const char *name, void *function)
 {
-    const struct signature *signature = bsearch(name, known, COUNT(known), sizeof *known, compare_name);
+    const struct signature *signature = find_known(name);
     if (signature && resolve((uint32_t)(signature - known)) == function)
         return stubs[signature - known];
     return spare_stub(name, signature, function);
@@ -154,11 +159,12 @@ static bool is_in_libcuda(const void *address)
 
 static struct lookup look_up_entry_point(void *handle, const char *name, struct lookup pass_on)
 {
-    void *symbol = libc_dlsym(handle, name);
+    void *symbol = libc_dlsym(handle == RTLD_NEXT ? RTLD_DEFAULT : handle, name);
     if (is_stub(symbol) && !resolve((uint32_t)(((char *)symbol - stubs[0]) / STUB_BYTES)))
         /* Our stub must not make it seem that CUDA is there. This fails, and sets dlerror to match. */
         return (struct lookup){libc_dlsym(RTLD_NEXT, name), NULL};
-    if (!symbol || !is_in_libcuda(symbol))
+    /* RTLD_NEXT is another wrapper in search of the real function, and its callers came through us. */
+    if (handle == RTLD_NEXT || !symbol || !is_in_libcuda(symbol))
         return pass_on;
     /* Another preload may have its own answer, which we wrap like any other. */
     void *(*next)(void *, const char *) = pass_on.pass_to;
@@ -169,8 +175,7 @@ static struct lookup look_up_entry_point(void *handle, const char *name, struct 
 struct lookup lookup_symbol(void *handle, const char *name)
 {
     struct lookup pass_on = {NULL, next_dlsym()};
-    /* RTLD_NEXT is another wrapper in search of the real function, and its callers came through us. */
-    if (handle == RTLD_NEXT || !is_entry_point_name(name))
+    if (!is_entry_point_name(name))
         return pass_on;
     int saved_errno = errno;
     struct lookup answer = look_up_entry_point(handle, name, pass_on);

@@ -135,7 +135,8 @@ void driver_will_free(uint32_t client, uint32_t handle)
         struct mapping *mapping = mappings_at(i);
         /* Host pages outlive their object for as long as they are mapped, and we hold no alias of them. */
         bool at_risk = mapping->alias || mapping->memory == handle;
-        if (mapping->client == client && at_risk && objects_dies_with(client, mapping->memory, handle))
+        if (mapping->client == client && at_risk &&
+            (objects_dies_with(client, mapping->memory, handle) || objects_dies_with(client, mapping->device, handle)))
             retire_mapping(mapping);
     }
     lock_release(&gpu_lock);
@@ -166,6 +167,7 @@ void driver_prepared_mapping(const union rm_arguments *arguments)
     mappings_expect(arguments->map.fd, (struct mapping){
         .client = client,
         .memory = memory,
+        .device = device,
         .offset = arguments->map.offset & ~(uint64_t)(PAGE_BYTES - 1),
         .cookie = arguments->map.cookie,
     });

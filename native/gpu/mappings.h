@@ -6,6 +6,7 @@
 struct mapping {
     struct range view;
     uint32_t client, memory;
+    uint32_t device; /* or subdevice: the driver ends the mapping when that is freed, too */
     uint64_t offset; /* of the view within that memory */
     uint64_t cookie; /* the driver's own name for the mapping */
     int protection;

@@ -54,5 +54,6 @@ static bool on_fault(uintptr_t address, ucontext_t *context)
 
 bool trap_install(void)
 {
-    return faults_intercept(on_fault);
+    faults_set_filter(on_fault);
+    return faults_intercept();
 }
