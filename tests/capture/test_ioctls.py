@@ -29,7 +29,14 @@ def test_every_ioctl_is_recorded_in_order_with_its_status(fake: Fake, mode: str)
     assert {each.status for each in ioctls if each.name == "NV_ESC_RM_FREE"} == {0, NV_ERR_OBJECT_NOT_FOUND}
 
     calls = {call.number: call for call in capture.recording.calls()}
-    for each in ioctls:
+    assert {calls[each.call_number].api if each.call_number else None for each in ioctls} == {
+        "cuInit",
+        "cuCtxCreate_v2",
+        "cuMemAlloc_v2",
+        "cuCtxDestroy_v2",
+        None,
+    }
+    for each in (each for each in ioctls if each.call_number):
         call = calls[each.call_number]
         assert (each.thread, each.result) == (call.thread, 0)
         assert call.begin_ns <= each.begin_ns <= each.end_ns <= call.end_ns

@@ -28,7 +28,7 @@ TEARDOWNS = [
 def test_contexts_destroyed_and_made_again(fake: Fake, mode: str, teardown: str) -> None:
     capture = faithful(fake, "teardown", "contexts", mode=mode, env={"FAKE_TEARDOWN": teardown})
     launches = capture.sent_by("cuLaunchKernel")
-    assert len(launches) == 98
+    assert (len(launches), len(capture.sent_by(None))) == (98, 4)
     assert len({each.channel.token for each in launches}) == 1
     assert len({each.channel.number for each in launches}) == 4
 

@@ -119,6 +119,7 @@ CUresult cuFakeFutureEcho(double *echo, long a, long b, long c, long d, long e, 
 struct private_table {
     void (*launch)(CUfunction function, CUstream stream, void **parameters);
     void (*synchronize)(CUstream stream);
+    void (*destroy_context)(CUcontext context);
     /* The GPU itself writes an entry to a spare channel and rings it. Returns when that is done. */
     void (*write_from_gpu)(CUdeviceptr address, uint32_t value);
     /* Frees the stream's channel, and makes another on the same ring and USERD. */

@@ -105,8 +105,15 @@ static void *usermode(void)
 CUresult cuGetExportTable(const void **table, const void *identifier)
 {
     static const struct private_table private = {
-        launch_one_thread, synchronize, write_from_gpu, replace_channel,
-        on_next_wait,      ask_module,  userd,          usermode,
+        .launch = launch_one_thread,
+        .synchronize = synchronize,
+        .destroy_context = context_destroy,
+        .write_from_gpu = write_from_gpu,
+        .replace_channel = replace_channel,
+        .on_next_wait = on_next_wait,
+        .ask_module = ask_module,
+        .userd = userd,
+        .usermode = usermode,
     };
 
     (void)identifier;

@@ -1,9 +1,24 @@
 /* Takes things away from under work in flight. The module reports whatever was stranded. */
+#include <sched.h>
+
 #include "program.h"
 
-/* FAKE_TEARDOWN says how each context goes. */
+/* Threads made later share our one CPU, so a relay is almost sure to be behind when we strike. */
+static void hog_the_cpu(void)
+{
+    cpu_set_t here;
+
+    CPU_ZERO(&here);
+    CPU_SET(sched_getcpu(), &here);
+    REQUIRE(sched_setaffinity(0, sizeof here, &here) == 0);
+}
+
+/* FAKE_TEARDOWN says how each context goes. Every other one goes with no call to give warning. */
 static void contexts(void)
 {
+    const struct private_table *private = private_table();
+
+    hog_the_cpu();
     for (int round = 0; round < 4; round++) {
         CUcontext context = open_gpu(0);
         struct job job = new_job(NULL);
@@ -11,7 +26,11 @@ static void contexts(void)
         launch(&job, 3 + round);
         report(&job);
         launch(&job, 20);
-        CU(cuCtxDestroy_v2(context));
+        private->launch(job.kernel, job.stream, next_parameters(&job, 1));
+        if (round % 2)
+            private->destroy_context(context);
+        else
+            CU(cuCtxDestroy_v2(context));
     }
 }
 
