@@ -8,6 +8,9 @@ compared is the names of the methods in each entry. Timing changes these too, in
 - Where it must wait for work that has no marker yet, it sends an entry that only releases the
   channel's progress counter. Those are left out too, but for an event's record, and counted.
 
+cuLaunchHostFunc is such a wait too: it sends semaphores, and only if its stream is still busy.
+
+Relay finds channels in polling order, so a call's entries are compared in no order.
 A call that sent nothing is left out, since programs poll for as long as it takes.
 """
 
@@ -31,6 +34,7 @@ BARE_RELEASES = {
     ("SET_SEMAPHORE_A", "SET_SEMAPHORE_B", "SET_SEMAPHORE_PAYLOAD", "LAUNCH_DMA"),
     ("SEM_ADDR_LO", "SEM_ADDR_HI", "SEM_PAYLOAD_LO", "SEM_PAYLOAD_HI", "SEM_EXECUTE"),
 }
+SIGNALLING = {"NOP", "NO_OPERATION"}.union(*BARE_RELEASES)
 
 
 @dataclass(frozen=True)
@@ -54,9 +58,10 @@ class Sent:
 
 def sent_by(call: Call) -> Sent:
     left_out = {()} if call.api.startswith("cuEventRecord") else {(), *BARE_RELEASES}
-    return Sent(
-        call.api, call.kernel_name, tuple(e.methods for e in call.entries if e.methods not in left_out)
-    )
+    entries = [entry.methods for entry in call.entries if entry.methods not in left_out]
+    if call.api.startswith("cuLaunchHostFunc"):
+        entries = [methods for methods in entries if not SIGNALLING.issuperset(methods)]
+    return Sent(call.api, call.kernel_name, tuple(sorted(entries)))
 
 
 def sequences_by_thread(recorded: Recorded) -> list[list[Sent]]:

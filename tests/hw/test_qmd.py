@@ -46,6 +46,11 @@ def test_a_cluster_launch_counts_blocks():
     assert (qmd.grid, qmd.cluster) == ((8, 12, 1), (2, 4, 1))
 
 
+def test_a_cooperative_launch_counts_blocks():
+    qmd = hopper_qmd((1, 1, 1), QMD_TYPE="GRID_GPU_CGA", GPU_CGA_WIDTH=4, GPU_CGA_HEIGHT=2, GPU_CGA_DEPTH=1)
+    assert (qmd.grid, qmd.cluster) == ((4, 2, 1), (1, 1, 1))
+
+
 def test_empty_grids_run_no_kernel():
     assert not hopper_qmd(QMD_TYPE="GRID_NULL").runs_kernel
     assert not hopper_qmd((0, 1, 1)).runs_kernel

@@ -159,8 +159,14 @@ class Qmd:
 
     @property
     def grid(self) -> Extent:
-        """In blocks, as CUDA counts it. The QMD itself counts clusters. Of V05_01, the first sub-task's."""
+        """In blocks, as CUDA counts it. Of V05_01, the first sub-task's.
+
+        The QMD itself counts clusters, and a cooperative launch is one group that holds them all.
+        """
         x, y, z = (self.number(f"GRID_{a}", f"CTA_RASTER_{a}", f"SUB_TASK_GRID_{a}(0)") for a in _AXES)
+        if self.type in ("GRID_GPU_CGA", "GRID_GPU_GPC_CGA"):
+            group = [self.number(f"GPU_CGA_{axis}") for axis in _AXES]
+            x, y, z = x * group[0], y * group[1], z * group[2]
         cluster = self.cluster
         return (x * cluster[0], y * cluster[1], z * cluster[2])
 

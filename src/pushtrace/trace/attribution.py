@@ -9,8 +9,10 @@ import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from pushtrace.hw.classes import Kind as ClassKind
+from pushtrace.hw.classes import is_kind
 from pushtrace.hw.methods import Method
-from pushtrace.trace.events import Call, Submission
+from pushtrace.trace.events import Call, Channel, Submission
 from pushtrace.trace.signature import PER_THREAD_STREAM, Kind
 
 _Shape = tuple[int, ...]
@@ -117,10 +119,21 @@ class Attributor:
     """Attributes one process's entries, in order, learning from those that are certain."""
 
     def __init__(self) -> None:
-        self._channels_of_stream: dict[tuple[int | None, int], set[int]] = {}
+        self._channel_of_stream: dict[tuple[int | None, int], int] = {}
+        self._streams = 1
+        self._compute_channels = 0
+        self._has_copy_channel = False
+        self._streams_move = False
 
-    def forget_stream(self, call: Call) -> None:
-        self._channels_of_stream.pop(_stream_key(call), None)
+    def add_channel(self, channel: Channel) -> None:
+        """Count the compute channels of one context, which makes those before its copy channels."""
+        is_compute = any(is_kind(number, ClassKind.COMPUTE) for number in channel.engine_classes)
+        self._has_copy_channel |= not is_compute
+        self._compute_channels += not self._has_copy_channel
+
+    def add_stream(self, call: Call) -> None:
+        self._streams += 1
+        self._channel_of_stream.pop(_stream_key(call), None)
 
     def attribute(self, submission: Submission, open_calls: Sequence[Call]) -> None:
         """Set the submission's call and attribution, or its candidates."""
@@ -147,7 +160,8 @@ class Attributor:
         call.submissions.append(submission)
         # Only a launch's last entry is on its stream's channel: code is uploaded on another.
         if call._signature.kind is Kind.LAUNCH and call._entries_end == submission.number + 1:
-            self._channels_of_stream.setdefault(_stream_key(call), set()).add(submission.channel.number)
+            here = submission.channel.number
+            self._streams_move |= self._channel_of_stream.setdefault(_stream_key(call), here) != here
 
     def _weigh(self, submission: Submission, candidates: list[Call]) -> list[Call]:
         content = _content_of(submission)
@@ -160,13 +174,17 @@ class Attributor:
         return self._on_channel(remaining, submission) if content.shapes else remaining
 
     def _on_channel(self, calls: list[Call], submission: Submission) -> list[Call]:
-        """Drop launches whose stream has always used one other channel, if some stream uses this one."""
+        """Drop launches whose stream uses another channel, if some candidate's stream uses this one.
+
+        That holds only while there is a channel for each stream. With fewer, libcuda moves streams about.
+        """
+        streams = max(self._streams, len(self._channel_of_stream))
+        if self._streams_move or streams > self._compute_channels:
+            return calls
         used = {
-            call: self._channels_of_stream.get(_stream_key(call), set())
+            call: self._channel_of_stream.get(_stream_key(call))
             for call in calls
             if call._signature.kind is Kind.LAUNCH
         }
-        here = {submission.channel.number}
-        if here not in used.values():
-            return calls
-        return [call for call in calls if len(used.get(call, ())) != 1 or used[call] == here]
+        here = submission.channel.number
+        return [call for call in calls if used.get(call) in (None, here)] if here in used.values() else calls

@@ -110,6 +110,7 @@ class Scan:
         _, number, gpu, token, ring_entries, _, _, host_class, *engines = layout.CHANNEL.unpack_from(body)
         channel = Channel(number, gpu, token, ring_entries, host_class, tuple(filter(None, engines)))
         self.inventory.channels[number] = channel
+        self._attributor.add_channel(channel)
         if self._decoders is not None:
             self._decoders[number] = decoder_for(channel)
 
@@ -158,7 +159,7 @@ class Scan:
         elif call.api.startswith("cuStreamEndCapture"):
             self._capturing.discard(call.stream)
         elif call.api.startswith("cuStreamCreate"):
-            self._attributor.forget_stream(call)
+            self._attributor.add_stream(call)
 
     def _entry(self, flags: int, body: bytes) -> Submission:
         number, entry, address, ticks, doorbell, rung_in, thread, channel = layout.ENTRY.unpack_from(body)

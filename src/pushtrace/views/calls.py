@@ -56,7 +56,7 @@ def _arguments_text(call: Call) -> str:
 
 
 def call_title(call: Call) -> str:
-    return printable(f"{call.api}({_arguments_text(call)})")
+    return printable(f"{call.api}({_arguments_text(call)})" if call._signature.types else call.api)
 
 
 def call_line(call: Call, start_ns: int) -> str:
