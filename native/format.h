@@ -18,6 +18,9 @@ enum file_flag {
     FILE_PACKED = 1 << 5, /* this and the next two are set by the Python side */
     FILE_TRIMMED = 1 << 6,
     FILE_REDACTED = 1 << 7,
+    FILE_WATCH = 1 << 8,
+    FILE_PAUSED = 1 << 9,   /* recording was paused at some time */
+    FILE_DROPPED = 1 << 10, /* the flight recorder dropped old records; set by the Python side */
 };
 
 struct file_header {
@@ -35,8 +38,22 @@ struct file_header {
     /* Every call moves these two, so they have a cache line to themselves. */
     _Atomic uint64_t end;
     _Atomic uint64_t calls;
-    uint64_t reserved[6];
+
+    /*
+     * A flight recorder's file, if ring_bytes is not 0. Position P of the stream of records is at
+     * RING_OFFSET + P % ring_bytes, from `oldest` up to `end`. Records that must outlive the ring are
+     * moved, in order, to the `kept_bytes` that follow it. One store changes both members.
+     */
+    struct ring_state {
+        _Alignas(16) uint64_t oldest;
+        uint64_t kept_bytes;
+    } ring;
+    uint64_t ring_bytes;
+    uint64_t ring_size; /* as the user asked for it; the ring has room to spare beyond that */
+    uint64_t reserved[2];
 };
+
+enum { RING_OFFSET = 4096 };
 
 enum record_type {
     RECORD_UNFINISHED,
@@ -50,8 +67,24 @@ enum record_type {
     RECORD_ENTRY,
     RECORD_EMPTY_DOORBELL,
     RECORD_IOCTL,
-    RECORD_PACK, /* written by the Python side */
+    RECORD_PACK, /* written by the Python side, like the types from 64 up */
+    RECORD_MARK,
+    RECORD_PAUSE,
+    RECORD_STACK,
+    RECORD_CALL_SITE,
+    RECORD_PROGRESS,
 };
+
+/* For calls and entries. The lower flags of a record depend on its type. */
+enum record_flag {
+    RECORD_WHILE_PAUSED = 1 << 14, /* written only because it is set-up that later commands may need */
+    RECORD_KEPT = 1 << 15,         /* such set-up: the flight recorder does not drop it */
+};
+
+/* The flight recorder keeps these, and records of any other type only if they have RECORD_KEPT. */
+#define LASTING_RECORD_TYPES                                                                                  \
+    (1u << RECORD_FACT | 1u << RECORD_NOTE | 1u << RECORD_GPU | 1u << RECORD_CHANNEL | 1u << RECORD_API | \
+     1u << RECORD_KERNEL | 1u << RECORD_STACK)
 
 struct record {
     uint32_t size; /* with this header, without the padding that aligns the next record */
@@ -125,6 +158,15 @@ struct call_record {
 enum entry_flag {
     ENTRY_UNREADABLE = 1 << 0,    /* its segment was not mapped for the CPU */
     ENTRY_FETCHED_EARLY = 1 << 1, /* a busy channel had taken it before it was copied */
+    ENTRY_UNSEEN_RIVAL = 1 << 2,  /* a call that is not in the file was open too, and may have sent it */
+    ENTRY_HAS_PROGRESS = 1 << 3,  /* a struct progress follows the commands, unaligned */
+};
+
+/* The counter that libcuda has each channel release after each submission, as the GPU last wrote it. */
+struct progress {
+    uint64_t gpu_ns; /* when it did, on the GPU's clock; 0 if no counter could be read */
+    uint32_t value;
+    uint32_t submitted; /* the value that the channel's newest entry, this one included, will release */
 };
 
 struct entry_record {
@@ -133,8 +175,8 @@ struct entry_record {
     uint64_t entry;
     uint64_t address;
     uint64_t ticks;
-    uint64_t doorbell; /* this, `call` and `thread` are 0 unless the doorbell was trapped */
-    uint64_t call;
+    uint64_t doorbell; /* 0 in relay */
+    uint64_t call;     /* with `thread`, known only if that is not 0 */
     uint32_t thread;
     uint32_t channel;
     uint8_t commands[];
@@ -169,6 +211,49 @@ struct ioctl_record {
     uint32_t arguments_size;
     uint32_t reserved;
     uint8_t bytes[]; /* the argument structure, then the parameters that it points to */
+};
+
+enum mark_kind { MARK_INSTANT, MARK_PUSH, MARK_POP, MARK_START, MARK_END };
+
+struct mark_record {
+    struct record record;
+    uint64_t ticks;
+    uint64_t id; /* pairs a start with its end; for a push or pop, its depth in the thread, from 0 */
+    uint32_t thread;
+    uint32_t kind;
+    char text[];
+};
+
+struct pause_record {
+    struct record record;
+    uint64_t ticks;
+    uint64_t paused; /* 0 when recording resumes */
+};
+
+/*
+ * Frames, innermost first, each as four fields that end in NUL: "python", file, line, function; or
+ * "native", object file, the return address less that object's load bias in hex, nearest exported symbol.
+ */
+struct stack_record {
+    struct record record;
+    uint64_t id;
+    char frames[];
+};
+
+/* Comes before its call's record, and after its stack's. */
+struct call_site_record {
+    struct record record;
+    uint64_t call;
+    uint64_t stack;
+};
+
+/* For a channel whose counter has moved since its last entry. */
+struct progress_record {
+    struct record record;
+    uint64_t ticks;
+    struct progress progress;
+    uint32_t channel;
+    uint32_t reserved;
 };
 
 _Static_assert(sizeof(struct file_header) == 128, "the format is frozen");
