@@ -1,4 +1,4 @@
-"""`pushtrace decode`: the methods in a bare pushbuffer file."""
+"""`pushtrace decode`: the methods or operations in a bare pushbuffer file."""
 
 import itertools
 from collections.abc import Iterator
@@ -8,8 +8,10 @@ import click
 from pushtrace.errors import PushtraceError
 from pushtrace.hw.classes import ARCHITECTURES
 from pushtrace.hw.methods import ChannelDecoder
+from pushtrace.model import BareModel, Operation
 from pushtrace.trace.bare import display_name, read_bare
 from pushtrace.views.methods import method_json, method_lines
+from pushtrace.views.ops import op_json, op_lines
 from pushtrace.views.terminal import print_json_lines, print_lines, warn
 
 _BLOCK_LINES = 512
@@ -24,19 +26,27 @@ _BLOCK_LINES = 512
     help="The GPU that the commands are for. Subchannel 1 is its compute engine and 4 its copy engine, "
     "until a SET_OBJECT says otherwise.",
 )
-@click.option("--level", type=click.Choice(["methods"]), default="methods", help="What a line stands for.")
+@click.option(
+    "--level", type=click.Choice(["methods", "ops"]), default="methods", help="What a line stands for."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, with no data folded.")
 def command(file: str, arch: str, level: str, as_json: bool) -> None:
     """Decode one channel's pushbuffer bytes, from FILE or from standard input (-).
 
     FILE is binary, or text with 32-bit words in hex.
     """
-    decoder = ChannelDecoder.for_arch(arch)
-    methods = decoder.decode(read_bare(file))
-    if as_json:
-        print_json_lines(map(method_json, methods))
+    decoder, data = ChannelDecoder.for_arch(arch), read_bare(file)
+    if level == "ops":
+        operations = _operations(data, arch)
+        if as_json:
+            print_json_lines(map(op_json, operations))
+        else:
+            print_lines(_in_blocks(op_lines(operations)))
+        decoder.skip(data)
+    elif as_json:
+        print_json_lines(map(method_json, decoder.decode(data)))
     else:
-        print_lines(_in_blocks(method_lines(methods)))
+        print_lines(_in_blocks(method_lines(decoder.decode(data))))
     if decoder.no_op_words:
         warn(f"{_counted(decoder.no_op_words, 'word')} wrote no method (NOPs, or headers with a count of 0)")
     if decoder.unknown_methods:
@@ -46,6 +56,14 @@ def command(file: str, arch: str, level: str, as_json: bool) -> None:
             f"{display_name(file)} is cut short: its last packet lacks "
             f"{_counted(decoder.pending_words, 'word')}, so append the channel's next segment"
         )
+
+
+def _operations(data: bytes, arch: str) -> Iterator[Operation]:
+    """With their positions counted from the start of the file."""
+    for work in BareModel(arch).feed_files([data]):
+        for operation in work.operations:
+            operation.position += work.origin.start
+            yield operation
 
 
 def _counted(number: int, noun: str) -> str:

@@ -144,6 +144,11 @@ class ChannelDecoder:
         )
 
     @property
+    def bindings(self) -> tuple[int | None, ...]:
+        """The class on each subchannel."""
+        return self._bindings
+
+    @property
     def pending_words(self) -> int:
         """How many words the last packet still lacks. The next segment starts with them."""
         return self._open_header.count - self._words_done

@@ -16,6 +16,9 @@ ALIGNMENT = 256
 SMALL_SIZE = 256
 LARGE_SIZE = 384
 
+ARGUMENTS_OFFSET = {"turing": 0x160, "ampere": 0x160, "ada": 0x160, "hopper": 0x210, "blackwell": 0x380}
+"""Where a kernel's arguments start in constant bank 0, as nvcc lays it out. Below is the driver's own."""
+
 
 class _Version(NamedTuple):
     size: int
@@ -141,6 +144,12 @@ class Qmd:
                 )
         return 0
 
+    def value(self, *names: str) -> int | str:
+        """Like `number`, but the value's name where it has one."""
+        fields = layout_of(self.version).fields
+        number = self.number(*names)
+        return next((fields[name].enums.get(number, number) for name in names if name in fields), 0)
+
     @property
     def type(self) -> int | str:
         """QMD_TYPE. Versions before V04 have only a flag, which reads as QUEUE or GRID_CTA."""
@@ -175,6 +184,25 @@ class Qmd:
         names = (f"CTA_THREAD_DIMENSION{axis}" for axis in range(3))
         x, y, z = (self.number(name, f"SUB_TASK_{name}(0)") for name in names)
         return (x, y, z)
+
+    @property
+    def program(self) -> int:
+        """The address of the code."""
+        if "PROGRAM_ADDRESS_LOWER" in layout_of(self.version).fields:
+            return self.number("PROGRAM_ADDRESS_UPPER") << 32 | self.number("PROGRAM_ADDRESS_LOWER")
+        names = (f"PROGRAM_ADDRESS_{half}_SHIFTED4" for half in ("UPPER", "LOWER"))
+        upper, lower = (self.number(name, f"SUB_TASK_{name}(0)") for name in names)
+        return (upper << 32 | lower) << 4
+
+    @property
+    def registers(self) -> int:
+        """For each thread."""
+        return self.number("REGISTER_COUNT_V", "REGISTER_COUNT", "SUB_TASK_REGISTER_COUNT(0)")
+
+    @property
+    def shared_bytes(self) -> int:
+        shifted = self.number("SHARED_MEMORY_SIZE_SHIFTED7", "SUB_TASK_SHARED_MEMORY_SIZE_SHIFTED7(0)")
+        return self.number("SHARED_MEMORY_SIZE") or shifted << 7
 
     @property
     def runs_kernel(self) -> bool:
