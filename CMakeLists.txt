@@ -24,7 +24,7 @@ add_custom_command(
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/*.c native/*.S)
 add_library(pushtrace SHARED ${sources} signatures.inc exports.inc)
 set_target_properties(pushtrace PROPERTIES C_STANDARD 11 C_STANDARD_REQUIRED ON C_VISIBILITY_PRESET hidden)
-target_include_directories(pushtrace PRIVATE ${CMAKE_BINARY_DIR})
+target_include_directories(pushtrace PRIVATE native ${CMAKE_BINARY_DIR})
 target_compile_definitions(pushtrace PRIVATE _GNU_SOURCE)
 # Initial-exec TLS and eager binding: the lazy kinds allocate and take the loader's lock, which a
 # signal handler must not.

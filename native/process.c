@@ -1,37 +1,31 @@
 #include "process.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "api/kernels.h"
-#include "faults.h"
+#include "api/handles.h"
+#include "api/stacks.h"
+#include "base/next.h"
+#include "base/system.h"
+#include "base/thread.h"
+#include "control.h"
+#include "file/sink.h"
 #include "gpu/driver.h"
 #include "gpu/parameter_sizes.h"
-#include "masks.h"
-#include "next.h"
-#include "sink.h"
-#include "system.h"
-#include "thread.h"
-
-/* capture/launch.py sets the variables and looks for the marker. */
-#define DIRECTORY_VARIABLE "PUSHTRACE_DIRECTORY"
-#define MODE_VARIABLE "PUSHTRACE_MODE"
-#define LOADED_MARKER ".loaded"
+#include "scope.h"
+#include "signals/handlers.h"
+#include "signals/masks.h"
 
 enum { COMMAND_LINE_LIMIT = 64 << 10 };
 
-enum requested_mode requested_mode;
 atomic_bool recording_started;
 uint32_t fork_generation;
 
-static char directory[PATH_MAX];
-static pid_t owner;
+static _Atomic pid_t owner;
 static struct lock starting;
 static atomic_bool start_failed;
 
@@ -41,38 +35,23 @@ static void forget_parent(void)
     fork_generation++;
     this_thread = (struct thread){0};
     starting = (struct lock){0};
-    faults_reset_lock();
+    handlers_reset_lock();
     if (recording_started) {
         recording_started = false;
         driver_forget();
-        kernels_forget();
+        handles_forget();
+        stacks_forget();
+        scope_forget();
     }
     sink_forget();
 }
 
-static void read_settings(void)
+bool process_is_ours(void)
 {
-    const char *chosen = getenv(DIRECTORY_VARIABLE), *mode = getenv(MODE_VARIABLE);
-    if (!chosen || strlen(chosen) >= sizeof directory)
-        return;
-    if (mode && strcmp(mode, "relay") == 0)
-        requested_mode = REQUEST_RELAY;
-    if (mode && strcmp(mode, "trap") == 0)
-        requested_mode = REQUEST_TRAP;
-    owner = getpid();
-    strcpy(directory, chosen);
-}
-
-/* Another library's constructor may call us before our own has run. */
-bool process_is_watched(void)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, read_settings);
-    return directory[0] != '\0';
-}
-
-bool process_owns_memory(void)
-{
+    if (!control_is_present())
+        return false;
+    if (!owner)
+        owner = getpid();
     return getpid() == owner;
 }
 
@@ -101,6 +80,7 @@ static void describe_process(void)
     if (uname(&system) == 0)
         write_text_fact("host", system.nodename);
     write_text_fact("driver", driver_version());
+    write_text_fact("control", control_path);
     for (size_t i = 0; i < COUNT(rank_variables); i++) {
         const char *rank = getenv(rank_variables[i]);
         if (rank) {
@@ -112,23 +92,27 @@ static void describe_process(void)
 
 static void start(void)
 {
+    static char path[PATH_MAX], message[PATH_MAX + 128];
     ticks_choose();
     driver_version_read();
-    if (sink_open(directory)) {
+    if (control_make_directory(path, sizeof path) && sink_open(path, sizeof path, settings.ring_size)) {
+        control_report_file(path);
         describe_process();
         sink_calibrate();
+        scope_start();
         recording_started = true;
         return;
     }
-    static char message[PATH_MAX + 128];
-    snprintf(message, sizeof message, "cannot write a recording in %s (%m); the program runs unrecorded", directory);
+    int error = errno;
+    snprintf(message, sizeof message, "cannot write %s (%m); the program runs unrecorded", path);
     print_warning(message);
+    control_report_error(error);
     start_failed = true;
 }
 
 bool process_start_recording(void)
 {
-    if (start_failed || thread_is_reentering() || !process_is_watched())
+    if (start_failed || thread_is_reentering() || !control_is_present())
         return false;
     int saved_errno = errno, cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
@@ -142,19 +126,6 @@ bool process_start_recording(void)
     return recording_started;
 }
 
-/* Lets `record` tell a program that never used the GPU from one that never loaded us. */
-static void leave_marker(void)
-{
-    char path[sizeof directory + sizeof LOADED_MARKER + 1];
-    snprintf(path, sizeof path, "%s/" LOADED_MARKER, directory);
-    /* `record` made the file, and removes it at its end: a late process must not bring it back. */
-    int fd = open(path, O_WRONLY | O_CLOEXEC);
-    if (fd >= 0) {
-        (void)!write(fd, "1", 1);
-        close(fd);
-    }
-}
-
 /* No lock is held across the fork: an allocator's own fork handler could deadlock with it. */
 static void before_fork(void)
 {
@@ -166,32 +137,54 @@ __attribute__((constructor)) static void on_load(void)
 {
     int saved_errno = errno;
     next_resolve_all();
-    if (process_is_watched()) {
-        leave_marker();
+    if (process_is_ours()) {
+        control_report_loaded();
         masks_adopt();
         pthread_atfork(before_fork, NULL, forget_parent);
     }
     errno = saved_errno;
 }
 
-/* Recording goes on afterwards, since later destructors may still use the GPU. */
-__attribute__((destructor)) static void on_exit_of_process(void)
+static bool may_finish_file(void)
 {
-    if (!recording_started || thread_is_reentering() || !process_owns_memory())
+    return recording_started && !thread_is_reentering() && process_is_ours();
+}
+
+/* Recording goes on afterwards, since later destructors may still use the GPU. */
+__attribute__((destructor)) void process_will_end(void)
+{
+    if (!may_finish_file())
         return;
     driver_prepare_exit();
     sink_calibrate();
     sink_set_flag(FILE_EXITED);
 }
 
+void process_goes_on(void)
+{
+    if (!may_finish_file())
+        return;
+    sink_clear_flag(FILE_EXITED);
+    driver_cancel_exit();
+}
+
 /* Python's multiprocessing ends its workers this way, past all destructors. */
 EXPORT void _exit(int status)
 {
-    on_exit_of_process();
+    process_will_end();
     next_exit(status);
 }
 
 EXPORT void _Exit(int status)
 {
     _exit(status);
+}
+
+EXPORT void quick_exit(int status)
+{
+    static void *_Atomic next;
+    void (*function)(int) = next_symbol(&next, "quick_exit");
+    process_will_end();
+    function(status);
+    next_exit(status);
 }

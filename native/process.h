@@ -1,19 +1,14 @@
-/* The recording's life in one process: start, fork and exit. */
+/* The recording's life in one process: start, fork, exec and exit. */
 #pragma once
 
-#include "base.h"
+#include "base/base.h"
 
-enum requested_mode { REQUEST_AUTO, REQUEST_RELAY, REQUEST_TRAP };
-
-extern enum requested_mode requested_mode;
 extern atomic_bool recording_started;
 /* Rises in a forked child, where whatever was learned about the parent's file no longer holds. */
 extern uint32_t fork_generation;
 
-/* True if this process runs under `pushtrace record`. */
-bool process_is_watched(void);
-/* False in the child of vfork, which shares our memory and must leave it alone. */
-bool process_owns_memory(void);
+/* True under `pushtrace record`, except in the child of vfork, which must leave our memory alone. */
+bool process_is_ours(void);
 
 bool process_start_recording(void);
 
@@ -22,3 +17,8 @@ static inline bool process_is_recording(void)
 {
     return atomic_load_explicit(&recording_started, memory_order_acquire) || process_start_recording();
 }
+
+/* Before exit or exec: sends on all that was submitted, and marks the file as whole. */
+void process_will_end(void);
+/* After an exec that failed. */
+void process_goes_on(void);

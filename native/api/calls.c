@@ -2,16 +2,19 @@
 #include <errno.h>
 #include <string.h>
 
-#include "../gpu/mode.h"
-#include "../gpu/relay.h"
-#include "../gpu/submit.h"
-#include "../masks.h"
-#include "../process.h"
-#include "../sink.h"
-#include "../system.h"
-#include "entry_points.h"
-#include "frame.h"
-#include "kernels.h"
+#include "api/entry_points.h"
+#include "api/frame.h"
+#include "api/handles.h"
+#include "api/stacks.h"
+#include "base/system.h"
+#include "control.h"
+#include "file/sink.h"
+#include "gpu/mode.h"
+#include "gpu/submit.h"
+#include "gpu/watch.h"
+#include "process.h"
+#include "scope.h"
+#include "signals/masks.h"
 
 enum { CUDA_SUCCESS = 0, LONGEST_TEXT = 64 << 10 };
 
@@ -20,10 +23,16 @@ struct call_frame {
     const uint64_t *stack;
 
     const struct signature *signature; /* NULL if the call is only passed on */
-    struct call_record *record;        /* NULL if the file is full */
+    struct call_record *record;        /* NULL if it is not recorded */
     uint64_t outer_call;
     uint32_t fork_generation;
+    struct fate fate;
+    enum call_manner manner;
+    enum api_role role;
 };
+
+/* While a stream is being captured, launches and copies build a graph. */
+static _Atomic int32_t stream_captures;
 
 _Static_assert(offsetof(struct call_frame, stack) == FRAME_STACK_POINTER, "thunks.S fills this in");
 _Static_assert(sizeof(struct call_frame) <= FRAME_BYTES, "thunks.S makes room for it");
@@ -85,6 +94,7 @@ static struct call_record *begin_record(const struct call_frame *frame, uint32_t
     struct call_record *record = sink_reserve(sizeof *record + signature->argument_count * sizeof(uint64_t) + length);
     if (!record)
         return NULL;
+    record->record.flags = frame->fate.flags;
     record->number = this_thread.call;
     record->thread = thread_id();
     record->api = (uint16_t)id;
@@ -100,21 +110,53 @@ static struct call_record *begin_record(const struct call_frame *frame, uint32_t
     return record;
 }
 
+/* The first launch of a kernel or a graph may load it, and wait for that. */
+static bool is_first_launch(const struct call_frame *frame)
+{
+    const struct signature *signature = frame->signature;
+    if (signature->kind == API_GRAPH_LAUNCH)
+        return handles_launch_graph(frame->registers[0]);
+    return signature->kernel_index >= 0 &&
+           handles_use_kernel(read_argument(frame, &signature->arguments[signature->kernel_index]),
+                              signature->kind == API_LAUNCH);
+}
+
+static void classify(struct call_frame *frame)
+{
+    frame->manner = frame->signature->manner;
+    frame->role = frame->signature->role;
+    if (is_first_launch(frame)) {
+        frame->manner = MANNER_BLOCKING;
+        frame->role = ROLE_SETUP;
+    }
+    if (stream_captures > 0 && frame->manner >= MANNER_ASYNC)
+        frame->role = ROLE_GRAPH_SETUP;
+    frame->fate = scope_fate_of_call(frame->role != ROLE_WORK);
+}
+
 static void begin(struct call_frame *frame, uint32_t id)
 {
-    const struct signature *signature = frame->signature = entry_point_signature(id);
-    entry_point_announce(id);
-    if (signature->kernel_index >= 0)
-        kernels_will_use(read_argument(frame, &signature->arguments[signature->kernel_index]));
-
-    if (mode_current() == MODE_RELAY)
-        relay_call_begins(signature->kind);
-    else if (signature->kind != API_QUERY)
-        masks_adopt();
+    frame->signature = entry_point_signature(id);
     frame->fork_generation = fork_generation;
+    classify(frame);
+    bool is_query = frame->manner == MANNER_QUERY;
+    if (!is_query) {
+        relay_call_begins(frame->manner);
+        if (mode_current() != MODE_RELAY)
+            masks_adopt();
+    }
+    if (frame->manner >= MANNER_ASYNC)
+        scope_enter_call(frame->fate);
+
     frame->outer_call = this_thread.call;
-    this_thread.call = sink_next_call_number();
-    frame->record = begin_record(frame, id);
+    frame->record = NULL;
+    this_thread.call = frame->fate.recorded ? sink_next_call_number() : 0;
+    if (frame->fate.recorded) {
+        entry_point_announce(id);
+        if (settings.stacks && !is_query)
+            stacks_write_call_site(this_thread.call);
+        frame->record = begin_record(frame, id);
+    }
     this_thread.depth++;
 }
 
@@ -129,18 +171,54 @@ void *call_begin(struct call_frame *frame, uint32_t id)
     return target;
 }
 
-static void run_hook(const struct call_frame *frame)
+static void follow_profiler(bool started)
+{
+    static atomic_bool is_started;
+    if (settings.capture_range != CAPTURE_PROFILER_API || atomic_exchange(&is_started, started) == started)
+        return;
+    (started ? scope_open_range : scope_close_range)();
+}
+
+static void run_hook(const struct call_frame *frame, int32_t result)
 {
     enum api_hook hook = frame->signature->hook;
     uint64_t first = frame->registers[0], second = frame->registers[1];
-    if (hook == HOOK_WRAPS_RESULT && second)
-        *(void **)second = entry_point_wrap(text_argument(frame), *(void **)second);
-    else if (hook == HOOK_NAMES_FUNCTION || hook == HOOK_NAMES_KERNEL)
-        kernels_named(*(uint64_t *)first, hook == HOOK_NAMES_KERNEL ? HANDLE_KERNEL : HANDLE_FUNCTION, text_argument(frame));
-    else if (hook == HOOK_ALIASES_KERNEL)
-        kernels_aliased(*(uint64_t *)first, second);
-    else if (hook == HOOK_UNLOADS)
-        kernels_unloaded();
+    /* A capture that went wrong ends with an error. */
+    if (result != CUDA_SUCCESS && hook != HOOK_ENDS_CAPTURE)
+        return;
+    switch (hook) {
+    case HOOK_NONE:
+        break;
+    case HOOK_WRAPS_RESULT:
+        if (second)
+            *(void **)second = entry_point_wrap(text_argument(frame), *(void **)second);
+        break;
+    case HOOK_NAMES_FUNCTION:
+    case HOOK_NAMES_KERNEL:
+        handles_name_kernel(*(uint64_t *)first, hook == HOOK_NAMES_KERNEL ? HANDLE_KERNEL : HANDLE_FUNCTION,
+                            text_argument(frame));
+        break;
+    case HOOK_ALIASES_KERNEL:
+        handles_alias_kernel(*(uint64_t *)first, second);
+        break;
+    case HOOK_UNLOADS:
+        handles_unload_kernels();
+        break;
+    case HOOK_CHANGES_GRAPH:
+        handles_change_graphs();
+        break;
+    case HOOK_BEGINS_CAPTURE:
+        stream_captures++;
+        break;
+    case HOOK_ENDS_CAPTURE:
+        if (stream_captures > 0)
+            stream_captures--;
+        break;
+    case HOOK_STARTS_PROFILER:
+    case HOOK_STOPS_PROFILER:
+        follow_profiler(hook == HOOK_STARTS_PROFILER);
+        break;
+    }
 }
 
 static void end_record(const struct call_frame *frame, int32_t result)
@@ -149,6 +227,9 @@ static void end_record(const struct call_frame *frame, int32_t result)
     struct call_record *record = frame->record;
     record->entry_count = (uint32_t)smaller(submit_entry_count() - record->first_entry, UINT32_MAX);
     record->result = result;
+    /* Libraries repeat such calls for every launch, and the flight recorder must not keep them all. */
+    if (frame->role == ROLE_SETUP && !record->entry_count)
+        record->record.flags &= (uint16_t)~RECORD_KEPT;
     for (size_t i = 0; result == CUDA_SUCCESS && i < signature->argument_count; i++)
         if (signature->arguments[i].source == FROM_OUTPUT)
             record->arguments[i] = read_argument(frame, &signature->arguments[i]);
@@ -157,17 +238,17 @@ static void end_record(const struct call_frame *frame, int32_t result)
 
 static void end(struct call_frame *frame, int32_t result)
 {
-    bool may_have_relayed = frame->signature->kind != API_QUERY && mode_current() == MODE_RELAY;
-    if (may_have_relayed)
-        submit_settle();
+    if (frame->manner != MANNER_QUERY)
+        relay_call_ends(frame->manner);
+    if (frame->manner >= MANNER_ASYNC) {
+        watch_rescue();
+        scope_leave_call(frame->fate);
+    }
     if (frame->record)
         end_record(frame, result);
-    if (may_have_relayed)
-        relay_call_ended();
     this_thread.depth--;
     this_thread.call = frame->outer_call;
-    if (result == CUDA_SUCCESS)
-        run_hook(frame);
+    run_hook(frame, result);
 }
 
 uint64_t call_end(struct call_frame *frame, uint64_t returned)

@@ -1,20 +1,27 @@
-#include "entry_points.h"
+#include "api/entry_points.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "../next.h"
-#include "../process.h"
-#include "../sink.h"
-#include "frame.h"
+#include "base/next.h"
+#include "process.h"
+#include "file/sink.h"
+#include "api/frame.h"
 
 #define LIBCUDA "libcuda.so.1"
 
 /* In order of name, like the exported stubs. */
 static const struct signature known[] = {
 #include "signatures.inc"
+};
+
+static const struct signature unknown = {
+    .description = "",
+    .manner = MANNER_BLOCKING,
+    .text_position = -1,
+    .kernel_index = -1,
 };
 
 enum { EXPORTED_STUBS = COUNT(known), ALL_STUBS = EXPORTED_STUBS + SPARE_STUBS, LONGEST_NAME = 79 };
@@ -124,7 +131,7 @@ static void *spare_stub(const char *name, const struct signature *signature, voi
         return function;
     struct spare *spare = &spares[index];
     memcpy(spare->name, name, strnlen(name, LONGEST_NAME));
-    spare->signature = signature ? *signature : (struct signature){.description = "", .text_position = -1, .kernel_index = -1};
+    spare->signature = signature ? *signature : unknown;
     spare->signature.name = spare->name;
     targets[EXPORTED_STUBS + index] = function;
     return stubs[EXPORTED_STUBS + index];

@@ -1,8 +1,9 @@
 /* The driver's entry points: what each is called, where it really is, and the stub that stands for it. */
 #pragma once
 
-#include "../base.h"
-#include "../format.h"
+#include "base/base.h"
+#include "format.h"
+#include "gpu/relay.h"
 
 enum api_hook {
     HOOK_NONE,
@@ -11,7 +12,15 @@ enum api_hook {
     HOOK_NAMES_KERNEL,   /* the same for a CUkernel */
     HOOK_ALIASES_KERNEL, /* returns the CUfunction of a CUkernel */
     HOOK_UNLOADS,        /* frees kernels, whose handles may then be used again */
+    HOOK_CHANGES_GRAPH,
+    HOOK_BEGINS_CAPTURE,
+    HOOK_ENDS_CAPTURE,
+    HOOK_STARTS_PROFILER,
+    HOOK_STOPS_PROFILER,
 };
+
+/* Set-up is recorded even while paused. The flight recorder keeps what sent entries or built a graph. */
+enum api_role { ROLE_WORK, ROLE_SETUP, ROLE_GRAPH_SETUP };
 
 enum argument_source { FROM_VALUE, FROM_MEMBER, FROM_LAUNCH_ATTRIBUTE, FROM_OUTPUT };
 
@@ -28,6 +37,8 @@ struct signature {
     const char *description; /* "name:type ...", for the reader */
     enum api_kind kind;
     enum api_hook hook;
+    enum api_role role;
+    enum call_manner manner;
     int8_t text_position; /* among the call's arguments, or -1 */
     int8_t kernel_index;  /* among the recorded ones, or -1 */
     uint8_t argument_count;

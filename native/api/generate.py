@@ -11,6 +11,18 @@ TEXT_TYPES = ("symbol", "path")
 WIDTHS = {"u32": 4, "i32": 4, "value8": 1, "value16": 2, "value32": 4} | dict.fromkeys(
     ("u64", "value64", "bytes", "address", "handle", "stream", "kernel"), 8
 )
+# Whole families, by the start of their names: see enum api_role and enum call_manner.
+GRAPH_SETUP = re.compile(r"cuGraph(?!Launch|ics)|cuStream(Begin|End)Capture")
+SETUP = re.compile(
+    r"cuInit|cu(Green)?Ctx(Create|Destroy)|cuDevicePrimaryCtx|cuModule|cuLibrary|cuFunc|cuKernel|cuOccupancy"
+    r"|cuStream(Create|Destroy)|cuMem(Alloc|Free|HostAlloc|HostRegister|HostUnregister|Address|Create|Release"
+    r"|Map|Unmap|Pool)|cuProfiler"
+)
+CHANGES_GRAPH = re.compile(r"cuGraph(Instantiate|ExecUpdate|Exec\w+Set|NodeSetEnabled)")
+ASYNC = re.compile(
+    r"cuLaunch(Kernel|CooperativeKernel$)|cuGraphLaunch|cuEventRecord|cuStreamWaitEvent|cuMemset\w+Async"
+    r"|cuMemcpyDtoDAsync"
+)
 MEMBER = re.compile(r"(\w+:\w+)@(?:attribute(\d+)\+)?(\d+)")
 
 
@@ -37,8 +49,14 @@ class Signature:
 
     def initializer(self, name: str) -> str:
         arguments = f"(const struct argument[]){{{', '.join(self.arguments)}}}" if self.arguments else "NULL"
+        hook = "changes_graph" if CHANGES_GRAPH.match(name) else self.hook
+        role = "graph_setup" if GRAPH_SETUP.match(name) else "setup" if SETUP.match(name) else "work"
+        manner = "async" if ASYNC.match(name) else "blocking"
+        if self.kind in ("query", "wait"):
+            role, manner = "work", self.kind
+        enums = f"API_{self.kind}, HOOK_{hook}, ROLE_{role}, MANNER_{manner}".upper()
         return (
-            f'{{"{name}", "{" ".join(self.described)}", API_{self.kind.upper()}, HOOK_{self.hook.upper()}, '
+            f'{{"{name}", "{" ".join(self.described)}", {enums}, '
             f"{self.text_position}, {self.kernel_index}, {len(self.arguments)}, {arguments}}},"
         )
 

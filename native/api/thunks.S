@@ -1,5 +1,5 @@
 /* The ways into the library that C cannot express: calls of any signature, and a jump into dlsym. */
-#include "frame.h"
+#include "api/frame.h"
 
 #define FLOAT_ARGUMENTS 8
 #define FLOATS (8 * STACK_ARGUMENTS)

@@ -1,10 +1,10 @@
-#include "alias.h"
+#include "gpu/alias.h"
 
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "../next.h"
-#include "../system.h"
+#include "base/next.h"
+#include "base/system.h"
 
 /* Each costs the program a descriptor. libcuda maps about three such ranges for each GPU. */
 enum { MAX_ALIASES = 192, HELD_FOR_DOORBELLS = 64 };

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "../base.h"
+#include "base/base.h"
 
 struct alias;
 

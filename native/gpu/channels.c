@@ -1,11 +1,12 @@
-#include "channels.h"
+#include "gpu/channels.h"
 
 #include <sys/mman.h>
 
-#include "../next.h"
-#include "../sink.h"
-#include "../system.h"
-#include "mappings.h"
+#include "base/next.h"
+#include "file/sink.h"
+#include "base/system.h"
+#include "gpu/mappings.h"
+#include "gpu/progress.h"
 
 struct channel channels[MAX_CHANNELS];
 size_t channel_count;
@@ -33,6 +34,7 @@ bool channels_add(uint32_t client, uint32_t handle, uint32_t host_class, uint32_
 
 void channels_remove(struct channel *channel)
 {
+    progress_sample(channel);
     channel_check_for_unseen(channel);
     channel_unshadow(channel);
     *channel = channels[--channel_count];

@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "../format.h"
-#include "alias.h"
-#include "nvidia.h"
+#include "format.h"
+#include "gpu/alias.h"
+#include "gpu/nvidia.h"
 
 enum { MAX_CHANNELS = 2048 };
 
@@ -14,7 +14,6 @@ struct channel {
     /* The program's views, which are RAM while the channel is shadowed. NULL until they are found. */
     _Atomic uint32_t *put;
     const volatile uint64_t *ring;
-    uint32_t claimed; /* the ring index up to which entries have been given their numbers */
     uint32_t ring_entries;
     uint32_t token;
     uint32_t gpu;
@@ -24,12 +23,17 @@ struct channel {
     volatile uint64_t *real_ring;
     struct alias *put_alias, *ring_alias;
 
+    OWN_CACHE_LINE uint32_t claimed; /* the ring index up to which entries have been given their numbers */
     uint64_t extended_base;
     uint32_t number; /* 0 until its token is known */
     uint32_t client, handle, host_class;
     uint32_t engine_classes[CHANNEL_MAX_ENGINES];
     uint32_t error_notifier, userd_memory;
     uint64_t ring_address, userd_offset;
+
+    /* Written by whoever forwards, and so kept off the lines that claiming writes. See progress.h. */
+    OWN_CACHE_LINE uintptr_t counter;
+    struct progress progress;
 };
 
 extern struct channel channels[MAX_CHANNELS];
@@ -62,6 +66,11 @@ void channel_unshadow(struct channel *channel);
 
 /* Counts as lost the entries that reached the ring without a doorbell from this process's CPU. */
 void channel_check_for_unseen(const struct channel *channel);
+
+static inline uint32_t channel_next_index(const struct channel *channel, uint32_t index)
+{
+    return index + 1 == channel->ring_entries ? 0 : index + 1;
+}
 
 static inline uint32_t channel_distance(const struct channel *channel, uint32_t from, uint32_t to)
 {

@@ -1,11 +1,11 @@
-#include "doorbells.h"
+#include "gpu/doorbells.h"
 
 #include <immintrin.h>
 #include <string.h>
 #include <sys/mman.h>
 
-#include "../next.h"
-#include "nvidia.h"
+#include "base/next.h"
+#include "gpu/nvidia.h"
 
 struct doorbell doorbells[MAX_DOORBELLS];
 
@@ -155,16 +155,25 @@ bool doorbells_rung(void)
     return false;
 }
 
-size_t doorbells_take(struct rung *rung)
+uint32_t doorbell_take(struct doorbell *doorbell)
 {
-    size_t count = 0;
-    for (size_t slot = 0, slots = slots_relayed; slot < slots; slot++) {
-        if (*token_word(slot) == (uint32_t)NO_TOKEN)
-            continue;
-        struct doorbell *doorbell = doorbells + slot;
-        rung[count++] = (struct rung){doorbell->gpu, atomic_exchange(token_word(slot), (uint32_t)NO_TOKEN)};
-        if (doorbell->state != DOORBELL_UNUSED && last_rung[doorbell->gpu] != doorbell)
-            last_rung[doorbell->gpu] = doorbell;
+    size_t slot = (size_t)(doorbell - doorbells);
+    if (slot >= slots_relayed || *token_word(slot) == (uint32_t)NO_TOKEN)
+        return (uint32_t)NO_TOKEN;
+    if (doorbell->state != DOORBELL_UNUSED && last_rung[doorbell->gpu] != doorbell)
+        last_rung[doorbell->gpu] = doorbell;
+    return atomic_exchange(token_word(slot), (uint32_t)NO_TOKEN);
+}
+
+bool doorbells_take(size_t *slot, struct rung *rung)
+{
+    while (*slot < slots_relayed) {
+        struct doorbell *doorbell = &doorbells[(*slot)++];
+        uint32_t token = doorbell_take(doorbell);
+        if (token != (uint32_t)NO_TOKEN) {
+            *rung = (struct rung){doorbell->gpu, token};
+            return true;
+        }
     }
-    return count;
+    return false;
 }

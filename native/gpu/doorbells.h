@@ -1,7 +1,7 @@
 /* The program's mappings of usermode pages, and our hold on each. Callers hold the GPU lock. */
 #pragma once
 
-#include "mappings.h"
+#include "gpu/mappings.h"
 
 enum { NO_TOKEN = -1 };
 
@@ -9,7 +9,7 @@ enum doorbell_state {
     DOORBELL_UNUSED,
     DOORBELL_REAL,    /* stores go straight to the GPU */
     DOORBELL_TRAPPED, /* stores fault */
-    DOORBELL_RELAYED, /* stores land in RAM */
+    DOORBELL_RELAYED, /* stores land in RAM, in relay and in watch mode */
 };
 
 struct doorbell {
@@ -54,5 +54,7 @@ struct rung {
     uint32_t gpu, token;
 };
 
-/* Takes the waiting tokens, at most MAX_DOORBELLS, under the claim lock alone. Returns their count. */
-size_t doorbells_take(struct rung *rung);
+/* Takes the token that waits in this page's RAM, or gives NO_TOKEN. */
+uint32_t doorbell_take(struct doorbell *doorbell);
+/* Takes the next waiting token, from page `*slot` on. The claim lock is enough for it. */
+bool doorbells_take(size_t *slot, struct rung *rung);

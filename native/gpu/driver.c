@@ -1,15 +1,18 @@
-#include "driver.h"
+#include "gpu/driver.h"
 
 #include <string.h>
 #include <sys/mman.h>
 
-#include "../node.h"
-#include "../sink.h"
-#include "../system.h"
-#include "mode.h"
-#include "objects.h"
-#include "relay.h"
-#include "submit.h"
+#include "gpu/node.h"
+#include "file/sink.h"
+#include "base/system.h"
+#include "gpu/mode.h"
+#include "gpu/objects.h"
+#include "gpu/progress.h"
+#include "gpu/relay.h"
+#include "gpu/submit.h"
+#include "gpu/watch.h"
+#include "scope.h"
 
 static bool threads_started;
 
@@ -64,9 +67,18 @@ static void name_gpu(uint32_t client, uint32_t subdevice, uintptr_t parameters)
     sink_write(RECORD_GPU, &record, sizeof record, copy.name, strnlen(copy.name, sizeof copy.name));
 }
 
+static void look_after_channels(void)
+{
+    lock_acquire(&gpu_lock);
+    FOR_EACH_CHANNEL(channel)
+        progress_sample(channel);
+    lock_release(&gpu_lock);
+    watch_rescue_if_stuck();
+}
+
 static void start_threads(void)
 {
-    sink_start_housekeeper();
+    sink_start_housekeeper(look_after_channels);
     if (mode_current() != MODE_RELAY || relay_start())
         return;
     lock_acquire(&gpu_lock);
@@ -115,9 +127,12 @@ static void retire_mapping(struct mapping *mapping)
         if (channel_lies_in(&channels[i], mapping->view))
             channels_remove(&channels[i]);
     struct doorbell *doorbell = doorbells_holding(mapping->view.start);
-    if (doorbell)
+    if (doorbell) {
+        watch_disarm(doorbell);
         doorbells_remove(doorbell);
+    }
     submit_thaw();
+    progress_forget(mapping->view);
     if (mapping->alias)
         alias_close(mapping->alias);
     mappings_remove(mapping);
@@ -259,19 +274,30 @@ void driver_addresses_will_change(struct range range, enum address_change change
 
 void driver_prepare_exit(void)
 {
-    relay_stop_deferring();
+    relay_set_exiting(true);
+    watch_rescue();
     lock_acquire(&gpu_lock);
     submit_freeze();
-    FOR_EACH_CHANNEL(channel)
-        channel_check_for_unseen(channel);
+    FOR_EACH_CHANNEL(channel) {
+        progress_sample(channel);
+        /* A thread that is still at work may be between its GPPut and its doorbell. */
+        if (mode_current() == MODE_RELAY || scope_no_other_call_is_open())
+            channel_check_for_unseen(channel);
+    }
     submit_thaw();
     lock_release(&gpu_lock);
+}
+
+void driver_cancel_exit(void)
+{
+    relay_set_exiting(false);
 }
 
 void driver_forget(void)
 {
     capture_mode = MODE_UNDECIDED;
     threads_started = false;
+    watch_forget();
     doorbells_forget();
     channels_forget();
     aliases_forget();

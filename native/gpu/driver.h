@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "nvidia.h"
+#include "gpu/nvidia.h"
 
 /* Before every NVIDIA ioctl: the driver must find submitted all that the program has submitted. */
 void driver_drain(void);
@@ -27,5 +27,6 @@ enum address_change { ADDRESSES_GO, ADDRESSES_STAY_IN_USE };
 void driver_addresses_will_change(struct range range, enum address_change change);
 
 void driver_prepare_exit(void);
+void driver_cancel_exit(void);
 /* In a forked child, which must not touch the parent's channels. */
 void driver_forget(void);

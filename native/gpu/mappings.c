@@ -1,9 +1,9 @@
-#include "mappings.h"
+#include "gpu/mappings.h"
 
 #include <string.h>
 #include <sys/mman.h>
 
-#include "../system.h"
+#include "base/system.h"
 
 /* The mmap follows its ioctl at once, so at most one is expected for each thread. */
 enum { MAX_EXPECTED = 256, FIRST_CAPACITY = 256 };

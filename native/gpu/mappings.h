@@ -1,7 +1,7 @@
 /* The program's CPU mappings of driver memory. Callers hold the GPU lock. */
 #pragma once
 
-#include "alias.h"
+#include "gpu/alias.h"
 
 struct mapping {
     struct range view;

@@ -1,15 +1,16 @@
-#include "mode.h"
+#include "gpu/mode.h"
 
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "../process.h"
-#include "../sink.h"
-#include "../system.h"
-#include "submit.h"
-#include "trap.h"
+#include "control.h"
+#include "file/sink.h"
+#include "base/system.h"
+#include "gpu/submit.h"
+#include "gpu/trap.h"
+#include "gpu/watch.h"
 
 _Atomic enum mode capture_mode;
 
@@ -35,13 +36,16 @@ static void trap_doorbell(struct doorbell *doorbell)
 }
 
 /* Other threads go on submitting. Each that does faults, waits for the GPU lock, and tries again. */
-static void leave_relay(void)
+static void leave_ram(void)
 {
     trap_install();
     trap_expect_passing_faults();
     FOR_EACH_DOORBELL(doorbell) {
         doorbell_protect(doorbell);
+        watch_disarm(doorbell);
     }
+    if (capture_mode == MODE_WATCH && doorbells_rung())
+        submit_unwitnessed();
     FOR_EACH_CHANNEL(channel)
         channel_protect_shadow(channel);
     submit_freeze();
@@ -49,7 +53,7 @@ static void leave_relay(void)
         channel_unshadow(channel);
     submit_thaw();
     if (submit_entry_count() == 0)
-        sink_clear_flag(FILE_RELAY);
+        sink_clear_flag(FILE_RELAY | FILE_WATCH);
 }
 
 static void enter_trap(void)
@@ -65,13 +69,13 @@ void mode_fall_back(const char *reason)
 {
     if (capture_mode == MODE_TRAP)
         return;
-    if (requested_mode != REQUEST_TRAP) {
+    if (settings.mode != REQUEST_TRAP) {
         char text[256];
         snprintf(text, sizeof text, "using trap mode, because %s", reason);
-        (requested_mode == REQUEST_RELAY ? sink_warn : sink_note)(text);
+        (settings.mode == REQUEST_AUTO ? sink_note : sink_warn)(text);
     }
-    if (capture_mode == MODE_RELAY)
-        leave_relay();
+    if (capture_mode != MODE_UNDECIDED)
+        leave_ram();
     enter_trap();
 }
 
@@ -84,25 +88,35 @@ void mode_lose_sight(const char *reason)
     mode_fall_back(reason);
 }
 
+static const char *put_in_ram(struct doorbell *doorbell)
+{
+    if (doorbell->protection & PROT_READ)
+        return "the usermode page is readable, and RAM would hide its timer";
+    if (!doorbell_relay(doorbell))
+        return "the doorbell page could not be shadowed";
+    return capture_mode == MODE_WATCH ? watch_arm(doorbell) : NULL;
+}
+
 void mode_adopt_doorbell(struct doorbell *doorbell)
 {
-    if (capture_mode == MODE_TRAP)
+    if (capture_mode == MODE_TRAP) {
         trap_doorbell(doorbell);
-    else if (capture_mode == MODE_RELAY && (doorbell->protection & PROT_READ))
-        mode_fall_back("the usermode page is readable, and RAM would hide its timer");
-    else if (capture_mode == MODE_RELAY && !doorbell_relay(doorbell))
-        mode_fall_back("the doorbell page could not be shadowed");
+    } else if (capture_mode != MODE_UNDECIDED) {
+        const char *obstacle = put_in_ram(doorbell);
+        if (obstacle)
+            mode_fall_back(obstacle);
+    }
 }
 
 static void decide(void)
 {
-    if (requested_mode == REQUEST_TRAP) {
+    if (settings.mode == REQUEST_TRAP) {
         enter_trap();
-    } else if (requested_mode == REQUEST_AUTO && !has_spare_core()) {
+    } else if (settings.mode == REQUEST_AUTO && !has_spare_core()) {
         mode_fall_back("there is no spare core for the relay");
     } else {
-        sink_set_flag(FILE_RELAY);
-        capture_mode = MODE_RELAY;
+        sink_set_flag(settings.mode == REQUEST_WATCH ? FILE_WATCH : FILE_RELAY);
+        capture_mode = settings.mode == REQUEST_WATCH ? MODE_WATCH : MODE_RELAY;
         FOR_EACH_DOORBELL(doorbell) {
             if (doorbell->state == DOORBELL_REAL)
                 mode_adopt_doorbell(doorbell);
@@ -112,7 +126,7 @@ static void decide(void)
 
 void mode_adopt_channel(struct channel *channel)
 {
-    if (requested_mode == REQUEST_AUTO && channel->host_class != HOPPER_CHANNEL_GPFIFO_A)
+    if (settings.mode == REQUEST_AUTO && channel->host_class != HOPPER_CHANNEL_GPFIFO_A)
         mode_fall_back("relay is known to be safe only on Hopper");
     if (capture_mode == MODE_UNDECIDED)
         decide();

@@ -1,13 +1,13 @@
 /*
- * Chooses between relay and trap when the first channel opens. Whenever relay stops being safe, the
+ * Chooses the mode when the first channel opens. Whenever relay or watch stops being safe, the
  * process falls back to trap, and stays there. Except for mode_current, callers hold the GPU lock.
  */
 #pragma once
 
-#include "channels.h"
-#include "doorbells.h"
+#include "gpu/channels.h"
+#include "gpu/doorbells.h"
 
-enum mode { MODE_UNDECIDED, MODE_RELAY, MODE_TRAP };
+enum mode { MODE_UNDECIDED, MODE_RELAY, MODE_WATCH, MODE_TRAP };
 
 extern _Atomic enum mode capture_mode;
 

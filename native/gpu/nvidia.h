@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "../base.h"
+#include "base/base.h"
 
 enum {
     NV_IOCTL_MAGIC = 'F',

@@ -1,8 +1,8 @@
-#include "objects.h"
+#include "gpu/objects.h"
 
 #include <string.h>
 
-#include "../table.h"
+#include "base/table.h"
 
 /* Real trees are five deep. The limit only ends a loop that a reused handle could make. */
 enum { DEEPEST_TREE = 16 };

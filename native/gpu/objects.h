@@ -1,7 +1,7 @@
 /* The driver's tree of objects, since freeing one frees all below it. Callers hold the GPU lock. */
 #pragma once
 
-#include "../base.h"
+#include "base/base.h"
 
 struct object {
     uint32_t parent;

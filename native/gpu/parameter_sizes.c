@@ -1,9 +1,9 @@
-#include "parameter_sizes.h"
+#include "gpu/parameter_sizes.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "../system.h"
+#include "base/system.h"
 
 struct row {
     bool uvm;
@@ -19,7 +19,7 @@ struct row {
 #define UVM_PARAMS_IN_BUILD(build, key, size, status) {true, 0, build, key, {size, status}},
 #define NEWEST_RELEASE(release)
 static const struct row rows[] = {
-#include "../ioctl_sizes.inc"
+#include "ioctl_sizes.inc"
 };
 #undef ALLOC_PARAMS
 #undef UVM_PARAMS
@@ -31,7 +31,7 @@ static const struct row rows[] = {
 #define UVM_PARAMS(...)
 #define NEWEST_RELEASE(release) release
 static const int newest_release =
-#include "../ioctl_sizes.inc"
+#include "ioctl_sizes.inc"
     ;
 
 static char version[32];

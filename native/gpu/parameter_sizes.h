@@ -1,7 +1,7 @@
 /* The sizes that an ioctl does not carry, for the kernel module that is running. */
 #pragma once
 
-#include "../base.h"
+#include "base/base.h"
 
 void driver_version_read(void);
 /* Such as "580.65.06"; empty if the module does not say. */

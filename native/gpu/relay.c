@@ -1,18 +1,31 @@
-#include "relay.h"
+#include "gpu/relay.h"
 
-#include "../system.h"
-#include "mode.h"
-#include "submit.h"
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/system.h"
+#include "file/sink.h"
+#include "gpu/mode.h"
+#include "gpu/submit.h"
 
 enum {
     SPIN_NS = 2 * 1000 * 1000,
-    POLLS_BETWEEN_CLOCK_READS = 256,
     /*
-     * A store to RAM wakes nobody, and a call may ring and then wait for the GPU. So the thread never
+     * Each look at the doorbell takes its line from the launching core. A call that returns claims for
+     * itself, so unless one may be blocked, the thread looks only once in this many polls of the queue.
+     */
+    POLLS_BETWEEN_LOOKS = 512,
+    /*
+     * A store to RAM wakes nobody, and a profiler's thread rings outside any call. So the thread never
      * sleeps outright: it naps for a small part of the time that it has been idle.
      */
     IDLE_TIME_PER_NAP = 16,
     LONGEST_NAP_NS = 2 * 1000 * 1000,
+    /* Launches in a row, without a wait, after which the thread is worth waking. */
+    LAUNCHES_BEFORE_WAKING = 4,
+    /* What the next call writes itself, when it leaves its commands to the relay and when it does not. */
+    CALL_BYTES = 256,
+    CALL_AND_LAUNCH_BYTES = 2048,
 };
 
 enum activity { NAPPING, WOKEN, SPINNING };
@@ -20,12 +33,16 @@ enum activity { NAPPING, WOKEN, SPINNING };
 static struct relay {
     OWN_CACHE_LINE _Atomic uint32_t activity;
     atomic_bool exiting;
+    OWN_CACHE_LINE _Atomic int32_t blocking_calls;
 } relay;
 
-static void forward_backlog(void)
+static _Thread_local uint32_t submissions_since_wait;
+static bool launches_block;
+
+static void forward_under_lock(void (*step)(void))
 {
     lock_acquire(&gpu_lock);
-    submit_forward();
+    step();
     if (submit_saw_stranger())
         mode_fall_back("a doorbell was rung for an unknown channel");
     lock_release(&gpu_lock);
@@ -33,16 +50,19 @@ static void forward_backlog(void)
 
 static bool poll_for_a_while(void)
 {
-    for (int i = 0; i < POLLS_BETWEEN_CLOCK_READS; i++) {
-        if (doorbells_rung())
-            submit_settle();
+    bool worked = false;
+    for (int i = 1; i <= POLLS_BETWEEN_LOOKS; i++) {
+        bool looks = i == POLLS_BETWEEN_LOOKS || relay.blocking_calls > 0;
         if (submit_has_backlog()) {
-            forward_backlog();
-            return true;
+            forward_under_lock(submit_forward);
+            worked = true;
+        } else if (looks && doorbells_rung()) {
+            forward_under_lock(submit_drain);
+            worked = true;
         }
         _mm_pause();
     }
-    return false;
+    return worked;
 }
 
 static void spin_until_idle(void)
@@ -79,35 +99,66 @@ static void *run(void *unused)
 
 bool relay_start(void)
 {
+    const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
+    launches_block = blocking && strcmp(blocking, "0") != 0;
     return thread_spawn("pushtrace-relay", run);
 }
 
-void relay_call_begins(enum api_kind kind)
+static void wake(void)
 {
-    if (kind == API_QUERY)
-        return;
-    submit_settle();
-    if (kind == API_WAIT) {
-        /* This thread is about to spin, perhaps on the very core that the relay is waiting for. */
-        if (submit_has_backlog() && !lock_is_held(&gpu_lock))
-            forward_backlog();
-        return;
-    }
     uint32_t napping = NAPPING;
     if (relay.activity == NAPPING && atomic_compare_exchange_strong(&relay.activity, &napping, WOKEN))
         futex_wake(&relay.activity);
 }
 
-void relay_call_ended(void)
+static bool may_block(enum call_manner manner)
 {
-    /* Waking a thread takes longer than forwarding. */
-    if ((relay.activity != SPINNING || relay.exiting) && submit_has_backlog())
-        forward_backlog();
+    return manner == MANNER_BLOCKING || (manner == MANNER_ASYNC && launches_block);
 }
 
-void relay_stop_deferring(void)
+void relay_call_begins(enum call_manner manner)
 {
-    relay.exiting = true;
+    if (may_block(manner))
+        relay.blocking_calls++;
+    if (mode_current() != MODE_RELAY)
+        return;
+    submit_settle();
+    if (may_block(manner)) {
+        wake();
+    } else if (manner == MANNER_WAIT) {
+        submissions_since_wait = 0;
+        /* This thread is about to spin, perhaps on the very core that the relay is waiting for. */
+        if (submit_has_backlog() && !lock_is_held(&gpu_lock))
+            forward_under_lock(submit_forward);
+        sink_prepare(CALL_AND_LAUNCH_BYTES);
+    }
+}
+
+void relay_call_ends(enum call_manner manner)
+{
+    if (may_block(manner))
+        relay.blocking_calls--;
+    if (mode_current() != MODE_RELAY)
+        return;
+    bool rung = doorbells_rung();
+    bool relay_is_ready = relay.activity == SPINNING && !relay.exiting;
+    if (rung && (submissions_since_wait == 0 || !relay_is_ready)) {
+        forward_under_lock(submit_drain);
+    } else {
+        submit_settle();
+        if (rung)
+            sink_prepare(CALL_BYTES);
+        /* The relay may have begun to nap meanwhile, and waking it would take longer than this. */
+        if ((relay.activity != SPINNING || relay.exiting) && submit_has_backlog())
+            forward_under_lock(submit_forward);
+    }
+    if (rung && ++submissions_since_wait >= LAUNCHES_BEFORE_WAKING)
+        wake();
+}
+
+void relay_set_exiting(bool exiting)
+{
+    relay.exiting = exiting;
 }
 
 void relay_forget(void)

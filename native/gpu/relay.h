@@ -1,16 +1,27 @@
-/* Relay mode: rings and doorbells are RAM, and a thread carries what lands there to the GPU. */
+/*
+ * Relay mode: rings and doorbells are RAM, and what lands there is carried to the GPU in one of two ways.
+ * A thread that has just waited for the GPU forwards its next submission itself, which is soonest.
+ * One that launches without waiting leaves that to the relay's thread, which is cheapest.
+ */
 #pragma once
 
-#include "../format.h"
-#include "../base.h"
+#include "base/base.h"
+
+/* How a driver call deals with the GPU. */
+enum call_manner {
+    MANNER_QUERY,    /* not at all */
+    MANNER_WAIT,     /* it only waits */
+    MANNER_ASYNC,    /* it submits and returns */
+    MANNER_BLOCKING, /* it may submit and then wait for that, so the relay must be watching */
+};
 
 /* Hold no lock. The thread ends by itself if the mode changes. */
 bool relay_start(void);
 
-/* The program's threads call these around each driver call; the second after submit_settle. */
-void relay_call_begins(enum api_kind kind);
-void relay_call_ended(void);
+/* The program's threads call these around each driver call, queries aside. */
+void relay_call_begins(enum call_manner manner);
+void relay_call_ends(enum call_manner manner);
 
-/* From now on each call forwards its own entries: the process may be gone at any moment. */
-void relay_stop_deferring(void);
+/* While set, each call forwards its own entries: the process may be gone at any moment. */
+void relay_set_exiting(bool exiting);
 void relay_forget(void);

@@ -1,4 +1,4 @@
-#include "store.h"
+#include "gpu/store.h"
 
 #include <string.h>
 

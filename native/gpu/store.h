@@ -3,7 +3,7 @@
 
 #include <ucontext.h>
 
-#include "../base.h"
+#include "base/base.h"
 
 struct store {
     uint32_t value;

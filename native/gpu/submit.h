@@ -1,17 +1,18 @@
 /*
- * The one path from a ring to the file and on to the GPU, for both modes. It has two steps.
+ * The one path from a ring to the file and on to the GPU, for every mode. It has two steps.
  *
- * Claiming reads a channel's GPPut and numbers the new entries. It is quick, and every driver call
- * does it as it begins and ends, so an entry's number falls within the call that wrote it.
- * Forwarding copies each claimed entry's commands to the file, and only then shows it to the GPU.
+ * Claiming reads a channel's GPPut, numbers the new entries and reserves their records. It is quick, and
+ * every driver call does it as it begins and ends, so an entry's number falls within the call that wrote it.
+ * Forwarding copies an entry's commands into its record, and only then shows the entry to the GPU.
+ * A thread that holds the GPU lock does both at once. Any other leaves its claims in a queue.
  *
  * The GPU lock covers forwarding and all that we know of the driver. The claim lock is taken inside it.
  * Neither is ever held across a call into the driver.
  */
 #pragma once
 
-#include "../thread.h"
-#include "doorbells.h"
+#include "base/thread.h"
+#include "gpu/doorbells.h"
 
 extern struct lock gpu_lock;
 
@@ -33,9 +34,11 @@ void submit_freeze(void);
 void submit_thaw(void);
 
 /* Records what stands behind a doorbell that this thread tried to ring, and rings it. */
-void submit_trapped(const struct doorbell *doorbell, uint32_t token);
+void submit_witnessed(const struct doorbell *doorbell, uint32_t token);
+/* For a doorbell whose token may have been another thread's: records and rings every channel that moved. */
+void submit_unwitnessed(void);
 
-/* Whether a relayed page was rung for a channel that we do not know. */
+/* Whether a doorbell was rung for a channel that we do not know. */
 bool submit_saw_stranger(void);
 
 void submit_forget(void);

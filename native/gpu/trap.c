@@ -1,10 +1,10 @@
-#include "trap.h"
+#include "gpu/trap.h"
 
-#include "../faults.h"
-#include "../sink.h"
-#include "nvidia.h"
-#include "store.h"
-#include "submit.h"
+#include "signals/handlers.h"
+#include "file/sink.h"
+#include "gpu/nvidia.h"
+#include "gpu/store.h"
+#include "gpu/submit.h"
 
 static _Atomic uint32_t page_changes;
 
@@ -35,14 +35,17 @@ static void carry_out_store(struct doorbell *doorbell, size_t offset, ucontext_t
         return;
     }
     if (offset == USERMODE_DOORBELL)
-        submit_trapped(doorbell, store.value);
+        submit_witnessed(doorbell, store.value);
     else
         doorbell_store(doorbell, offset, store.value);
     context->uc_mcontext.gregs[REG_RIP] += (greg_t)store.length;
 }
 
-static bool on_fault(uintptr_t address, ucontext_t *context)
+static bool on_fault(const siginfo_t *info, ucontext_t *context)
 {
+    if (info->si_code != SEGV_ACCERR)
+        return false;
+    uintptr_t address = (uintptr_t)info->si_addr;
     lock_acquire(&gpu_lock);
     struct doorbell *doorbell = doorbells_holding(address);
     bool ours = doorbell && doorbell->state != DOORBELL_REAL;
@@ -54,6 +57,5 @@ static bool on_fault(uintptr_t address, ucontext_t *context)
 
 bool trap_install(void)
 {
-    faults_set_filter(on_fault);
-    return faults_intercept();
+    return handlers_intercept(SIGSEGV, on_fault);
 }

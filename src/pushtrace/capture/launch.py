@@ -1,42 +1,38 @@
 """Recording one run of a program, from an empty folder to finished files."""
 
 import contextlib
-import fcntl
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pushtrace.capture import child
+from pushtrace.capture import child, control
+from pushtrace.capture.destination import Destination
 from pushtrace.capture.library import find_library, preloadable, why_not_loaded
 from pushtrace.errors import PushtraceError
-from pushtrace.trace import folder, writer
+from pushtrace.trace import writer
 from pushtrace.trace.file import Damage, RecordFile
 from pushtrace.trace.layout import FileFlag
 
-MODES = ("auto", "relay", "trap")
-
-_LOADED_MARKER = ".loaded"
-"""The library writes a byte to it from each process that loads it. See native/process.c."""
-_NEVER_USED_GPU = (
-    "the program never used the GPU (or did so only in a process that cleared LD_PRELOAD); "
-    "`pushtrace doctor` checks the driver"
-)
+_NVTX_VARIABLE = "NVTX_INJECTION64_PATH"
+_NEVER_USED_GPU = "the program never used the GPU; `pushtrace doctor` checks the driver"
 
 
 @dataclass
 class Outcome:
     status: int
     """The program's, or minus its signal."""
-    was_loaded: bool
+    files: list[Path] = field(default_factory=list)
     excuse: str | None = None
-    """Why there is no recording."""
+    """Why there are no files."""
+    is_our_failure: bool = False
     remarks: list[str] = field(default_factory=list)
 
 
-def _environment(library: Path, directory: Path, mode: str) -> dict[str, str]:
+def _environment(library: Path, control_path: Path) -> dict[str, str]:
     environment = child.inherited_environment()
-    environment["PUSHTRACE_DIRECTORY"] = str(directory.absolute())
-    environment["PUSHTRACE_MODE"] = mode
+    environment[control.VARIABLE] = str(control_path)
+    environment[_NVTX_VARIABLE] = str(library)
     environment["LD_PRELOAD"] = ":".join(filter(None, [str(library), environment.get("LD_PRELOAD")]))
     # A program built with AddressSanitizer would refuse to start behind any preload.
     asan_options = ["verify_asan_link_order=0", environment.get("ASAN_OPTIONS")]
@@ -44,55 +40,61 @@ def _environment(library: Path, directory: Path, mode: str) -> dict[str, str]:
     return environment
 
 
-def _is_being_written(path: Path) -> bool:
-    with path.open("rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            return True  # Also where the file system has no locks, and we cannot tell.
-    return False
+def _other_nvtx_tool(library: Path) -> str:
+    tool = os.environ.get(_NVTX_VARIABLE, "")
+    return "" if Path(tool).name == library.name else tool
 
 
-def _finish(path: Path) -> str | None:
-    """Compress a file whose process has ended. Return a remark if it has to stay as it is."""
-    if _is_being_written(path):
-        return f"{path} stays uncompressed, since its process may still be running"
+def _used_the_driver(path: Path) -> bool:
     try:
-        file = RecordFile(path)
+        return bool(RecordFile(path).flags & FileFlag.USED_DRIVER)
     except PushtraceError:
-        path.unlink()  # Killed while it made the file, before a single record.
-        return None
-    if not file.flags & FileFlag.USED_DRIVER:
+        return False  # Killed while it made the file, before a single record.
+
+
+def _finish(path: Path, outcome: Outcome, destination: Destination) -> None:
+    """Compress a file whose process has ended."""
+    if not path.exists():
+        outcome.remarks.append(f"{path} was removed while the program ran")
+        return
+    if control.is_in_use(path):
+        outcome.remarks.append(f"{path} stays uncompressed, since its process may still be running")
+    elif not _used_the_driver(path):
         path.unlink()
-        return None
-    try:
-        writer.write_packed(path, file.header, file.records(), writer.FAST)
-    except (OSError, Damage) as error:
-        return f"{path} stays uncompressed: {getattr(error, 'strerror', error)}"
-    return None
-
-
-def record(command: Sequence[str], directory: Path, *, mode: str = "auto", force: bool = False) -> Outcome:
-    program = child.find_program(command[0])
-    marker = directory / _LOADED_MARKER
-    with preloadable(find_library()) as library:
-        for old in folder.prepare(directory, force=force):
-            old.unlink(missing_ok=True)
-        marker.write_bytes(b"")
+        if destination.is_pattern:
+            with contextlib.suppress(OSError):
+                path.parent.rmdir()
+        return
+    else:
         try:
-            status = child.run(program, command, _environment(library, directory, mode))
-            was_loaded = marker.exists() and marker.stat().st_size > 0
-        finally:
-            marker.unlink(missing_ok=True)
+            writer.pack(RecordFile(path))
+        except (OSError, Damage) as error:
+            outcome.remarks.append(f"{path} stays uncompressed: {getattr(error, 'strerror', error)}")
+    outcome.files.append(path)
 
-    if not directory.is_dir():
-        return Outcome(status, was_loaded, f"{directory} was removed while the program ran")
-    remarks = [remark for path in folder.files_in(directory) if (remark := _finish(path))]
-    if folder.files_in(directory):
-        return Outcome(status, True, remarks=remarks)
-    excuse = _NEVER_USED_GPU
-    if not was_loaded:
-        excuse = f"the recorder was not loaded into {command[0]}: {why_not_loaded(program)}"
-    with contextlib.suppress(OSError):
-        (directory / folder.EXCUSE).write_text(excuse + "\n", errors="backslashreplace")
-    return Outcome(status, was_loaded, excuse)
+
+def record(command: Sequence[str], output: Path, options: control.Options, *, force: bool = False) -> Outcome:
+    program = child.find_program(command[0])
+    destination = Destination(output)
+    with preloadable(find_library()) as library:
+        destination.clear(force=force)
+        other_tool = _other_nvtx_tool(library)
+        with control.created(destination.home, options, destination.for_library, library, other_tool) as run:
+            outcome = Outcome(child.run(program, command, _environment(library, run.path)))
+            report = run.report()
+
+    for path in report.files:
+        try:
+            _finish(path, outcome, destination)
+        except OSError as error:
+            outcome.remarks.append(f"{path} stays as it is: {error.strerror}")
+    failure = report.open_error and f"a process could not make its file: {os.strerror(report.open_error)}"
+    if not report.was_loaded:
+        failure = f"the recorder was not loaded into {command[0]}: {why_not_loaded(program)}"
+    if outcome.files:
+        outcome.remarks += [failure] if failure else []
+    else:
+        outcome.excuse = failure or (outcome.remarks.pop() if outcome.remarks else _NEVER_USED_GPU)
+        outcome.is_our_failure = not report.was_loaded
+        destination.leave_excuse(outcome.excuse)
+    return outcome

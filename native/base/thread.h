@@ -1,13 +1,13 @@
 /* The calling thread's state, locks, and threads of our own. */
 #pragma once
 
-#include "base.h"
+#include "base/base.h"
 
 struct thread {
     uint32_t id;
     uint16_t depth;               /* driver calls now open; a profiler's callback can nest them */
     volatile uint16_t locks_held; /* read by wrappers that a signal handler may enter */
-    uint64_t call;                /* the number of the innermost open call, or 0 */
+    uint64_t call;                /* the number of the innermost open call that is recorded, or 0 */
 };
 
 extern _Thread_local struct thread this_thread;
@@ -27,9 +27,12 @@ bool thread_spawn(const char *name, void *(*start)(void *));
 void futex_wait(_Atomic uint32_t *word, uint32_t expected, long timeout_ns);
 void futex_wake(_Atomic uint32_t *word);
 
-/* Unlike a pthread mutex, it spins first, can be tested without being taken, and is safe in a handler. */
+/*
+ * Unlike a pthread mutex, it can be tested without being taken, and is safe in a signal handler.
+ * Waiters spin and then nap, so a release is a plain store, which does not wait for earlier stores.
+ */
 struct lock {
-    _Atomic uint32_t state;
+    _Atomic uint32_t held;
 };
 
 void lock_acquire(struct lock *lock);
@@ -37,5 +40,5 @@ void lock_release(struct lock *lock);
 
 static inline bool lock_is_held(struct lock *lock)
 {
-    return atomic_load_explicit(&lock->state, memory_order_acquire) != 0;
+    return atomic_load_explicit(&lock->held, memory_order_acquire);
 }

@@ -5,7 +5,7 @@
 #include <time.h>
 #include <x86intrin.h>
 
-#include "base.h"
+#include "base/base.h"
 
 /* Reads up to size - 1 bytes and ends them with NUL. Returns their count, 0 on any failure. */
 size_t read_small_file(const char *path, char *buffer, size_t size);
@@ -13,6 +13,8 @@ size_t read_small_file(const char *path, char *buffer, size_t size);
 /* A close-on-exec copy of `fd`, numbered high so that the program's own stay as they would be. */
 int descriptor_keep(int fd);
 void descriptor_close(int fd);
+/* False, with errno set, if a file of this size would bring SIGXFSZ on the program. */
+bool file_size_is_allowed(uint64_t size);
 
 /* Zeroed private memory, or NULL. */
 void *memory_allocate(size_t bytes);
@@ -21,6 +23,13 @@ void memory_free(void *memory, size_t bytes);
 bool memory_read_safely(void *destination, uintptr_t source, size_t bytes);
 /* Copies whole words out of write-combined memory, where ordinary loads are very slow. */
 void memory_read_streaming(void *destination, uintptr_t source, size_t bytes);
+
+/* Starts to take these lines for writing, so that the stores that come later do not wait. */
+static inline void memory_prepare_for_writing(const void *start, size_t bytes)
+{
+    for (size_t offset = 0; offset < bytes; offset += CACHE_LINE_BYTES)
+        __asm__("prefetchw %0" : : "m"(((const char *)start)[offset]));
+}
 
 uint64_t clock_ns(clockid_t clock);
 

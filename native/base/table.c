@@ -1,6 +1,6 @@
-#include "table.h"
+#include "base/table.h"
 
-#include "system.h"
+#include "base/system.h"
 
 struct table_slot {
     uint64_t key;

@@ -4,9 +4,9 @@
 #include <sys/mman.h>
 
 #include "gpu/driver.h"
-#include "next.h"
+#include "base/next.h"
 #include "process.h"
-#include "thread.h"
+#include "base/thread.h"
 
 static bool is_following(void)
 {

@@ -1,7 +1,7 @@
 /* A hash table from non-zero 64-bit keys to 64-bit values. All zeros is an empty table. Not locked. */
 #pragma once
 
-#include "base.h"
+#include "base/base.h"
 
 struct table {
     struct table_slot *slots;

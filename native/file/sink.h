@@ -1,21 +1,28 @@
 /* The recording's file. It is mapped, so whatever has been written survives SIGKILL. */
 #pragma once
 
-#include "base.h"
+#include "base/base.h"
 #include "format.h"
 
-/* Creates this process's file in `directory`. On failure it returns false, with errno set. */
-bool sink_open(const char *directory);
+/*
+ * Creates this process's file in the folder `path`, and appends its name to that. It is a flight recorder
+ * unless `ring_size` is 0. On failure it returns false, with errno set.
+ */
+bool sink_open(char *path, size_t path_size, uint64_t ring_size);
 /* In a forked child: lets go of the parent's file. */
 void sink_forget(void);
-/* Starts the thread that keeps page faults and file growth away from the program's threads. */
-void sink_start_housekeeper(void);
+/* Starts the thread that keeps page faults and file growth away from the program's threads.
+   It also runs `chore`, about ten times a second. */
+void sink_start_housekeeper(void (*chore)(void));
 
 /*
  * A zeroed record of `size` bytes, which readers skip until it is committed. It takes no lock unless
  * the file must grow. When there is no room it counts the loss and returns NULL.
  */
 void *sink_reserve(size_t size);
+
+/* Brings the room for the next records into this core's cache. */
+void sink_prepare(size_t bytes);
 
 static inline void sink_commit(struct record *record, enum record_type type)
 {

@@ -6,12 +6,13 @@
 
 #include "gpu/driver.h"
 #include "gpu/parameter_sizes.h"
-#include "next.h"
-#include "node.h"
+#include "base/next.h"
+#include "gpu/node.h"
+#include "control.h"
 #include "process.h"
-#include "sink.h"
-#include "system.h"
-#include "thread.h"
+#include "file/sink.h"
+#include "base/system.h"
+#include "base/thread.h"
 
 /* RM refuses a control with more. */
 enum { LARGEST_BLOCK = 1 << 20 };
@@ -229,7 +230,7 @@ EXPORT int ioctl(int fd, unsigned long number, ...)
 
     int saved_errno = errno;
     bool rm = _IOC_TYPE(number) == NV_IOCTL_MAGIC, uvm = looks_like_uvm((uint32_t)number);
-    if ((rm || uvm) && !thread_is_reentering() && process_is_watched()) {
+    if ((rm || uvm) && !thread_is_reentering() && control_is_present()) {
         enum node node = node_of(fd);
         if (node != NODE_NONE && uvm == (node == NODE_UVM) && process_is_recording())
             return pass_nvidia_ioctl(fd, number, argument, uvm, saved_errno);

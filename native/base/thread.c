@@ -1,4 +1,4 @@
-#include "thread.h"
+#include "base/thread.h"
 
 #include <errno.h>
 #include <immintrin.h>
@@ -7,12 +7,10 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "next.h"
-
-enum { UNLOCKED, LOCKED, LOCKED_WITH_SLEEPERS };
+#include "base/next.h"
 
 /* Some tens of microseconds: about what sleeping and being woken would cost. */
-enum { SPINS_BEFORE_SLEEP = 500 };
+enum { SPINS_BEFORE_SLEEP = 500, NAP_NS = 20 * 1000 };
 
 _Thread_local struct thread this_thread;
 
@@ -56,22 +54,29 @@ void futex_wake(_Atomic uint32_t *word)
     futex(word, FUTEX_WAKE_PRIVATE, 1, NULL);
 }
 
+static bool try_lock(struct lock *lock)
+{
+    return !atomic_exchange_explicit(&lock->held, true, memory_order_acquire);
+}
+
+static void wait_for_lock(struct lock *lock)
+{
+    for (unsigned spins = 0; lock_is_held(lock) || !try_lock(lock); spins++)
+        if (spins < SPINS_BEFORE_SLEEP)
+            _mm_pause();
+        else
+            futex_wait(&lock->held, true, NAP_NS);
+}
+
 void lock_acquire(struct lock *lock)
 {
     this_thread.locks_held++;
-    for (int spins = 0; spins < SPINS_BEFORE_SLEEP; spins++) {
-        uint32_t expected = UNLOCKED;
-        if ((spins == 0 || !lock_is_held(lock)) && atomic_compare_exchange_strong(&lock->state, &expected, LOCKED))
-            return;
-        _mm_pause();
-    }
-    while (atomic_exchange(&lock->state, LOCKED_WITH_SLEEPERS) != UNLOCKED)
-        futex_wait(&lock->state, LOCKED_WITH_SLEEPERS, 0);
+    if (!try_lock(lock))
+        wait_for_lock(lock);
 }
 
 void lock_release(struct lock *lock)
 {
-    if (atomic_exchange(&lock->state, UNLOCKED) == LOCKED_WITH_SLEEPERS)
-        futex_wake(&lock->state);
+    atomic_store_explicit(&lock->held, false, memory_order_release);
     this_thread.locks_held--;
 }

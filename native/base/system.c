@@ -1,14 +1,16 @@
-#include "system.h"
+#include "base/system.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "next.h"
+#include "base/next.h"
 
 enum { FIRST_KEPT_DESCRIPTOR = 768 };
 
@@ -40,6 +42,15 @@ int descriptor_keep(int fd)
 void descriptor_close(int fd)
 {
     syscall(SYS_close, fd);
+}
+
+bool file_size_is_allowed(uint64_t size)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || size <= limit.rlim_cur)
+        return true;
+    errno = EFBIG;
+    return false;
 }
 
 void *memory_allocate(size_t bytes)

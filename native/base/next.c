@@ -1,11 +1,11 @@
-#include "next.h"
+#include "base/next.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base.h"
+#include "base/base.h"
 
 enum function {
     IOCTL, MMAP, MUNMAP, MPROTECT, MREMAP, SIGACTION, PTHREAD_SIGMASK, PTHREAD_CREATE, EXIT, FUNCTIONS

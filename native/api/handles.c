@@ -1,0 +1,127 @@
+#include "api/handles.h"
+
+#include <string.h>
+
+#include "api/entry_points.h"
+#include "base/table.h"
+#include "base/thread.h"
+#include "file/sink.h"
+
+union kernel {
+    struct {
+        uint32_t unloads; /* when it was named, plus one */
+        uint16_t type;
+        uint16_t was_launched;
+    };
+    uint64_t word;
+};
+
+static struct lock lock;
+static struct table kernels, graphs;
+static _Atomic uint32_t unloads, graph_changes;
+
+static void remember(uint64_t handle, union kernel kernel)
+{
+    lock_acquire(&lock);
+    table_put(&kernels, handle, kernel.word);
+    lock_release(&lock);
+}
+
+static union kernel recall(uint64_t handle)
+{
+    union kernel kernel = {0};
+    lock_acquire(&lock);
+    table_get(&kernels, handle, &kernel.word);
+    lock_release(&lock);
+    return kernel;
+}
+
+static bool is_current(union kernel kernel)
+{
+    return kernel.unloads == unloads + 1;
+}
+
+/* Libraries look the same kernel up again for every launch. */
+static void write_name(uint64_t handle, enum handle_type type, uint64_t same_as, const char *name)
+{
+    if (!handle || is_current(recall(handle)))
+        return;
+    struct kernel_record record = {.handle = handle, .same_as = same_as};
+    sink_write(RECORD_KERNEL, &record, sizeof record, name, strlen(name));
+    remember(handle, (union kernel){.unloads = unloads + 1, .type = (uint16_t)type});
+}
+
+void handles_name_kernel(uint64_t handle, enum handle_type type, const char *name)
+{
+    write_name(handle, type, 0, name);
+}
+
+void handles_alias_kernel(uint64_t function, uint64_t kernel)
+{
+    write_name(function, HANDLE_FUNCTION, kernel, "");
+}
+
+void handles_unload_kernels(void)
+{
+    unloads++;
+}
+
+void handles_change_graphs(void)
+{
+    graph_changes++;
+}
+
+/* Both functions came with CUDA 12.3. */
+static const char *ask_libcuda(uint64_t handle, enum handle_type type)
+{
+    int (*get_name)(const char **, uint64_t) =
+        libcuda_function(type == HANDLE_KERNEL ? "cuKernelGetName" : "cuFuncGetName");
+    const char *name = NULL;
+    return get_name && get_name(&name, handle) == 0 ? name : NULL;
+}
+
+/* A launch takes either type of handle. The wrong question is harmless, but shows in error logs. */
+static void find_name(uint64_t handle, enum handle_type likely)
+{
+    enum handle_type other = likely == HANDLE_KERNEL ? HANDLE_FUNCTION : HANDLE_KERNEL;
+    const char *name = ask_libcuda(handle, likely);
+    if (name)
+        write_name(handle, likely, 0, name);
+    else if ((name = ask_libcuda(handle, other)))
+        write_name(handle, other, 0, name);
+    else
+        write_name(handle, likely, handle, ""); /* the name that it was last given stands */
+}
+
+bool handles_use_kernel(uint64_t handle, bool is_launch)
+{
+    if (!handle)
+        return false;
+    union kernel kernel = recall(handle);
+    if (!is_current(kernel)) {
+        find_name(handle, kernel.type);
+        kernel = recall(handle);
+    }
+    if (!is_launch || kernel.was_launched)
+        return false;
+    kernel.was_launched = true;
+    remember(handle, kernel);
+    return true;
+}
+
+bool handles_launch_graph(uint64_t handle)
+{
+    uint64_t changes_then = 0, changes_now = graph_changes;
+    lock_acquire(&lock);
+    bool is_first = handle && !(table_get(&graphs, handle, &changes_then) && changes_then == changes_now);
+    if (is_first)
+        table_put(&graphs, handle, changes_now);
+    lock_release(&lock);
+    return is_first;
+}
+
+void handles_forget(void)
+{
+    lock = (struct lock){0};
+    kernels = graphs = (struct table){0};
+}

@@ -1,0 +1,97 @@
+#include "api/marks.h"
+
+#include <string.h>
+
+#include "base/system.h"
+#include "base/thread.h"
+#include "control.h"
+#include "file/sink.h"
+#include "process.h"
+#include "scope.h"
+
+enum { LONGEST_LABEL = 4096, MOST_STARTED_CAPTURE_RANGES = 64 };
+
+static _Thread_local int depth;
+static _Thread_local int capturing_below; /* one more than the depth of the capture range, or 0 */
+/* The ids, plus one, of open capture ranges that any thread may end. */
+static _Atomic uint64_t started[MOST_STARTED_CAPTURE_RANGES];
+
+static bool is_recording(void)
+{
+    return !thread_is_reentering() && process_is_recording();
+}
+
+static void write_mark(enum mark_kind kind, uint64_t id, const char *text)
+{
+    struct mark_record record = {.ticks = ticks_now(), .id = id, .thread = thread_id(), .kind = kind};
+    if (is_recording() && scope_is_on())
+        sink_write(RECORD_MARK, &record, sizeof record, text, strnlen(text, LONGEST_LABEL));
+}
+
+static bool names_capture_range(const char *text)
+{
+    return settings.capture_range == CAPTURE_NVTX_RANGE && strcmp(text, settings.range_name) == 0;
+}
+
+void pushtrace_open_capture_range(void)
+{
+    if (is_recording())
+        scope_open_range();
+}
+
+void pushtrace_close_capture_range(void)
+{
+    if (is_recording())
+        scope_close_range();
+}
+
+void pushtrace_mark(const char *text)
+{
+    write_mark(MARK_INSTANT, 0, text);
+}
+
+int marks_push(const char *text)
+{
+    if (!capturing_below && names_capture_range(text)) {
+        capturing_below = depth + 1;
+        pushtrace_open_capture_range();
+    }
+    write_mark(MARK_PUSH, (uint64_t)depth, text);
+    return depth++;
+}
+
+int marks_pop(void)
+{
+    if (!depth)
+        return -1;
+    write_mark(MARK_POP, (uint64_t)--depth, "");
+    if (capturing_below == depth + 1) {
+        capturing_below = 0;
+        pushtrace_close_capture_range();
+    }
+    return depth;
+}
+
+static bool replace_started(uint64_t old, uint64_t new)
+{
+    for (size_t i = 0; i < COUNT(started); i++) {
+        uint64_t expected = old;
+        if (atomic_compare_exchange_strong(&started[i], &expected, new))
+            return true;
+    }
+    return false;
+}
+
+void marks_start(const char *text, uint64_t id)
+{
+    if (names_capture_range(text) && replace_started(0, id + 1))
+        pushtrace_open_capture_range();
+    write_mark(MARK_START, id, text);
+}
+
+void marks_end(uint64_t id)
+{
+    write_mark(MARK_END, id, "");
+    if (settings.capture_range == CAPTURE_NVTX_RANGE && id + 1 && replace_started(id + 1, 0))
+        pushtrace_close_capture_range();
+}

@@ -1,0 +1,45 @@
+/*
+ * What `pushtrace record` asks for. It writes one control file for a run, and names it in the environment.
+ * capture/control.py mirrors the layout.
+ */
+#pragma once
+
+#include <limits.h>
+
+#include "base/base.h"
+
+#define CONTROL_VARIABLE "PUSHTRACE_CONTROL"
+
+enum requested_mode { REQUEST_AUTO, REQUEST_RELAY, REQUEST_TRAP, REQUEST_WATCH };
+enum capture_range { CAPTURE_NO_RANGE, CAPTURE_PROFILER_API, CAPTURE_NVTX_RANGE };
+
+/* The paths of the files that the run's processes make are appended to this, each ended by NUL. */
+struct control {
+    _Atomic uint32_t recording; /* `pushtrace start` and `stop` change it while we run */
+    uint32_t loaded;            /* we set these two: some process loaded us */
+    uint32_t open_error;        /* some process could not make its file, with this errno */
+    uint32_t mode;
+    uint32_t stacks;
+    uint32_t capture_range;
+    uint64_t ring_size;
+    char range_name[1024];
+    char directory[PATH_MAX]; /* it may hold %p, %h, %q{VARIABLE} and %% */
+    char library[PATH_MAX];
+    char next_nvtx[PATH_MAX]; /* the NVTX tool that was there before us */
+};
+
+/* As they were when the process began. Valid once control_is_present has returned true. */
+extern struct control settings;
+extern char control_path[PATH_MAX];
+
+/* True if this process runs under `pushtrace record`. */
+bool control_is_present(void);
+/* The word that `start` and `stop` change, or our own copy if the file has gone. */
+const _Atomic uint32_t *control_map_switch(void);
+
+/* Makes this process's folder, and writes its path. False, with errno set, on failure. */
+bool control_make_directory(char *path, size_t size);
+
+void control_report_loaded(void);
+void control_report_file(const char *path);
+void control_report_error(int error);

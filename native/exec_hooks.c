@@ -1,0 +1,164 @@
+/*
+ * Follows the program into its children, even those that it gives an environment of their own.
+ * These run between vfork and exec, so they use only the stack.
+ */
+#include <errno.h>
+#include <spawn.h>
+#include <stdarg.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/next.h"
+#include "control.h"
+#include "process.h"
+
+#define PRELOAD "LD_PRELOAD="
+#define CONTROL CONTROL_VARIABLE "="
+#define NVTX "NVTX_INJECTION64_PATH="
+
+enum { OUR_VARIABLES = 3 };
+
+enum way { EXECVE, EXECVPE, FEXECVE, POSIX_SPAWN, POSIX_SPAWNP, WAYS };
+
+static const char *const names[WAYS] = {"execve", "execvpe", "fexecve", "posix_spawn", "posix_spawnp"};
+static void *_Atomic functions[WAYS];
+
+struct start {
+    enum way way;
+    const char *path;
+    int fd;
+    char *const *arguments;
+    pid_t *pid;
+    const posix_spawn_file_actions_t *actions;
+    const posix_spawnattr_t *attributes;
+};
+
+/* dlsym takes a lock, which a thread that is gone after fork may have held. */
+__attribute__((constructor)) static void resolve_functions(void)
+{
+    for (enum way way = 0; way < WAYS; way++)
+        next_symbol(&functions[way], names[way]);
+}
+
+static int pass_on(const struct start *start, char *const *environment)
+{
+    void *function = next_symbol(&functions[start->way], names[start->way]);
+    if (start->way == POSIX_SPAWN || start->way == POSIX_SPAWNP)
+        return ((__typeof__(posix_spawn) *)function)(start->pid, start->path, start->actions, start->attributes,
+                                                     start->arguments, environment);
+    process_will_end();
+    if (start->way == FEXECVE)
+        ((__typeof__(fexecve) *)function)(start->fd, start->arguments, environment);
+    else
+        ((__typeof__(execve) *)function)(start->path, start->arguments, environment);
+    int error = errno;
+    process_goes_on();
+    errno = error;
+    return -1;
+}
+
+static const char *value_in(char *const *environment, const char *prefix)
+{
+    for (; environment && *environment; environment++)
+        if (strncmp(*environment, prefix, strlen(prefix)) == 0)
+            return *environment + strlen(prefix);
+    return NULL;
+}
+
+static int start_with_our_variables(const struct start *start, char *const *environment, const char *preloads)
+{
+    size_t count = 0;
+    while (environment && environment[count])
+        count++;
+    char *completed[count + OUR_VARIABLES + 1], **next = completed;
+    char preload[sizeof PRELOAD + strlen(settings.library) + strlen(":") + strlen(preloads)];
+    char control[sizeof CONTROL + strlen(control_path)], nvtx[sizeof NVTX + strlen(settings.library)];
+
+    for (size_t i = 0; i < count; i++)
+        if (strncmp(environment[i], PRELOAD, strlen(PRELOAD)) != 0)
+            *next++ = environment[i];
+    char *end = stpcpy(*next++ = preload, PRELOAD);
+    if (!strstr(preloads, settings.library))
+        end = stpcpy(stpcpy(end, settings.library), *preloads ? ":" : "");
+    strcpy(end, preloads);
+    if (!value_in(environment, CONTROL))
+        strcpy(stpcpy(*next++ = control, CONTROL), control_path);
+    if (!value_in(environment, NVTX))
+        strcpy(stpcpy(*next++ = nvtx, NVTX), settings.library);
+    *next = NULL;
+    return pass_on(start, completed);
+}
+
+static int start_program(struct start start, char *const *environment)
+{
+    const char *preloads = value_in(environment, PRELOAD);
+    if (!control_is_present() || (preloads && strstr(preloads, settings.library) && value_in(environment, CONTROL)))
+        return pass_on(&start, environment);
+    return start_with_our_variables(&start, environment, preloads ? preloads : "");
+}
+
+EXPORT int execve(const char *path, char *const arguments[], char *const environment[])
+{
+    return start_program((struct start){.way = EXECVE, .path = path, .arguments = arguments}, environment);
+}
+
+EXPORT int execvpe(const char *file, char *const arguments[], char *const environment[])
+{
+    return start_program((struct start){.way = EXECVPE, .path = file, .arguments = arguments}, environment);
+}
+
+EXPORT int fexecve(int fd, char *const arguments[], char *const environment[])
+{
+    return start_program((struct start){.way = FEXECVE, .fd = fd, .arguments = arguments}, environment);
+}
+
+EXPORT int execv(const char *path, char *const arguments[])
+{
+    return execve(path, arguments, environ);
+}
+
+EXPORT int execvp(const char *file, char *const arguments[])
+{
+    return execvpe(file, arguments, environ);
+}
+
+static int exec_list(enum way way, const char *path, const char *first, va_list rest, bool has_environment)
+{
+    va_list counting;
+    va_copy(counting, rest);
+    size_t count = 1;
+    while (va_arg(counting, char *))
+        count++;
+    va_end(counting);
+
+    char *arguments[count + 1];
+    arguments[0] = (char *)first;
+    for (size_t i = 1; i <= count; i++)
+        arguments[i] = va_arg(rest, char *);
+    char *const *environment = has_environment ? va_arg(rest, char *const *) : environ;
+    return start_program((struct start){.way = way, .path = path, .arguments = arguments}, environment);
+}
+
+#define WRAP_EXEC_LIST(name, way, has_environment)                       \
+    EXPORT int name(const char *path, const char *first, ...)            \
+    {                                                                    \
+        va_list rest;                                                    \
+        va_start(rest, first);                                           \
+        int result = exec_list(way, path, first, rest, has_environment); \
+        va_end(rest);                                                    \
+        return result;                                                   \
+    }
+
+WRAP_EXEC_LIST(execl, EXECVE, false)
+WRAP_EXEC_LIST(execlp, EXECVPE, false)
+WRAP_EXEC_LIST(execle, EXECVE, true)
+
+#define WRAP_SPAWN(name, way)                                                                            \
+    EXPORT int name(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,             \
+                    const posix_spawnattr_t *attributes, char *const arguments[], char *const environment[]) \
+    {                                                                                                    \
+        return start_program((struct start){way, path, -1, arguments, pid, actions, attributes}, environment); \
+    }
+
+WRAP_SPAWN(posix_spawn, POSIX_SPAWN)
+WRAP_SPAWN(posix_spawnp, POSIX_SPAWNP)

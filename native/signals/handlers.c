@@ -1,0 +1,182 @@
+#include "signals/handlers.h"
+
+#include <errno.h>
+
+#include "base/next.h"
+#include "base/thread.h"
+#include "control.h"
+#include "process.h"
+#include "signals/masks.h"
+
+static struct shared_signal {
+    atomic_bool intercepting;
+    signal_filter *_Atomic filter;
+    struct sigaction program_action;
+} shared[SIGSEGV + 1];
+
+_Static_assert(SIGTRAP < SIGSEGV, "the table is indexed by signal");
+
+/* For the program's actions. It is taken with all signals blocked, so a handler can take it. */
+static struct lock action_lock;
+
+static void on_signal(int number, siginfo_t *info, void *context);
+
+uint64_t handlers_shared_signals(void)
+{
+    if (!control_is_present())
+        return 0;
+    return signal_bit(SIGSEGV) | (settings.mode == REQUEST_WATCH ? signal_bit(SIGTRAP) : 0);
+}
+
+static bool is_shared(int number)
+{
+    return (number == SIGSEGV || number == SIGTRAP) && (handlers_shared_signals() & signal_bit(number));
+}
+
+static void lock_actions(sigset_t *previous)
+{
+    sigset_t all;
+    sigfillset(&all);
+    next_pthread_sigmask(SIG_SETMASK, &all, previous);
+    lock_acquire(&action_lock);
+}
+
+static void unlock_actions(const sigset_t *previous)
+{
+    lock_release(&action_lock);
+    next_pthread_sigmask(SIG_SETMASK, previous, NULL);
+}
+
+/* The program's stack choice is ours too: its handler for a stack overflow needs the alternate one. */
+static int install(int number)
+{
+    struct sigaction ours = {
+        .sa_sigaction = on_signal,
+        .sa_flags = SA_SIGINFO | (shared[number].program_action.sa_flags & (SA_ONSTACK | SA_RESTART)),
+    };
+    sigfillset(&ours.sa_mask);
+    return next_sigaction(number, &ours, NULL);
+}
+
+/* A fault repeats by itself once we return, and the core dump then shows the real place. */
+static void die_as_the_program_would(int number, bool was_sent)
+{
+    next_sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+    if (was_sent || number != SIGSEGV)
+        raise(number);
+}
+
+static void deliver_to_program(int number, siginfo_t *info, ucontext_t *context)
+{
+    bool was_sent = info->si_code <= 0;
+    bool blocked = masks_hidden_blocks(&context->uc_sigmask) & signal_bit(number);
+    if (blocked && was_sent) {
+        masks_defer_signal(number);
+        return;
+    }
+    lock_acquire(&action_lock);
+    struct sigaction action = shared[number].program_action;
+    if (action.sa_flags & (int)SA_RESETHAND)
+        shared[number].program_action.sa_handler = SIG_DFL;
+    lock_release(&action_lock);
+
+    if (action.sa_handler == SIG_IGN && was_sent)
+        return;
+    if (blocked || action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) {
+        die_as_the_program_would(number, was_sent);
+        return;
+    }
+    sigset_t mask;
+    sigorset(&mask, &context->uc_sigmask, &action.sa_mask);
+    if (!(action.sa_flags & SA_NODEFER))
+        sigaddset(&mask, number);
+    next_pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    if (action.sa_flags & SA_SIGINFO)
+        action.sa_sigaction(number, info, context);
+    else
+        action.sa_handler(number);
+}
+
+static void on_signal(int number, siginfo_t *info, void *context)
+{
+    int saved_errno = errno;
+    signal_filter *filter = shared[number].filter;
+    bool ours = filter && !thread_is_reentering() && filter(info, context);
+    errno = saved_errno;
+    if (!ours)
+        deliver_to_program(number, info, context);
+}
+
+bool handlers_intercept(int number, signal_filter *filter)
+{
+    struct shared_signal *sharing = &shared[number];
+    if (filter)
+        sharing->filter = filter;
+    if (sharing->intercepting)
+        return true;
+    sigset_t mask;
+    lock_actions(&mask);
+    if (!sharing->intercepting)
+        sharing->intercepting = next_sigaction(number, NULL, &sharing->program_action) == 0 && install(number) == 0;
+    unlock_actions(&mask);
+    return sharing->intercepting;
+}
+
+void handlers_reset_lock(void)
+{
+    action_lock = (struct lock){0};
+}
+
+EXPORT int sigaction(int number, const struct sigaction *action, struct sigaction *previous)
+{
+    if (!is_shared(number) || !process_is_ours())
+        return next_sigaction(number, action, previous);
+    /* Copied outside the lock, so that a bad pointer faults as it would in libc. */
+    struct sigaction wanted = action ? *action : (struct sigaction){0}, before;
+    struct shared_signal *sharing = &shared[number];
+    int result = 0;
+    sigset_t mask;
+    lock_actions(&mask);
+    if (!sharing->intercepting) {
+        result = next_sigaction(number, action ? &wanted : NULL, &before);
+    } else {
+        before = sharing->program_action;
+        if (action) {
+            sharing->program_action = wanted;
+            result = install(number);
+        }
+    }
+    unlock_actions(&mask);
+    if (previous && result == 0)
+        *previous = before;
+    return result;
+}
+
+/* glibc's older interfaces reach the kernel without passing through sigaction's symbol. */
+static sighandler_t set_handler(void *_Atomic *next, const char *name, int flags, int number, sighandler_t handler)
+{
+    if (!is_shared(number) || handler == SIG_ERR) {
+        sighandler_t (*function)(int, sighandler_t) = next_symbol(next, name);
+        return function(number, handler);
+    }
+    struct sigaction action = {.sa_handler = handler, .sa_flags = flags}, previous;
+    return sigaction(number, &action, &previous) == 0 ? previous.sa_handler : SIG_ERR;
+}
+
+/* They may be called in a signal handler, where dlsym may not, so each is looked up at load. */
+#define WRAP_SIGNAL(name, flags)                                           \
+    static void *_Atomic next_##name;                                      \
+    __attribute__((constructor)) static void resolve_##name(void)          \
+    {                                                                      \
+        next_symbol(&next_##name, #name);                                  \
+    }                                                                      \
+    EXPORT sighandler_t name(int number, sighandler_t handler);            \
+    sighandler_t name(int number, sighandler_t handler)                    \
+    {                                                                      \
+        return set_handler(&next_##name, #name, flags, number, handler);   \
+    }
+
+WRAP_SIGNAL(signal, SA_RESTART)
+WRAP_SIGNAL(bsd_signal, SA_RESTART)
+WRAP_SIGNAL(sysv_signal, (int)(SA_RESETHAND | SA_NODEFER))
+WRAP_SIGNAL(__sysv_signal, (int)(SA_RESETHAND | SA_NODEFER))

@@ -1,0 +1,26 @@
+/*
+ * Shares a signal with the program: we see each one first, and it gets those that are not ours.
+ * Trap mode shares SIGSEGV, and watch mode SIGTRAP too.
+ */
+#pragma once
+
+#include <signal.h>
+#include <ucontext.h>
+
+#include "base/base.h"
+
+/* Runs with every signal blocked. True means that the signal was ours, and the thread may resume. */
+typedef bool signal_filter(const siginfo_t *info, ucontext_t *context);
+
+static inline uint64_t signal_bit(int number)
+{
+    return (uint64_t)1 << (number - 1);
+}
+
+/* The signals that this run may come to share. */
+uint64_t handlers_shared_signals(void);
+
+/* Puts our handler before the program's, unless it is there already. NULL leaves the filter as it is. */
+bool handlers_intercept(int number, signal_filter *filter);
+/* In a forked child: the lock may have been held by a thread that is gone. */
+void handlers_reset_lock(void);

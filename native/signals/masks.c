@@ -1,0 +1,140 @@
+#include "signals/masks.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/next.h"
+#include "control.h"
+#include "process.h"
+#include "signals/handlers.h"
+
+/*
+ * siglongjmp and the return from a handler change masks unseen. So the blocks that we hide count only
+ * while the real mask is still the one that we set in their place.
+ */
+static _Thread_local struct hidden {
+    uint64_t blocks;
+    uint64_t real_mask;
+    uint64_t deferred;
+} hidden;
+
+/* The kernel's 64 signals are a set's first word. */
+static uint64_t bits_of(const sigset_t *set)
+{
+    uint64_t bits;
+    memcpy(&bits, set, sizeof bits);
+    return bits;
+}
+
+static void set_bits(sigset_t *set, uint64_t bits)
+{
+    memcpy(set, &bits, sizeof bits);
+}
+
+/* Less those that the kernel or glibc never lets a program block. */
+static uint64_t blockable(uint64_t bits)
+{
+    enum { GLIBC_CANCEL = 32, GLIBC_SETXID = 33 };
+    return bits & ~(signal_bit(SIGKILL) | signal_bit(SIGSTOP) | signal_bit(GLIBC_CANCEL) | signal_bit(GLIBC_SETXID));
+}
+
+uint64_t masks_hidden_blocks(const sigset_t *real)
+{
+    return hidden.real_mask == blockable(bits_of(real)) ? hidden.blocks : 0;
+}
+
+void masks_defer_signal(int number)
+{
+    hidden.deferred |= signal_bit(number);
+}
+
+static void hide(uint64_t blocks)
+{
+    sigset_t real;
+    next_pthread_sigmask(SIG_BLOCK, NULL, &real);
+    hidden.real_mask = blockable(bits_of(&real));
+    hidden.blocks = blocks;
+    for (int number = 1; number <= SIGSEGV; number++) {
+        uint64_t bit = signal_bit(number);
+        if (blocks & bit) {
+            /* From here on it is our handler that must end the process on a real fault. */
+            handlers_intercept(number, NULL);
+        } else if (hidden.deferred & bit) {
+            hidden.deferred &= ~bit;
+            raise(number);
+        }
+    }
+}
+
+void masks_adopt(void)
+{
+    sigset_t shared, before;
+    sigemptyset(&shared);
+    set_bits(&shared, handlers_shared_signals());
+    if (next_pthread_sigmask(SIG_UNBLOCK, &shared, &before) == 0 && (bits_of(&before) & bits_of(&shared)))
+        hide((bits_of(&before) & bits_of(&shared)) | masks_hidden_blocks(&before));
+}
+
+EXPORT int pthread_sigmask(int how, const sigset_t *set, sigset_t *previous)
+{
+    uint64_t named = set ? bits_of(set) & handlers_shared_signals() : 0;
+    if (!(hidden.blocks || (named && how != SIG_UNBLOCK)) || !process_is_ours())
+        return next_pthread_sigmask(how, set, previous);
+
+    sigset_t passed, before;
+    if (set) {
+        passed = *set;
+        if (how != SIG_UNBLOCK)
+            set_bits(&passed, bits_of(set) & ~named);
+    }
+    sigemptyset(&before);
+    int error = next_pthread_sigmask(how, set ? &passed : NULL, &before);
+    if (error)
+        return error;
+    uint64_t blocks = masks_hidden_blocks(&before);
+    if (previous) {
+        *previous = before;
+        set_bits(previous, bits_of(&before) | blocks);
+    }
+    if (set)
+        hide(how == SIG_SETMASK ? named : how == SIG_BLOCK ? blocks | named : blocks & ~named);
+    return 0;
+}
+
+EXPORT int sigprocmask(int how, const sigset_t *set, sigset_t *previous)
+{
+    int error = pthread_sigmask(how, set, previous);
+    if (error)
+        errno = error;
+    return error ? -1 : 0;
+}
+
+struct thread_start {
+    void *(*function)(void *);
+    void *argument;
+    struct hidden inherited;
+};
+
+static void *start_thread(void *pointer)
+{
+    struct thread_start start = *(struct thread_start *)pointer;
+    free(pointer);
+    hidden = start.inherited;
+    masks_adopt();
+    return start.function(start.argument);
+}
+
+/* A new thread's mask is its creator's, with the blocks that we hide, or comes from its attributes. */
+EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*function)(void *),
+                          void *argument)
+{
+    struct thread_start *start = control_is_present() ? malloc(sizeof *start) : NULL;
+    if (!start)
+        return next_pthread_create(thread, attributes, function, argument);
+    *start = (struct thread_start){function, argument, {.blocks = hidden.blocks, .real_mask = hidden.real_mask}};
+    int error = next_pthread_create(thread, attributes, start_thread, start);
+    if (error)
+        free(start);
+    return error;
+}
