@@ -212,7 +212,7 @@ class ChannelReader:
 
     def _store(self, meaning: Meaning, index: Index) -> None:
         if meaning.key == "CALL_MME_MACRO":
-            self._engines.call_macro(meaning.element)
+            self._engines.call_macro(meaning.element, index)
         elif meaning.key == "CALL_MME_DATA":
             self._engines.macro_argument(index)
         else:

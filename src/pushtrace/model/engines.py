@@ -49,6 +49,7 @@ _SYNCHRONISING = (
     "INVALIDATE",
     "NOTIFY",
 )
+_FILL_ARGUMENTS, _COPY_ARGUMENTS = 2, 3
 _LAUNCHING = ("PCAS", "INLINE_QMD")
 _SHADER_CACHES = ("INSTRUCTION", "DATA", "GLOBAL_DATA", "CONSTANT")
 
@@ -117,6 +118,7 @@ class Engines:
     position: int = 0
     """Of the packet being read."""
     class_number: int | None = None
+    macro_arguments: list[Index] = field(default_factory=list)
 
     def action_of(self, key: str) -> Callable[[Meaning, Fields], None] | None:
         """What a method sets off. A method without an action only stores its word."""
@@ -281,21 +283,28 @@ class Engines:
         constant = f"copy.SET_REMAP_{sources[0]}" if not reads and sources[0].startswith("CONST") else None
         return count * _COUNTS[fields["COMPONENT_SIZE"]], reads, constant
 
-    def call_macro(self, index: int) -> None:
+    def call_macro(self, index: int, argument: Index) -> None:
+        self.macro_arguments = [argument]
         self.draft.steps.append(MacroStep(self.position, index, 1))
         self.inline.feed_from_macro(self.draft)
 
     def macro_argument(self, argument: Index) -> None:
-        """libcuda's small memset opens an inline write, and has a macro repeat its one argument into it."""
-        steps = self.draft.steps[-2:]
-        fill = (
-            steps[-1] if steps and type(steps[-1]) is TransferStep and steps[-1].engine == "inline" else None
-        )
-        macro = next(reversed(steps[:-1] if fill else steps), None)
-        if type(macro) is MacroStep:
-            macro.argument_words += 1
-            if fill:
-                fill.value = argument if macro.argument_words == 2 else None
+        """libcuda opens an inline write and has a macro supply its data, in one of two ways.
+
+        A small memset passes a count and the word to repeat. A small copy from pinned memory that must wait
+        its turn passes the source's two halves and a count.
+        """
+        last = self.draft.steps[-1] if self.draft.steps else None
+        fed = last if type(last) is TransferStep and last.engine == "inline" else None
+        macro = self.draft.steps[-2] if fed else last
+        if type(macro) is not MacroStep:
+            return
+        arguments = self.macro_arguments
+        arguments.append(argument)
+        macro.argument_words = len(arguments)
+        if fed:
+            fed.value = argument if len(arguments) == _FILL_ARGUMENTS else None
+            fed.src = (arguments[0], arguments[1]) if len(arguments) == _COPY_ARGUMENTS else None
 
 
 def _engine_reduction(fields: Fields) -> str | None:

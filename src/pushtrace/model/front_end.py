@@ -200,7 +200,11 @@ class FrontEnd:
         for step in plan.possible_qmds:
             address, pieces, reader = values[step.upper] << 32 | values[step.lower], step.pieces, step.reader
             data = values[pieces[0]] if len(pieces) == 1 else b"".join([values[i] for i in pieces])
-            if address % ALIGNMENT or (descriptor := reader.read(data)) is None:
+            # The QMDs that only chain launches come round unchanged.
+            descriptor = known.get(address)
+            if descriptor is None or descriptor.data != data:
+                descriptor = None if address % ALIGNMENT else reader.read(data)
+            if descriptor is None:
                 continue
             shape, bank = descriptor.shape, descriptor.bank
             if shape.has_unknown_bits and all(values[s.pointer] * ALIGNMENT != address for s in plan.signals):
@@ -263,9 +267,10 @@ class FrontEnd:
             )
         else:
             src = values[step.src[0]] << 32 | values[step.src[1]]
-            self._add_copy(
-                Copy(step.position, "copy", dst, src, size, lines, dst_pitch, src_pitch), step.is_code
-            )
+            copy = Copy(step.position, step.engine, dst, src, size, lines, dst_pitch, src_pitch)
+            if step.engine == "inline" and self._is_redacted:
+                copy.src = None
+            self._add_copy(copy, step.is_code)
             # The CPU may have changed host memory since commands wrote to it.
             region = self.addresses.locate(src)
             if (

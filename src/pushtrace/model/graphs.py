@@ -79,18 +79,17 @@ class Graphs:
         self.captures: dict[tuple[int | None, int], _Graph] = {}
         """By the stream that began each, and its thread if it is a per-thread stream."""
         self._graphs: dict[int, _Graph] = {}
-        self._executables: dict[int, Executable] = {}
+        self.executables: dict[int, Executable] = {}
+        self.uploaded: set[int] = set()
+        """The executables whose QMDs the commands held."""
         self.has_conditions = False
         self._has_new_conditions = False
         """The call that makes a condition does not record its graph, so take it to be the next one's."""
 
-    def executable_of(self, call: Call) -> Executable | None:
-        return self._executables.get(int(call.arguments.get("executable", 0)))
-
     def lose_track(self) -> None:
         self.captures.clear()
         self._graphs.clear()
-        for executable in self._executables.values():
+        for executable in self.executables.values():
             executable.graph = _Graph(is_whole=False)
             executable.qmds.clear()
 
@@ -126,14 +125,16 @@ class Graphs:
         elif name == "cuGraphConditionalHandleCreate":
             self.has_conditions = self._has_new_conditions = True
         elif name.startswith("cuGraphInstantiate"):
-            self._executables[executable] = Executable(self._graph(handle).copy(), self._has_new_conditions)
+            self.uploaded.discard(executable)
+            self.executables[executable] = Executable(self._graph(handle).copy(), self._has_new_conditions)
             self._has_new_conditions = False
         elif name == "cuGraphExecDestroy":
-            self._executables.pop(executable, None)
+            self.uploaded.discard(executable)
+            self.executables.pop(executable, None)
         elif name.startswith("cuGraphAdd") and name not in _ADDING_NO_KERNEL:
             self._add(self._graph(handle), name, call)
-        elif name == "cuGraphExecUpdate" and executable in self._executables:
-            self._executables[executable].graph = self._graph(handle).copy()
+        elif name == "cuGraphExecUpdate" and executable in self.executables:
+            self.executables[executable].graph = self._graph(handle).copy()
         elif name.endswith(("NodeSetParams", "NodeSetEnabled")) and not any(
             k in name for k in ("Mem", "Host")
         ):
@@ -155,10 +156,10 @@ class Graphs:
 
     def _change(self, name: str, executable: int, call: Call) -> None:
         """A call that names only a node could be about any graph."""
-        if executable in self._executables:
-            graphs = [self._executables[executable].graph]
+        if executable in self.executables:
+            graphs = [self.executables[executable].graph]
         elif name.startswith(("cuGraphExec", "cuGraphNodeSetEnabled")):
-            graphs = [each.graph for each in self._executables.values()]
+            graphs = [each.graph for each in self.executables.values()]
         else:
             graphs = list(self._graphs.values())
         node = _Node(call.kernel, sizes_of(call))

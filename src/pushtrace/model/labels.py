@@ -14,6 +14,8 @@ from pushtrace.model.operations import (
     Launch,
     MemoryKind,
     Operation,
+    Release,
+    Unresolved,
     Upload,
     Write,
     has_shape_of_code,
@@ -32,19 +34,26 @@ def _ends_named_by(api: str) -> tuple[MemoryKind | None, MemoryKind | None]:
     return (_LETTERS.get(ends[0]), _LETTERS.get(ends[3:])) if ends[1:3] == "to" else (None, None)
 
 
+def _comes_from_qmd(operation: Operation) -> bool:
+    return type(operation) is Launch or (type(operation) is Release and operation.by == "qmd")
+
+
 class Labeller:
     def __init__(self, front_end: FrontEnd) -> None:
         self.names = KernelNames()
         self.graphs = Graphs()
         self.has_seen_calls = False
         """Without libcuda there is no driver to tell from the program."""
+        self.has_gaps = False
         self._front_end = front_end
 
     def label(self, work: Work, submission: Submission, ends_call: bool) -> None:
         call, operations, executable = submission.call, work.operations, None
-        if call and call.api.startswith("cuGraph") and (executable := self.graphs.executable_of(call)):
-            executable.begin(call)
+        if call and call.kernel is None and call.api.startswith("cuGraph"):
+            executable = self._enter_graph(call, operations)
         for index, operation in enumerate(operations):
+            if type(operation) is Release:
+                continue
             if type(operation) is Launch:
                 code = self.names.at.get(operation.code)
                 if code is None or call is None or code.kernel != call.kernel or executable:
@@ -60,6 +69,21 @@ class Labeller:
             executable.qmds |= {at: (qmd, reader) for at, qmd, reader in described if qmd.shape.runs_kernel}
             if ends_call and call._signature.kind is Kind.GRAPH_LAUNCH:
                 operations += self._conditionals(executable, len(submission.data))
+
+    def _enter_graph(self, call: Call, operations: list[Operation]) -> Executable | None:
+        handle = int(call.arguments.get("executable", 0))
+        if self._front_end.described:
+            self.graphs.uploaded.add(handle)
+        elif self.has_gaps and handle not in self.graphs.uploaded:
+            # The QMDs that it points at are those of an older graph, which had the memory before it.
+            stale = [each for each in operations if type(each) is Launch]
+            for launch in stale[:1]:
+                what = f"the QMD at {launch.qmd_address:#x} belongs to a graph whose upload was not kept"
+                operations[operations.index(launch)] = Unresolved(launch.position, what, launch.qmd_address)
+            operations[:] = (each for each in operations if not _comes_from_qmd(each))
+        if executable := self.graphs.executables.get(handle):
+            executable.begin(call)
+        return executable
 
     def _identify(
         self, launch: Launch, known: Code | None, submission: Submission, executable: Executable | None

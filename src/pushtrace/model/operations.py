@@ -83,7 +83,7 @@ class Copy(_Operation):
     engine: Engine
     dst: int
     src: int | None
-    """None for inline data."""
+    """None for data that is in the commands."""
     bytes: int
     lines: int = 1
     """More than one makes it a 2D copy, of lines of `bytes // lines` each."""

@@ -82,7 +82,7 @@ class AcquireStep:
 @final
 @dataclass(slots=True)
 class TransferStep:
-    """A copy by the copy engine, or a fill by either engine."""
+    """A copy or a fill, by the copy engine or by a macro that feeds an inline write."""
 
     position: int
     engine: Literal["inline", "copy"]

@@ -17,9 +17,10 @@ from pushtrace.model.streams import STREAM_CALLS, StreamKey, Streams, stream_key
 from pushtrace.trace.events import Call, Ioctl, Submission, decoder_for
 from pushtrace.trace.layout import FileFlag
 from pushtrace.trace.recording import Process
-from pushtrace.trace.signature import Kind
+from pushtrace.trace.signature import PER_THREAD_STREAM, Kind
 
 _MOST_HELD = 256
+_COPY, _LAUNCH = Kind.COPY, Kind.LAUNCH  # Looking up an enum's member is slow, and every entry needs these.
 
 
 class _Held(NamedTuple):
@@ -37,18 +38,18 @@ class ProcessModel:
         report: Report | None = None,
         *,
         is_redacted: bool = False,
-        is_trimmed: bool = False,
+        has_setup: bool = False,
         is_lossy: bool = False,
     ) -> None:
         """With `report` it checks the commands, and passes each finding there.
 
-        Where entry numbers jump it forgets what memory held, unless `is_trimmed` promises that all which
-        later entries need was kept. `is_lossy` says that records are missing, at places that may not show.
+        Where entry numbers jump it forgets what memory held, unless `has_setup` promises that the uploads
+        of code and graphs were kept. `is_lossy` says that records are missing, at places that may not show.
         """
         self.gaps = 0
         """How many times commands were missing so far."""
         self._report = report
-        self._is_trimmed = is_trimmed
+        self._has_setup = has_setup and not is_lossy
         self._front_end = FrontEnd(report, is_redacted=is_redacted)
         self._labeller = Labeller(self._front_end)
         self._streams = Streams()
@@ -59,7 +60,7 @@ class ProcessModel:
         self._unreturned: list[Call] = []
         self._held: list[_Held] = []
         self._next_entry = 0
-        if is_lossy or is_trimmed:
+        if is_lossy or has_setup:
             self._front_end.lose_track(keeps_memory=True)
 
     @classmethod
@@ -68,7 +69,7 @@ class ProcessModel:
         return cls(
             report,
             is_redacted=bool(flags & FileFlag.REDACTED),
-            is_trimmed=bool(flags & FileFlag.TRIMMED),
+            has_setup=bool(flags & (FileFlag.TRIMMED | FileFlag.PAUSED | FileFlag.DROPPED)),
             is_lossy=bool(process.lost),
         )
 
@@ -79,6 +80,11 @@ class ProcessModel:
     def read(self, address: int, size: int) -> bytes:
         """What commands have written there. It is short if the known bytes end first."""
         return self._front_end.memory.read(address, size)
+
+    @property
+    def knows_mappings(self) -> bool:
+        """Whether the recording shows every mapping, so that addresses can be checked."""
+        return self._front_end.addresses.is_complete
 
     def registers(self, channel: int) -> dict[str, int]:
         """The last word that the channel stored in each method. The copy engine's start with `copy.`."""
@@ -193,10 +199,11 @@ class ProcessModel:
     def _lose_track(self) -> list[Work]:
         done = self._release_held(everything=True)
         self.gaps += 1
-        self._front_end.lose_track(keeps_memory=self._is_trimmed)
+        self._labeller.has_gaps = True
+        self._front_end.lose_track(keeps_memory=self._has_setup)
         for reader in self._readers.values():
             reader.resync()
-        if not self._is_trimmed:
+        if not self._has_setup:
             self._labeller.names.forget(0, 1 << 64)
             self._labeller.graphs.lose_track()
         return done
@@ -231,12 +238,13 @@ class ProcessModel:
     ) -> Work:
         call = submission.call
         kind = call._signature.kind if call else None
-        work = self._front_end.run(plan, values, origin, kind is Kind.COPY)
+        work = self._front_end.run(plan, values, origin, kind is _COPY)
         work.submission = submission
         self._labeller.label(work, submission, ends_call)
         # A launch loads its code on a channel that is not its stream's.
-        if call and (plan.signals or kind is not Kind.LAUNCH):
-            key, streams = stream_key(call), self._streams
+        if call and (plan.signals or kind is not _LAUNCH):
+            streams, stream = self._streams, call.stream
+            key = stream, call.thread if stream == PER_THREAD_STREAM else 0
             if (marks := streams.channels.get(key)) is None:
                 marks = streams.channels[key] = {}
             marks[origin.channel] = submission.number

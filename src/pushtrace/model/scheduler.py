@@ -1,6 +1,5 @@
 """The compute engine's scheduler: which QMDs are armed, and what runs when one is signalled."""
 
-from collections import deque
 from collections.abc import Callable
 
 from pushtrace.hw.qmd import ALIGNMENT, LARGE_SIZE, SMALL_SIZE
@@ -26,7 +25,7 @@ class Scheduler:
     ) -> None:
         """`run` gets each QMD that completes, and the one that started it. `fail` gets those that cannot."""
         self.descriptors: dict[int, Descriptor] = {}
-        """One is current only while its data is the very object that memory holds."""
+        """One is current only while its data is what memory holds."""
         self._memory = memory
         self._run = run
         self._fail = fail
@@ -39,7 +38,7 @@ class Scheduler:
 
     def descriptor_at(self, address: int, reader: DescriptorReader) -> Descriptor | None:
         descriptor, data = self.descriptors.get(address), self._memory.extents.get(address)
-        if descriptor is not None and descriptor.data is data:
+        if descriptor is not None and descriptor.data == data:
             return descriptor
         if data is None or len(data) != LARGE_SIZE:
             data = self._memory.read(address, LARGE_SIZE)
@@ -53,9 +52,10 @@ class Scheduler:
         descriptor = self._act(address, action, reader)
         if descriptor is None:
             return
-        ready: deque[tuple[int, Descriptor, int | None]] | None = None
-        done, after = {address}, None
-        while True:
+        # The list grows while it is read.
+        ready: list[tuple[int, Descriptor, int | None]] = [(address, descriptor, None)]
+        started = {address}
+        for address, descriptor, after in ready:
             shape = descriptor.shape
             self._run(address, descriptor, reader, after)
             if shape.rearms:
@@ -64,20 +64,16 @@ class Scheduler:
                 target = descriptor.links[link] * ALIGNMENT
                 if (follower := self._act(target, action, reader)) is None:
                     continue
-                if target in done:
+                if target in started:
                     self._fail(target, "wrong", "is started again by the chain that it is in")
-                    continue
-                done.add(target)
-                ready = ready or deque()
-                ready.append((target, follower, address))
-            if not ready:
-                return
-            address, descriptor, after = ready.popleft()
+                else:
+                    started.add(target)
+                    ready.append((target, follower, address))
 
     def _act(self, address: int, action: str, reader: DescriptorReader) -> Descriptor | None:
         """Returns the QMD if it is now to run."""
         descriptor = self.descriptors.get(address)
-        if descriptor is None or descriptor.data is not self._memory.extents.get(address):
+        if descriptor is None or descriptor.data != self._memory.extents.get(address):
             if action in _STARTING_NOTHING:
                 return None
             if (descriptor := self.descriptor_at(address, reader)) is None:

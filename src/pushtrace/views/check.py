@@ -1,0 +1,77 @@
+"""The result of a check, as text for people and as JSON."""
+
+from collections.abc import Iterator
+
+from pushtrace.analysis.check import Checked, Located
+from pushtrace.views.terminal import printable
+from pushtrace.views.units import counted, size
+
+_NOTES_SHOWN = 10
+
+
+def _located_json(located: Located) -> dict[str, object]:
+    finding, origin = located.finding, located.finding.origin
+    return {
+        "verdict": finding.verdict,
+        "rule": finding.rule,
+        "message": finding.message,
+        "pid": located.pid,
+        "file": located.file,
+        "channel": origin.channel,
+        "entry": origin.entry,
+        "call": origin.call,
+        "api": origin.api,
+        "position": finding.position,
+        "address": finding.address,
+    }
+
+
+def check_json(checked: Checked) -> dict[str, object]:
+    return {
+        "clean": checked.is_clean,
+        "complete": checked.complete,
+        "lost": checked.lost,
+        "entries": checked.entries,
+        "bytes": checked.bytes,
+        "launches": checked.launches,
+        "counts": {verdict: checked.count_of(verdict) for verdict in ("wrong", "waiting", "unseen")},
+        "findings": list(map(_located_json, checked.findings)),
+        "unseen": list(map(_located_json, checked.unseen)),
+        "limits": checked.limits,
+    }
+
+
+def _place(located: Located) -> str:
+    origin = located.finding.origin
+    parts = (
+        [located.file]
+        if located.file is not None
+        else [f"process {located.pid}", f"channel {origin.channel}"]
+    )
+    if origin.call is not None:
+        parts.append(f"call {origin.call} ({origin.api})")
+    if origin.entry is not None:
+        parts.append(f"entry {origin.entry}")
+    return ", ".join([*parts, f"byte {located.finding.position:#x}"])
+
+
+def _list(shown: list[Located], total: int) -> Iterator[str]:
+    for located in shown:
+        yield f"{located.finding.verdict} ({located.finding.rule}): {printable(_place(located))}"
+        yield from (f"  {printable(clause)}" for clause in located.finding.message.split("; "))
+    if total > len(shown):
+        yield f"... and {total - len(shown):,} more like these"
+
+
+def check_lines(checked: Checked) -> Iterator[str]:
+    found, unseen = checked.count_of("wrong", "waiting"), checked.count_of("unseen")
+    yield from _list(checked.findings, found)
+    yield from _list(checked.unseen[:_NOTES_SHOWN], unseen)
+    amounts = [size(checked.bytes), counted(checked.launches, "launch", "launches")]
+    if checked.entries is not None:
+        amounts.insert(0, counted(checked.entries, "entry", "entries"))
+    result = counted(found, "finding") if found else "no findings"
+    scope = "" if checked.complete else " in what was recorded, which is not the whole run"
+    notes = f"; {counted(unseen, 'thing')} cannot be seen from here" if unseen else ""
+    yield f"{result}{scope} ({', '.join(amounts)}){notes}"
+    yield from (f"  {printable(limit)}" for limit in checked.limits)
