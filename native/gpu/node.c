@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Asked afresh each time: libcuda closes descriptors by raw system calls, so no table would stay true. */
+/* Asked afresh each time: a table of descriptors would have to follow every way of closing and copying one. */
 enum node node_of(int fd)
 {
     static const char prefix[] = "/dev/nvidia";
