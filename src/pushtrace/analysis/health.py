@@ -4,6 +4,8 @@ from pushtrace.analysis.stats import Stats
 from pushtrace.trace.layout import FileFlag
 from pushtrace.trace.recording import Process, Recording
 
+_MOST_CAVEATS = 8
+
 
 def _breakage_of(process: Process) -> str | None:
     file = process._file
@@ -35,9 +37,25 @@ def _caveats_of(process: Process) -> list[str]:
     return [f"the recording of process {process.pid} {text}" for text in found]
 
 
+def omissions(recording: Recording) -> list[str]:
+    """What the user asked `record` to leave out. That is not loss."""
+    found = []
+    if any(process._file.flags & FileFlag.PAUSED for process in recording.processes):
+        found.append("recording was paused for a part of the run: only set-up is there from that part")
+    if any(process._file.flags & FileFlag.DROPPED for process in recording.processes):
+        found.append("the flight recorder dropped its older records: only set-up is there from before them")
+    return found
+
+
 def caveats(recording: Recording) -> list[str]:
     """Ways in which the files, though sound, do not hold the whole run."""
     found = [text for process in recording.processes for text in _caveats_of(process)]
+    if len(found) > _MOST_CAVEATS:
+        incomplete = sum(not process._file.flags & FileFlag.EXITED for process in recording.processes)
+        found[_MOST_CAVEATS:] = [
+            f"in all, {incomplete:,} processes did not reach their exit, and at least {recording.lost:,} "
+            "entries or records were lost: `pushtrace stats --json` lists each process"
+        ]
     if recording.mode == "none":
         found.append("the program talked to the driver but never used the GPU: it opened no channel")
     return found

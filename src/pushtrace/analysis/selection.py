@@ -1,13 +1,16 @@
 """The part of a recording that a verb is asked about."""
 
-from collections.abc import Iterator
+import fnmatch
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from pushtrace.analysis.names import demangle
 from pushtrace.errors import PushtraceError
-from pushtrace.trace.events import Call, Ioctl, Submission
+from pushtrace.trace.events import Call, EmptyDoorbell, Event, Ioctl, Mark, Submission
 from pushtrace.trace.recording import Process, Recording
-from pushtrace.trace.scan import Event
+from pushtrace.trace.timeline import is_hidden, time_of
+
+_MOST_PROCESSES_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -16,13 +19,17 @@ class Selection:
     kernel: str | None = None
     """A part of the kernel's name, mangled or not."""
     time: range | None = None
-    """Nanoseconds from the start of each process's recording."""
+    """Nanoseconds from the start of the recording."""
     rank: int | None = None
     pid: int | None = None
+    range_name: str | None = None
+    """The whole name of a range or mark, or a shell pattern."""
+    device: int | None = None
+    thread: int | None = None
 
     @property
     def narrows_calls(self) -> bool:
-        return (self.calls, self.kernel, self.time) != (None, None, None)
+        return self != Selection(rank=self.rank, pid=self.pid)
 
     def processes_of(self, recording: Recording) -> Recording:
         chosen = [
@@ -32,44 +39,66 @@ class Selection:
         ]
         if chosen:
             return Recording(chosen)
-        there = (
+        there = [
             f"pid {p.pid}" + ("" if p.rank is None else f" (rank {p.rank})") for p in recording.processes
-        )
+        ]
+        if len(there) > _MOST_PROCESSES_NAMED:
+            there[_MOST_PROCESSES_NAMED:] = [f"and {len(there) - _MOST_PROCESSES_NAMED} more"]
         raise PushtraceError(f"no process matches --rank and --pid: the recording has {', '.join(there)}")
 
     def timeline(
-        self, process: Process, *, follow_channels: bool = True, ioctls: bool = False
+        self, process: Process, *, follow_channels: bool = True, ioctls: bool = False, hidden: bool = False
     ) -> Iterator[Event]:
-        """The chosen calls, and what happened inside them or may have."""
-        events = process._timeline(follow_channels=follow_channels, ioctls=ioctls)
-        return self._narrow(process, events) if self.narrows_calls else events
+        """The chosen calls, and what happened inside them or may have.
 
-    def _narrow(self, process: Process, events: Iterator[Event]) -> Iterator[Event]:
-        only_by_time = self.calls is None and self.kernel is None
+        `hidden` adds the launches that are in the file only as set-up.
+        """
+        events = process._timeline(follow_channels=follow_channels, ioctls=ioctls)
+        events = self.narrow(process, events) if self.narrows_calls else events
+        return events if hidden else (event for event in events if not is_hidden(event))
+
+    def narrow(self, process: Process, events: Iterable[Event]) -> Iterator[Event]:
         open_calls: dict[tuple[int, int], int] = {}
         for event in events:
             if isinstance(event, Call):
-                if chosen := self._chooses(process, event):
+                if chosen := self.chooses(process, event) and self._sent_to_device(event.submissions):
                     open_calls[event.thread, event.depth] = event.number
             elif isinstance(event, Submission):
-                chosen = any(self._chooses(process, call) for call in event.candidates)
-                chosen = chosen or (only_by_time and self._is_in_time(process, event.time_ns))
-            elif event.call_number is not None:
+                by_call = any(self.chooses(process, call) for call in event.candidates)
+                chosen = (by_call or self._is_near(process, event)) and self._sent_to_device([event])
+            elif isinstance(event, Ioctl | EmptyDoorbell) and event.call_number is not None:
                 chosen = event.call_number in open_calls.values()
             else:
-                time_ns = event.begin_ns if isinstance(event, Ioctl) else event.time_ns
-                chosen = only_by_time and self._is_in_time(process, time_ns)
+                chosen = self.device is None and self._is_near(process, event)
             if chosen:
                 yield event
 
-    def _chooses(self, process: Process, call: Call) -> bool:
+    def chooses(self, process: Process, call: Call) -> bool:
+        """By all but the device, which only its entries tell."""
         if self.calls is not None and call.number not in self.calls:
             return False
         if self.kernel is not None and not (
             call.kernel and (self.kernel in call.kernel or self.kernel in demangle(call.kernel))
         ):
             return False
-        return self._is_in_time(process, call.begin_ns)
+        if self.range_name is not None and not any(map(self._is_range, call.ranges)):
+            return False
+        return self.thread in (None, call.thread) and self._is_in_time(process, call.begin_ns)
+
+    def _is_range(self, name: str) -> bool:
+        return name == self.range_name or fnmatch.fnmatchcase(name, self.range_name or "")
+
+    def _sent_to_device(self, submissions: list[Submission]) -> bool:
+        return self.device is None or any(each.channel.gpu == self.device for each in submissions)
+
+    def _is_near(self, process: Process, event: Event) -> bool:
+        """For an event of no call: whether the selection asks only for what such an event can match."""
+        if self.calls is not None or self.kernel is not None:
+            return False
+        if self.range_name is not None and not (isinstance(event, Mark) and self._is_range(event.text)):
+            return False
+        thread = event.thread if isinstance(event, Submission | Ioctl | Mark) else None
+        return self.thread in (None, thread) and self._is_in_time(process, time_of(event))
 
     def _is_in_time(self, process: Process, time_ns: int) -> bool:
-        return self.time is None or time_ns - process.start_ns in self.time
+        return self.time is None or time_ns - process._origin_ns in self.time

@@ -3,6 +3,7 @@
 import click
 
 import pushtrace
+from pushtrace.analysis import health
 from pushtrace.analysis.selection import Selection
 from pushtrace.cli.reading import report_health, selects_calls
 from pushtrace.views.dump import LEVELS, Dump, Level
@@ -29,7 +30,7 @@ def command(trace: str, level: Level, as_json: bool, selection: Selection) -> No
         print_json_lines(dump.documents())
     else:
         print_lines(dump.lines())
-    remarks = []
+    remarks = health.omissions(recording) if as_json or selection.narrows_calls else []
     if dump.unknown_methods:
         remarks.append(f"{counted(dump.unknown_methods, 'method')} had no name, and stand as numbers")
     if selection.narrows_calls and not dump.events_chosen:

@@ -61,8 +61,16 @@ _CALL_OPTIONS = (
         "--time",
         metavar="A-B",
         callback=_parse_time,
-        help="Only calls that began in this span since the process first used CUDA: 1.5-2, 250ms-1s.",
+        help="Only calls that began in this span since the recording began: 1.5-2, 250ms-1s.",
     ),
+    click.option(
+        "--range",
+        "range_name",
+        metavar="NAME",
+        help="Only calls in this NVTX range or mark; * matches anything.",
+    ),
+    click.option("--device", type=int, metavar="N", help="Only calls that sent commands to this GPU."),
+    click.option("--thread", type=int, metavar="ID", help="Only this thread's calls."),
 )
 
 

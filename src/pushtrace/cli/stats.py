@@ -5,17 +5,17 @@ import click
 import pushtrace
 from pushtrace.analysis import health
 from pushtrace.analysis.selection import Selection
-from pushtrace.analysis.stats import Grouping, gather_stats
+from pushtrace.analysis.stats import GROUPINGS, Grouping, gather_stats
 from pushtrace.cli.reading import report_health, selects_calls
 from pushtrace.views.stats import stats_json, stats_lines
 from pushtrace.views.terminal import print_json_lines, print_lines
 
 
-@click.command("stats", short_help="Total a recording's entries and bytes, by call or kernel.")
+@click.command("stats", short_help="Total a recording's entries and bytes, by call, kernel, range or line.")
 @click.argument("trace")
 @click.option(
     "--by",
-    type=click.Choice(["api", "kernel"]),
+    type=click.Choice(GROUPINGS),
     default="api",
     show_default=True,
     help="What a row stands for.",

@@ -12,8 +12,12 @@ from dataclasses import dataclass, field
 from pushtrace.hw.classes import Kind as ClassKind
 from pushtrace.hw.classes import is_kind
 from pushtrace.hw.methods import Method
+from pushtrace.trace import layout
 from pushtrace.trace.events import Call, Channel, Submission
 from pushtrace.trace.signature import PER_THREAD_STREAM, Kind
+
+StreamKey = tuple[int | None, int]
+"""A stream, and the thread if it is the per-thread one."""
 
 _Shape = tuple[int, ...]
 _UPPER_HALVES = {
@@ -21,6 +25,7 @@ _UPPER_HALVES = {
     "OFFSET_OUT_LOWER": "OFFSET_OUT_UPPER",
     "OFFSET_OUT": "OFFSET_OUT_UPPER",
 }
+_SHAPE_ARGUMENTS = tuple(f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz")
 _NEVER_SENDS_WORK = ("cuEvent", "cuStreamWait", "cuStreamWrite")
 
 
@@ -56,24 +61,27 @@ def _content_of(submission: Submission) -> _Content:
     return content
 
 
+def _number(arguments: dict[str, int | str], name: str) -> int:
+    value = arguments.get(name)
+    return value if isinstance(value, int) else 0
+
+
 def _shape_of(call: Call) -> _Shape | None:
     arguments = call.arguments
-    if "block_z" not in arguments:
-        return None
-    return tuple(int(arguments[f"{part}_{axis}"]) for part in ("grid", "block") for axis in "xyz")
+    return tuple(_number(arguments, name) for name in _SHAPE_ARGUMENTS) if "block_z" in arguments else None
 
 
 def _touches_buffers_of(call: Call, content: _Content) -> bool:
     arguments = call.arguments
-    size = int(arguments.get("bytes", 0)) or int(arguments.get("count", 0))
-    starts = [int(arguments[name]) for name in ("dst", "src") if arguments.get(name)]
+    size = _number(arguments, "bytes") or _number(arguments, "count")
+    starts = [start for name in ("dst", "src") if (start := _number(arguments, name)) > 0]
     if content.shapes or not content.addresses:
         # A kernel or a macro does the work, and is given the destination.
         return bool(starts) and starts[0].to_bytes(8, "little") in content.data
     return any(start <= address < start + size for start in starts for address in content.addresses)
 
 
-def _stream_key(call: Call) -> tuple[int | None, int]:
+def _stream_key(call: Call) -> StreamKey:
     stream = call.stream
     return stream, call.thread if stream == PER_THREAD_STREAM else 0
 
@@ -100,6 +108,14 @@ def _fit(call: Call, content: _Content) -> _Fit:
     return _Fit.RIVAL if call.api.startswith("cuGraph") and content.schedules else _Fit.POSSIBLE
 
 
+def _matches(call: Call, submission: Submission) -> bool:
+    return _fit(call, _content_of(submission)) is _Fit.MATCH
+
+
+def _cannot_be_ruled_out(call: Call) -> bool:
+    return not call.submissions and not call.api.startswith(_NEVER_SENDS_WORK)
+
+
 def _cannot_do_without(call: Call, submission: Submission, content: _Content) -> bool:
     """A launch that succeeded sent something, and this is the last entry that could be it."""
     kind = call._signature.kind
@@ -112,14 +128,15 @@ def _cannot_do_without(call: Call, submission: Submission, content: _Content) ->
 
 def _innermost(calls: Sequence[Call]) -> list[Call]:
     """A thread's later call was made inside its earlier one, as both were open."""
-    return list({call.thread: call for call in calls if call._signature.kind is not Kind.QUERY}.values())
+    ordered = sorted(calls, key=lambda call: call.number) if len(calls) > 1 else calls
+    return list({call.thread: call for call in ordered if call._signature.kind is not Kind.QUERY}.values())
 
 
 class Attributor:
     """Attributes one process's entries, in order, learning from those that are certain."""
 
     def __init__(self) -> None:
-        self._channel_of_stream: dict[tuple[int | None, int], int] = {}
+        self._channel_of_stream: dict[StreamKey, int] = {}
         self._streams = 1
         self._compute_channels = 0
         self._has_copy_channel = False
@@ -135,18 +152,29 @@ class Attributor:
         self._streams += 1
         self._channel_of_stream.pop(_stream_key(call), None)
 
-    def attribute(self, submission: Submission, open_calls: Sequence[Call]) -> None:
-        """Set the submission's call and attribution, or its candidates."""
+    def learn(self, stream: StreamKey, channel: int) -> None:
+        self._streams_move |= self._channel_of_stream.setdefault(stream, channel) != channel
+
+    def knows(self, stream: StreamKey, channel: int) -> bool:
+        """Whether learning this would change nothing."""
+        return self._streams_move or self._channel_of_stream.get(stream) == channel
+
+    def attribute(self, submission: Submission, open_calls: Sequence[Call], *, is_unsure: bool) -> None:
+        """Set the submission's call and attribution, or its candidates.
+
+        `is_unsure` says that it may be the work of a dropped call, which may have looked like any other.
+        """
         candidates = _innermost(open_calls)
         if not candidates:
             return
+        has_rival = is_unsure or bool(submission._flags & layout.ENTRY_UNSEEN_RIVAL)
         # A call that only waits is open for long, and so is a likely bystander to a profiler's thread.
-        if len(candidates) == 1 and candidates[0]._signature.kind is not Kind.WAIT:
+        if len(candidates) == 1 and not has_rival and candidates[0]._signature.kind is not Kind.WAIT:
             self._settle(submission, candidates[0])
             submission.attribution = "alone"
             return
         remaining = self._weigh(submission, candidates)
-        if len(remaining) == 1:
+        if len(remaining) == 1 and not is_unsure and (not has_rival or _matches(remaining[0], submission)):
             self._settle(submission, remaining[0])
             submission.attribution = "evidence"
             return
@@ -160,10 +188,12 @@ class Attributor:
         call.submissions.append(submission)
         # Only a launch's last entry is on its stream's channel: code is uploaded on another.
         if call._signature.kind is Kind.LAUNCH and call._entries_end == submission.number + 1:
-            here = submission.channel.number
-            self._streams_move |= self._channel_of_stream.setdefault(_stream_key(call), here) != here
+            self.learn(_stream_key(call), submission.channel.number)
 
     def _weigh(self, submission: Submission, candidates: list[Call]) -> list[Call]:
+        senders = [call for call in candidates if call._signature.kind is not Kind.WAIT]
+        if not senders or (len(senders) == 1 and _cannot_be_ruled_out(senders[0])):
+            return senders  # The common case of a thread that polls, without the cost of decoding.
         content = _content_of(submission)
         fits = {call: _fit(call, content) for call in candidates}
         least = _Fit.RIVAL if _Fit.MATCH in fits.values() else _Fit.POSSIBLE

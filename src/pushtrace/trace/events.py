@@ -4,11 +4,13 @@ Times are nanoseconds on the recording host's CLOCK_MONOTONIC, like `time.monoto
 """
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pushtrace.hw.ioctls import describe_ioctl
 from pushtrace.hw.methods import ChannelDecoder, Method
-from pushtrace.trace.signature import Signature
+from pushtrace.trace import layout
+from pushtrace.trace.layout import MarkKind
+from pushtrace.trace.signature import LAUNCHES, Signature
 
 Attribution = Literal["observed", "alone", "evidence", "ambiguous", "none"]
 
@@ -29,6 +31,20 @@ class Channel:
     ring_entries: int
     host_class: int
     engine_classes: tuple[int, ...]
+
+
+class Frame(NamedTuple):
+    """One level of the stack that a call was made from."""
+
+    kind: Literal["python", "native"]
+    file: str
+    """The Python source, or the executable or library."""
+    function: str
+    """In native code, the nearest exported symbol, if any."""
+    line: int | None = None
+    """In Python."""
+    offset: int | None = None
+    """In native code: the return address, less the file's load bias."""
 
 
 @dataclass(eq=False, slots=True)
@@ -58,7 +74,17 @@ class Call:
     _may_be_captured: bool = field(repr=False)
     """Some stream was being captured into a graph, so the call may rightly have sent nothing."""
     _contested: bool = field(default=False, repr=False)
-    """It is among the candidates for an ambiguous entry."""
+    """It is among the candidates for an ambiguous entry, or some of its entries may not be in the file."""
+    ranges: tuple[str, ...] = ()
+    """The latest mark, and the ranges that were open, outermost first."""
+    stack: tuple[Frame, ...] = field(default=(), repr=False)
+    """Innermost first. Empty unless it was recorded with `--stacks`."""
+    _is_setup: bool = field(default=False, repr=False)
+    """It was made while recording was paused, or before the flight recorder's window."""
+
+    @property
+    def _is_hidden(self) -> bool:
+        return self._is_setup and self._signature.kind in LAUNCHES
 
     @property
     def arguments(self) -> dict[str, int | str]:
@@ -69,6 +95,20 @@ class Call:
     def stream(self) -> int | None:
         """The stream's handle: 0 for the default stream, 2 for the per-thread one, None if it has none."""
         return self._signature.stream(self._body)
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """A channel's progress counter, as the GPU last wrote it. Not public."""
+
+    channel: Channel
+    time_ns: int
+    """When it was read."""
+    gpu_ns: int
+    """When the GPU wrote it, on the GPU's clock; 0 if no counter could be read."""
+    value: int
+    submitted: int
+    """The value that the channel's newest entry will release."""
 
 
 @dataclass(eq=False, slots=True)
@@ -86,7 +126,7 @@ class Submission:
     """Empty for a control entry, and for a segment that could not be read."""
     time_ns: int
     doorbell: int | None
-    """The number of the doorbell that it stood behind. Only trap mode observes doorbells."""
+    """The number of the doorbell that it stood behind. Relay mode observes no doorbells."""
     thread: int | None
     call: Call | None = field(repr=False)
     candidates: tuple[Call, ...] = field(repr=False)
@@ -95,6 +135,21 @@ class Submission:
     _flags: int = field(repr=False)
     _decoder: ChannelDecoder | None = field(repr=False)
     """Its channel's state just before it. None in a scan that was asked not to follow that."""
+    _progress: Progress | None = field(default=None, repr=False)
+    _follows_gap: bool = field(default=False, repr=False)
+    """Entries are missing from the file since its channel's last one, and may have been that channel's."""
+    _opens_doorbell: bool = field(default=False, repr=False)
+    """It is the first entry behind its doorbell."""
+
+    @property
+    def _is_setup(self) -> bool:
+        return bool(self._flags & layout.WHILE_PAUSED)
+
+    @property
+    def _is_hidden(self) -> bool:
+        if self.call:
+            return self.call._is_hidden
+        return self._is_setup and any(call._is_hidden for call in self.candidates)
 
     @property
     def methods(self) -> list[Method]:
@@ -114,6 +169,38 @@ class EmptyDoorbell:
 
     time_ns: int
     call_number: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """An NVTX mark or one end of a range. Not public."""
+
+    pid: int
+    thread: int
+    time_ns: int
+    kind: MarkKind
+    id: int
+    """It pairs a start with its end. For a push or a pop, it is the depth."""
+    text: str
+    """A pop or an end has the text of its opening."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pause:
+    """Recording stops or resumes here. Not public."""
+
+    pid: int
+    time_ns: int
+    paused: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """The flight recorder dropped all but the set-up before this. Not public."""
+
+    pid: int
+    time_ns: int
+    """That of the last set-up before it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,3 +240,6 @@ class Ioctl:
         if self._status is not None or self.result is None or self.result < 0:
             return self._status
         return describe_ioctl(self.device, self.request, self.arguments, self.parameters).status
+
+
+Event = Call | Submission | EmptyDoorbell | Ioctl | Mark | Pause | Window | Progress

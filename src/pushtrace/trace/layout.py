@@ -11,6 +11,12 @@ ALIGNMENT = 8
 LARGEST_RECORD = 16 << 20
 LARGEST_PACK = 32 << 20
 """The most that one pack may expand to."""
+LARGEST_RING = 1 << 30
+LARGEST_RING_BYTES = 2 * LARGEST_RING
+"""With its room to spare."""
+RING_OFFSET = 4096
+RING_MARGIN = 1 << 20
+"""The end of a ring's lap, which the writer may be clearing."""
 
 
 class FileFlag(enum.IntFlag):
@@ -22,9 +28,12 @@ class FileFlag(enum.IntFlag):
     PACKED = 1 << 5
     TRIMMED = 1 << 6
     REDACTED = 1 << 7
+    WATCH = 1 << 8
+    PAUSED = 1 << 9
+    DROPPED = 1 << 10
 
 
-HEADER = struct.Struct("<8sIIIIQQQdQQQ48x")
+HEADER = struct.Struct("<8sIIIIQQQdQQQQQQQ16x")
 
 
 class Header(NamedTuple):
@@ -40,6 +49,10 @@ class Header(NamedTuple):
     lost: int
     end: int
     calls: int
+    oldest: int = 0
+    kept_bytes: int = 0
+    ring_bytes: int = 0
+    ring_size: int = 0
 
     def nanoseconds(self, ticks: int) -> int:
         """On the recording host's CLOCK_MONOTONIC."""
@@ -59,6 +72,31 @@ class RecordType(enum.IntEnum):
     EMPTY_DOORBELL = 9
     IOCTL = 10
     PACK = 11
+    MARK = 12
+    PAUSE = 13
+    STACK = 14
+    CALL_SITE = 15
+    PROGRESS = 16
+    # The library writes none of the rest.
+    WINDOW = 64
+    INDEX = 65
+    INDEX_POINTER = 66
+    CHECKPOINT = 67
+    BINDINGS = 68
+    STREAM_CHANNEL = 69
+
+
+LASTING_TYPES = frozenset(
+    RecordType[name] for name in ("FACT", "NOTE", "GPU", "CHANNEL", "API", "KERNEL", "STACK")
+)
+
+
+class MarkKind(enum.IntEnum):
+    INSTANT = 0
+    PUSH = 1
+    POP = 2
+    START = 3
+    END = 4
 
 
 Record = tuple[int, int, bytes]
@@ -76,13 +114,29 @@ ENTRY = struct.Struct("<QQQQQQII")  # number, entry, address, ticks, doorbell, c
 EMPTY_DOORBELL = struct.Struct("<QQIII4x")  # ticks, call, thread, GPU, token
 IOCTL = struct.Struct("<QQQIIiII4x")  # begin, end, call, thread, request, result, status, arguments' size
 PACK = struct.Struct("<Q")  # size when expanded
+MARK = struct.Struct("<QQII")  # ticks, id, thread, kind
+PAUSE = struct.Struct("<QQ")  # ticks, paused
+STACK = struct.Struct("<Q")  # id
+CALL_SITE = struct.Struct("<QQ")  # call, stack
+PROGRESS = struct.Struct("<QQIII4x")  # ticks, the GPU's time, value, submitted, channel
+ENTRY_PROGRESS = struct.Struct("<QII")  # the GPU's time, value, submitted
+WINDOW = struct.Struct("<Q")  # the first entry that no dropped call can have sent
+INDEX_POINTER = struct.Struct("<Q")  # where the index starts in the file
+CHECKPOINT = struct.Struct("<QQQQ")  # offset; and before it the entries, highest call and latest ticks
+BINDINGS = struct.Struct("<I")  # channel; then commands that bind its subchannels
+STREAM_CHANNEL = struct.Struct("<QII")  # stream, thread, channel
 
 ARGUMENT_BYTES = 8
 SATURATED_ENTRY_COUNT = 0xFFFF_FFFF
+NEVER = (1 << 64) - 1
 
+WHILE_PAUSED = 1 << 14
+KEPT = 1 << 15
 NOTE_WARNING = 1 << 0
 ENTRY_UNREADABLE = 1 << 0
 ENTRY_FETCHED_EARLY = 1 << 1
+ENTRY_UNSEEN_RIVAL = 1 << 2
+ENTRY_HAS_PROGRESS = 1 << 3
 IOCTL_UVM = 1 << 0
 IOCTL_HAS_STATUS = 1 << 1
 IOCTL_SIZE_ASSUMED = 1 << 2
@@ -91,6 +145,13 @@ IOCTL_SIZE_ASSUMED = 1 << 2
 def encode_record(record: Record) -> bytes:
     record_type, flags, body = record
     return RECORD.pack(RECORD.size + len(body), record_type, flags) + body + bytes(-len(body) % ALIGNMENT)
+
+
+def entries_end(end_ticks: int, first_entry: int, entry_count: int) -> int:
+    """The number of the first entry that appeared after a call; 0 if none appeared during it."""
+    if not end_ticks or entry_count == SATURATED_ENTRY_COUNT:
+        return NEVER
+    return first_entry + entry_count if entry_count else 0
 
 
 def text_of(data: bytes) -> str:

@@ -1,21 +1,29 @@
 """`pushtrace.open`, and the recording and processes that it gives."""
 
 import contextlib
+import heapq
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from pushtrace.trace import folder, layout
-from pushtrace.trace.events import Call, Channel, Gpu, Ioctl, Submission
+from pushtrace.trace.events import Call, Channel, Event, Gpu, Ioctl, Submission
 from pushtrace.trace.file import Damage, RecordFile
 from pushtrace.trace.layout import FileFlag, RecordType
-from pushtrace.trace.scan import Event, Inventory, Scan
+from pushtrace.trace.scan import Inventory, Scan
+from pushtrace.trace.timeline import MOST_HELD_BACK, is_hidden, time_of, timeline
+
+_Event = TypeVar("_Event", bound=Event)
+_FEWEST_HELD_BACK = 256
+_SAME_BOOT_NS = 60 * 10**9
+"""How far two processes' clocks may disagree about when their host started."""
 
 
 def _mode_of(flags: Iterable[FileFlag]) -> str:
-    used = {name for flag in flags for name in ("trap", "relay") if flag & FileFlag[name.upper()]}
+    used = {name for flag in flags for name in ("trap", "relay", "watch") if flag & FileFlag[name.upper()]}
     return "mixed" if len(used) > 1 else used.pop() if used else "none"
 
 
@@ -30,6 +38,9 @@ class Process:
         self._file = RecordFile(path)
         self._latest = Inventory()
         self._is_scanned = False
+        self._origin_ns = self.start_ns
+        """When the whole recording began, on this process's clock."""
+        self._most_held_back = MOST_HELD_BACK
 
     def __repr__(self) -> str:
         return f"<Process {self.pid} in {str(self.path)!r}>"
@@ -49,7 +60,7 @@ class Process:
 
     @property
     def mode(self) -> str:
-        """`trap`, `relay`, `mixed` (it fell back from relay to trap), or `none` (it opened no channel)."""
+        """`trap`, `relay`, `watch`, `mixed` (it fell back to another), or `none` (it opened no channel)."""
         return _mode_of([self._file.flags])
 
     @property
@@ -100,11 +111,11 @@ class Process:
 
     def calls(self) -> Iterator[Call]:
         """Every driver call, each with its submissions."""
-        return (event for event in self._timeline() if isinstance(event, Call))
+        return (event for event in self._timeline() if isinstance(event, Call) and not is_hidden(event))
 
     def submissions(self) -> Iterator[Submission]:
         """Every GPFIFO entry, in order. Its call's list of submissions grows as they are reached."""
-        return (event for event in self._events() if isinstance(event, Submission))
+        return (event for event in self._events() if isinstance(event, Submission) and not is_hidden(event))
 
     def ioctls(self) -> Iterator[Ioctl]:
         return (
@@ -112,12 +123,12 @@ class Process:
         )
 
     def _events(self, *, follow_channels: bool = True, ioctls: bool = False) -> Iterator[Event]:
-        scan = Scan(self._file, follow_channels=follow_channels, ioctls=ioctls)
-        return self._noting(scan, iter(scan))
+        """Everything in the file's order, with the launches that are kept only as set-up."""
+        scan = Scan(self._file.header, follow_channels=follow_channels, ioctls=ioctls)
+        return self._noting(scan, scan.read(self._file.records()))
 
     def _timeline(self, *, follow_channels: bool = True, ioctls: bool = False) -> Iterator[Event]:
-        scan = Scan(self._file, follow_channels=follow_channels, ioctls=ioctls)
-        return self._noting(scan, scan.timeline())
+        return timeline(self._events(follow_channels=follow_channels, ioctls=ioctls), self._most_held_back)
 
     def _noting(self, scan: Scan, events: Iterator[Event]) -> Iterator[Event]:
         if not self._is_scanned:
@@ -144,7 +155,7 @@ class Process:
 
 
 class Recording:
-    """The processes of one run. Its iterators take them one after another."""
+    """The processes of one run. Its iterators merge them, in order of time."""
 
     def __init__(self, processes: Iterable[Process]) -> None:
         self.processes = tuple(processes)
@@ -166,13 +177,34 @@ class Recording:
         return all(process.complete for process in self.processes)
 
     def calls(self) -> Iterator[Call]:
-        return (call for process in self.processes for call in process.calls())
+        return (call for _, call in self._merged(Process.calls))
 
     def submissions(self) -> Iterator[Submission]:
-        return (submission for process in self.processes for submission in process.submissions())
+        return (submission for _, submission in self._merged(Process.submissions))
 
     def ioctls(self) -> Iterator[Ioctl]:
-        return (ioctl for process in self.processes for ioctl in process.ioctls())
+        return (ioctl for _, ioctl in self._merged(Process.ioctls))
+
+    def _merged(self, events_of: Callable[[Process], Iterable[_Event]]) -> Iterator[tuple[Process, _Event]]:
+        """Each process's events stay in their own order."""
+        streams = [zip(itertools.repeat(process), events_of(process)) for process in self.processes]
+        return heapq.merge(*streams, key=lambda pair: time_of(pair[1]) - pair[0]._origin_ns)
+
+
+def _align_clocks(processes: list[Process]) -> None:
+    """A host's processes share its monotonic clock. Its first one ties that to the wall clock."""
+    ordered = sorted(processes, key=lambda process: process._file.header.start_realtime_ns)
+    boots: dict[str | None, list[int]] = {}
+    boot_of = {}
+    for process in ordered:
+        own = process._file.header.start_realtime_ns - process.start_ns
+        known = boots.setdefault(process.host or process._facts.get("machine"), [])
+        boot_of[process] = next((boot for boot in known if abs(boot - own) < _SAME_BOOT_NS), own)
+        if boot_of[process] not in known:
+            known.append(own)
+    start = min(boot + process.start_ns for process, boot in boot_of.items())
+    for process, boot in boot_of.items():
+        process._origin_ns = start - boot
 
 
 def open(path: str | os.PathLike[str]) -> Recording:
@@ -182,4 +214,7 @@ def open(path: str | os.PathLike[str]) -> Recording:
     opens, with its whole records, and is not `complete`.
     """
     processes = [Process(file) for file in folder.files_of(Path(path))]
+    _align_clocks(processes)
+    for process in processes:
+        process._most_held_back = max(MOST_HELD_BACK // len(processes), _FEWEST_HELD_BACK)
     return Recording(sorted(processes, key=lambda p: (p.rank or 0, p._file.header.start_realtime_ns)))

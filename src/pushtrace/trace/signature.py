@@ -25,6 +25,9 @@ class Kind(enum.IntEnum):
         return cls.OTHER
 
 
+LAUNCHES = (Kind.LAUNCH, Kind.GRAPH_LAUNCH)
+
+
 class Signature:
     def __init__(self, name: str, kind: Kind, description: str) -> None:
         self.name = name
@@ -38,8 +41,11 @@ class Signature:
         self.size = layout.CALL.size + self.values.size
         """Of a call's record, less its text."""
         self.kernel_offset = self._offset_of("kernel")
-        self._stream_offset = self._offset_of("stream")
-        self._default_stream = PER_THREAD_STREAM if name.endswith(("_ptsz", "_ptds")) else LEGACY_STREAM
+        self.stream_offset = self._offset_of("stream")
+        self.changes_streams = name.startswith(
+            ("cuStreamCreate", "cuStreamBeginCapture", "cuStreamEndCapture")
+        )
+        self.default_stream = PER_THREAD_STREAM if name.endswith(("_ptsz", "_ptds")) else LEGACY_STREAM
 
     @classmethod
     def parse(cls, body: bytes) -> tuple[int, "Signature"]:
@@ -63,9 +69,9 @@ class Signature:
         return found
 
     def stream(self, body: bytes) -> int | None:
-        if self._stream_offset is not None:
-            return word_at(body, self._stream_offset) or self._default_stream
-        return self._default_stream if self.kind in (Kind.COPY, Kind.MEMSET, Kind.LAUNCH) else None
+        if self.stream_offset is not None:
+            return word_at(body, self.stream_offset) or self.default_stream
+        return self.default_stream if self.kind in (Kind.COPY, Kind.MEMSET, Kind.LAUNCH) else None
 
 
 def word_at(body: bytes, offset: int) -> int:

@@ -7,25 +7,29 @@ from pushtrace.hw.classes import Kind, is_kind
 from pushtrace.hw.gpfifo import GpEntry
 from pushtrace.hw.ioctls import describe_ioctl, status_name
 from pushtrace.trace import layout
-from pushtrace.trace.events import Call, Channel, Ioctl, Submission
+from pushtrace.trace.events import Call, Channel, Ioctl, Mark, Pause, Submission, Window
+from pushtrace.trace.layout import MarkKind
 from pushtrace.trace.signature import LEGACY_STREAM, PER_THREAD_STREAM
 from pushtrace.views.terminal import printable
-from pushtrace.views.units import counted, duration, size
+from pushtrace.views.units import counted, duration, moment, size
 
 Document = dict[str, object]
 
 _HEX_TYPES = ("address", "handle", "kernel", "value8", "value16", "value32", "value64")
 _STREAM_NAMES = {LEGACY_STREAM: "default", 1: "legacy", PER_THREAD_STREAM: "per-thread"}
 _UNSAID_WHEN_ZERO = ("cluster", "cooperative", "programmatic", "shared_bytes", "flags")
+_MARK_WORDS = {
+    MarkKind.INSTANT: "mark",
+    MarkKind.PUSH: "push range",
+    MarkKind.POP: "pop range",
+    MarkKind.START: "start range",
+    MarkKind.END: "end range",
+}
 _IOCTL_MEMBERS_UNSAID = ("hClass", "cmd", "status", "Status")
 
 
-def _moment(time_ns: int, start_ns: int) -> str:
-    return f"{(time_ns - start_ns) / 1e6:.3f} ms"
-
-
 def _span(begin_ns: int, end_ns: int | None, start_ns: int) -> str:
-    return f"at {_moment(begin_ns, start_ns)}, " + (
+    return f"at {moment(begin_ns, start_ns)}, " + (
         "never returned" if end_ns is None else f"took {duration(end_ns - begin_ns)}"
     )
 
@@ -66,6 +70,10 @@ def call_line(call: Call, start_ns: int) -> str:
         facts.append(f"{counted(len(call.submissions), 'entry', 'entries')}, {size(sent)}")
     if call.depth:
         facts.append("inside another call")
+    if call.ranges:
+        facts.append(f"in {printable(' > '.join(call.ranges))}")
+    if call._is_setup:
+        facts.append("kept set-up")
     failure = f" = error {call.result}" if call.result else ""
     return f"call {call.number}  {call_title(call)}{failure}  [{'; '.join(facts)}]"
 
@@ -85,7 +93,20 @@ def call_json(call: Call) -> Document:
         "arguments": call.arguments,
         "entries": len(call.submissions),
         "bytes": sum(len(submission.data) for submission in call.submissions),
+        "ranges": list(call.ranges),
+        "setup": call._is_setup,
+        "stack": [frame._asdict() for frame in call.stack],
     }
+
+
+def notice_line(event: Mark | Pause | Window, start_ns: int) -> str:
+    if isinstance(event, Window):
+        return "-- the flight recorder's window begins: from before it, only set-up was kept"
+    when = f"at {moment(event.time_ns, start_ns)}"
+    if isinstance(event, Pause):
+        what = "paused: until it resumes, only set-up is kept" if event.paused else "resumed"
+        return f"-- recording {what}  [{when}]"
+    return f'-- {_MARK_WORDS[event.kind]} "{printable(event.text)}"  [thread {event.thread}; {when}]'
 
 
 def channel_role(channel: Channel) -> str:
@@ -100,7 +121,9 @@ def orphan_line(submission: Submission) -> str:
     names = [f"call {call.number} {printable(call.api)}" for call in submission.candidates]
     if not names:
         return "no call" + (f"  [thread {submission.thread}]" if submission.thread else "")
-    return f"ambiguous: {' or '.join(names if len(names) > 1 else [*names, 'no call'])}"
+    if len(names) == 1 or submission._flags & layout.ENTRY_UNSEEN_RIVAL:
+        names.append("no recorded call")
+    return f"ambiguous: {' or '.join(names)}"
 
 
 def entry_line(submission: Submission, start_ns: int) -> str:
@@ -113,13 +136,15 @@ def entry_line(submission: Submission, start_ns: int) -> str:
         what = f"LOST: the CPU could not read its {counted(entry.words, 'word')} at {submission.address:#x}"
     else:
         what = f"{size(len(submission.data))} at {submission.address:#x}"
-    facts = [f"at {_moment(submission.time_ns, start_ns)}"]
+    facts = [f"at {moment(submission.time_ns, start_ns)}"]
     if submission.doorbell:
         facts.append(f"doorbell {submission.doorbell}")
     if submission.attribution == "evidence":
         facts.append("attributed by evidence")
     if submission._flags & layout.ENTRY_FETCHED_EARLY:
         facts.append("fetched before it was copied")
+    if submission._is_setup and not submission.call:
+        facts.append("kept set-up")
     where = f"channel {channel.number} ({channel_role(channel)}, GPU {channel.gpu})"
     return f"entry {submission.number}  {where}  {what}  [{'; '.join(facts)}]"
 

@@ -7,9 +7,8 @@ from typing import Literal, get_args
 from pushtrace.analysis.selection import Selection
 from pushtrace.hw.methods import Method
 from pushtrace.hw.packets import WORD, words_of
-from pushtrace.trace.events import Call, Ioctl, Submission
+from pushtrace.trace.events import Call, Event, Ioctl, Mark, Pause, Submission, Window
 from pushtrace.trace.recording import Process, Recording
-from pushtrace.trace.scan import Event
 from pushtrace.trace.signature import Kind
 from pushtrace.views import calls
 from pushtrace.views.methods import method_json, method_lines
@@ -23,7 +22,8 @@ _RAW_WORDS_A_LINE = 8
 _MODES = {
     "trap": "trap mode",
     "relay": "relay mode: doorbells are not observed",
-    "mixed": "relay, then trap mode: only the later doorbells are observed",
+    "watch": "watch mode",
+    "mixed": "more than one mode: relayed doorbells are not observed",
     "none": "no channel was opened",
 }
 
@@ -46,6 +46,41 @@ def _submissions_of(event: Event) -> list[Submission]:
     return event.submissions if isinstance(event, Call) else [event] if isinstance(event, Submission) else []
 
 
+def _labels(recording: Recording) -> dict[Process, str]:
+    """What starts each process's lines, when there are several: the shortest name that tells them apart."""
+    processes = recording.processes
+    if len(processes) == 1:
+        return {processes[0]: ""}
+    names = [
+        f"pid {process.pid}" if process.rank is None else f"rank {process.rank}" for process in processes
+    ]
+    if len(set(names)) < len(names):
+        names = [f"pid {process.pid}" for process in processes]
+    if len(set(names)) < len(names):
+        names = [printable(process.path.stem) for process in processes]
+    width = max(map(len, names))
+    return {process: f"{name:{width}} | " for process, name in zip(processes, names, strict=True)}
+
+
+class _IoctlHeadings:
+    """Puts one process's ioctls under the calls that made them."""
+
+    def __init__(self) -> None:
+        self._open_calls: dict[tuple[int, int], Call] = {}
+        self._last: tuple[int, int | None] | None = None
+
+    def lines(self, event: Event, origin_ns: int) -> Iterator[str]:
+        if isinstance(event, Call):
+            self._open_calls[event.thread, event.depth] = event
+        elif isinstance(event, Ioctl):
+            if self._last != (heading := (event.thread, event.call_number)):
+                self._last = heading
+                call = next((c for c in self._open_calls.values() if c.number == event.call_number), None)
+                name = f"call {event.call_number}" if event.call_number else "no call"
+                yield calls.call_line(call, origin_ns) if call else f"{name}  [thread {event.thread}]"
+            yield _INDENT + calls.ioctl_line(event, origin_ns)
+
+
 class Dump:
     """The counts are final once `lines` or `documents` has been read to its end."""
 
@@ -53,6 +88,8 @@ class Dump:
         self._recording = recording
         self._selection = selection
         self._level = level
+        # Thousands of calls only ask a question. They would bury the commands.
+        self._shows_queries = level == "calls" or selection.calls is not None
         self.unknown_methods = 0
         self.events_chosen = 0
 
@@ -70,9 +107,9 @@ class Dump:
         return methods
 
     def documents(self) -> Iterator[calls.Document]:
-        for process in self._recording.processes:
-            for event in self._events(process):
-                yield from self._documents_of(event)
+        for process, event in self._recording._merged(self._events):
+            whose = {"pid": process.pid, "rank": process.rank}
+            yield from (whose | document for document in self._documents_of(event))
 
     def _documents_of(self, event: Event) -> Iterator[calls.Document]:
         if self._level == "ioctls":
@@ -92,48 +129,32 @@ class Dump:
                 yield from (context | method_json(method) for method in self._methods(submission))
 
     def lines(self) -> Iterator[str]:
-        for process in self._recording.processes:
+        labels = _labels(self._recording)
+        for process in labels:
             yield f"# {process_title(process)}  [{_MODES[process.mode]}]"
-            yield from self._ioctl_lines(process) if self._level == "ioctls" else self._call_lines(process)
+        headings = {process: _IoctlHeadings() for process in labels}
+        for process, event in self._recording._merged(self._events):
+            lines_of = headings[process].lines if self._level == "ioctls" else self._call_lines
+            if isinstance(event, Mark | Pause | Window):
+                yield labels[process] + calls.notice_line(event, process._origin_ns)
+            else:
+                yield from (labels[process] + line for line in lines_of(event, process._origin_ns))
 
-    def _call_lines(self, process: Process) -> Iterator[str]:
-        # Thousands of calls only ask a question. They would bury the commands.
-        shows_queries = self._level == "calls" or self._selection.narrows_calls
-        for event in self._events(process):
-            if isinstance(event, Submission):
-                yield calls.orphan_line(event)
-            elif isinstance(event, Call) and (
-                shows_queries or event.submissions or event._signature.kind is not Kind.QUERY
-            ):
-                yield calls.call_line(event, process.start_ns)
-            if self._level != "calls" or isinstance(event, Submission):
-                for submission in _submissions_of(event):
-                    yield from self._entry_lines(submission, process)
+    def _call_lines(self, event: Event, origin_ns: int) -> Iterator[str]:
+        if isinstance(event, Submission):
+            yield calls.orphan_line(event)
+        elif isinstance(event, Call) and (
+            self._shows_queries or event.submissions or event._signature.kind is not Kind.QUERY
+        ):
+            yield calls.call_line(event, origin_ns)
+        if self._level != "calls" or isinstance(event, Submission):
+            for submission in _submissions_of(event):
+                yield from self._entry_lines(submission, origin_ns)
 
-    def _entry_lines(self, submission: Submission, process: Process) -> Iterator[str]:
-        yield _INDENT + calls.entry_line(submission, process.start_ns)
+    def _entry_lines(self, submission: Submission, origin_ns: int) -> Iterator[str]:
+        yield _INDENT + calls.entry_line(submission, origin_ns)
         if self._level == "raw":
             yield f"{_INDENT * 2}GPFIFO: {submission.entry:016x}"
             yield from _raw_lines(submission.data, _INDENT * 2)
         elif self._level == "methods":
             yield from method_lines(self._methods(submission), _INDENT * 2)
-
-    def _ioctl_lines(self, process: Process) -> Iterator[str]:
-        open_calls: dict[tuple[int, int], Call] = {}
-        last_heading = None
-        for event in self._events(process):
-            if isinstance(event, Call):
-                open_calls[event.thread, event.depth] = event
-            elif isinstance(event, Ioctl):
-                if (heading := (event.thread, event.call_number)) != last_heading:
-                    last_heading = heading
-                    call = next(
-                        (call for call in open_calls.values() if call.number == event.call_number), None
-                    )
-                    name = f"call {event.call_number}" if event.call_number else "no call"
-                    yield (
-                        calls.call_line(call, process.start_ns)
-                        if call
-                        else f"{name}  [thread {event.thread}]"
-                    )
-                yield _INDENT + calls.ioctl_line(event, process.start_ns)

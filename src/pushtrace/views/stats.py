@@ -2,19 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 
+from pushtrace.analysis.call_sites import Site
 from pushtrace.analysis.names import demangle
-from pushtrace.analysis.stats import Row, Stats
+from pushtrace.analysis.stats import Grouping, Row, Stats
 from pushtrace.hw.classes import class_name
-from pushtrace.trace.recording import Process
+from pushtrace.trace.layout import FileFlag
+from pushtrace.trace.recording import Process, Recording
 from pushtrace.views.calls import Document, channel_role
 from pushtrace.views.dump import process_title
 from pushtrace.views.terminal import printable
-from pushtrace.views.units import counted, duration, size
+from pushtrace.views.units import counted, duration, moment, size
 
 _ATTRIBUTIONS = ("observed", "alone", "evidence", "ambiguous", "none")
 _UNATTRIBUTED = {"ambiguous": "(ambiguous)", "none": "(no call)"}
 _MOST_SILENT_ROWS = 8
+_MOST_PAUSES_SHOWN = 4
 _LONGEST_KERNEL_NAME = 120
 
 
@@ -39,13 +43,28 @@ def _process_json(process: Process) -> Document:
         "complete": process.complete,
         "lost": process.lost,
         "notes": list(process.notes),
+        "pauses": [{"begin_ns": begin, "end_ns": end} for begin, end in process._inventory.pauses],
+        "dropped": bool(process._file.flags & FileFlag.DROPPED),
     }
 
 
 def _row_json(row: Row, stats: Stats) -> Document:
-    kernel = {"kernel": row.kernel} if stats.by == "kernel" else {}
+    keys: dict[Grouping, Document] = {
+        "api": {},
+        "kernel": {"kernel": row.kernel},
+        "range": {"range": row.range, "entered": row.entered},
+        "line": row.site._asdict() if row.site else dict.fromkeys(Site._fields),
+    }
     counts = {"count": row.count, "entries": row.entries, "bytes": row.bytes, "host_ns": row.host_ns}
-    return {"api": row.api, **kernel, **counts}
+    return {"api": row.api, **keys[stats.by], **counts}
+
+
+def _has_flag(recording: Recording, flag: FileFlag) -> bool:
+    return any(process._file.flags & flag for process in recording.processes)
+
+
+def _observes_doorbells(recording: Recording) -> bool:
+    return recording.mode != "none" and not _has_flag(recording, FileFlag.RELAY)
 
 
 def stats_json(stats: Stats) -> Document:
@@ -55,11 +74,14 @@ def stats_json(stats: Stats) -> Document:
         "complete": recording.complete,
         "lost": recording.lost,
         "doorbells": stats.doorbells,
-        "doorbells_observed": recording.mode == "trap",
+        "doorbells_observed": _observes_doorbells(recording),
         "entries": stats.entries,
         "bytes": stats.bytes,
         "fetched_early": stats.fetched_early,
         "launches_without_entries": stats.launches_without_entries,
+        "paused": _has_flag(recording, FileFlag.PAUSED),
+        "dropped": _has_flag(recording, FileFlag.DROPPED),
+        "kept_setup": asdict(stats.kept_setup),
         "attribution": {
             name: {"entries": stats.entries_by_attribution[name], "bytes": stats.bytes_by_attribution[name]}
             for name in _ATTRIBUTIONS
@@ -76,21 +98,47 @@ def process_lines(process: Process) -> Iterator[str]:
     channels = " and ".join(f"{count} {role}" for role, count in roles.items()) or "no"
     yield printable(f"  {gpus}; driver {process.driver or 'unknown'}; {channels} channels")
     yield from (f"  note: {printable(note)}" for note in process.notes)
+    if process._file.flags & FileFlag.PAUSED:
+        yield f"  paused {_pauses(process)}"
+    if process._file.flags & FileFlag.DROPPED:
+        yield f"  flight recorder: the newest {size(process._file.header.ring_size)}, and older set-up"
+
+
+def _pauses(process: Process) -> str:
+    origin = process._origin_ns
+    spans = [
+        f"from {moment(begin, origin)} to {'the end' if end is None else moment(end, origin)}"
+        for begin, end in process._inventory.pauses
+    ]
+    if len(spans) > _MOST_PAUSES_SHOWN:
+        spans[_MOST_PAUSES_SHOWN:] = [f"and {counted(len(spans) - _MOST_PAUSES_SHOWN, 'more time')}"]
+    return ", ".join(spans) or "before its oldest record"
 
 
 def _totals(stats: Stats) -> str:
     recording = stats.recording
-    doorbells = {
-        "trap": counted(stats.doorbells, "doorbell"),
-        "mixed": f"{counted(stats.doorbells, 'doorbell')} trapped, the relayed ones not observed",
-    }.get(recording.mode, "doorbells not observed")
+    doorbells = counted(stats.doorbells, "doorbell")
+    if not _observes_doorbells(recording):
+        is_mixed = recording.mode == "mixed"
+        doorbells = (
+            f"{doorbells} trapped, the relayed ones not observed" if is_mixed else "doorbells not observed"
+        )
     state = "complete" if recording.complete else "INCOMPLETE"
     lost = f"{recording.lost:,} LOST" if recording.lost else "nothing lost"
     sent = f"{counted(stats.entries, 'entry', 'entries')}, {size(stats.bytes)} of commands"
     return f"{sent}; {recording.mode} mode, {doorbells}; {state}, {lost}"
 
 
-def _row_name(row: Row) -> str:
+def _site_name(site: Site) -> str:
+    place = f"{site.file}:{site.line}" if site.offset is None else f"{site.file}+{site.offset:#x}"
+    return f"{place} in {site.function}" if site.function else place
+
+
+def _row_name(row: Row, by: Grouping) -> str:
+    if row.api is None and by == "range":
+        return "(no range)" if row.range is None else printable(row.range)
+    if row.api is None:
+        return printable(_site_name(row.site)) if row.site else "(no call site)"
     if row.kernel is None:
         return printable(row.api)
     name = printable(demangle(row.kernel))
@@ -98,7 +146,7 @@ def _row_name(row: Row) -> str:
     return name if row.api.startswith("cuLaunch") else f"{printable(row.api)}: {name}"
 
 
-def _cells(row: Row) -> list[str]:
+def _cells(row: Row, by: Grouping) -> list[str]:
     each = size(round(row.bytes / row.count))
     return [
         f"{row.count:,}",
@@ -106,7 +154,8 @@ def _cells(row: Row) -> list[str]:
         size(row.bytes),
         each,
         duration(row.host_ns),
-        _row_name(row),
+        *([f"{row.entered:,}" if row.entered else ""] if by == "range" else []),
+        _row_name(row, by),
     ]
 
 
@@ -124,17 +173,20 @@ def stats_lines(stats: Stats) -> Iterator[str]:
     yield _totals(stats)
     if stats.fetched_early:
         yield f"{stats.fetched_early:,} were fetched by a busy channel before trap mode had copied them"
+    if (kept := stats.kept_setup).calls or kept.entries:
+        sent = f"{counted(kept.entries, 'entry', 'entries')}, {size(kept.bytes)}"
+        yield f"not counted: {counted(kept.calls, 'launch', 'launches')} kept only as set-up ({sent})"
     yield ""
-    silent = [row for row in stats.rows if not row.entries]
-    rows = [["calls", "entries", "bytes", "per call", "host time", stats.by]]
-    rows += [_cells(row) for row in stats.rows if row.entries]
+    by, silent = stats.by, [row for row in stats.rows if not row.entries]
+    rows = [["calls", "entries", "bytes", "per call", "host time", *["entered"] * (by == "range"), by]]
+    rows += [_cells(row, by) for row in stats.rows if row.entries]
     for attribution, label in _UNATTRIBUTED.items():
         if entries := stats.entries_by_attribution[attribution]:
-            rows.append(["", f"{entries:,}", size(stats.bytes_by_attribution[attribution]), "", "", label])
-    rows += map(_cells, silent[:_MOST_SILENT_ROWS])
+            cells = ["", f"{entries:,}", size(stats.bytes_by_attribution[attribution])]
+            rows.append([*cells, *[""] * (len(rows[0]) - len(cells) - 1), label])
+    rows += [_cells(row, by) for row in silent[:_MOST_SILENT_ROWS]]
     if rest := silent[_MOST_SILENT_ROWS:]:
         label = f"({len(rest):,} more that sent nothing; --json lists them)"
-        rows.append(
-            _cells(Row(label, None, sum(row.count for row in rest), 0, 0, sum(row.host_ns for row in rest)))
-        )
+        count, host_ns = sum(row.count for row in rest), sum(row.host_ns for row in rest)
+        rows.append(_cells(Row(label, count=count, host_ns=host_ns), by))
     yield from _table(rows)

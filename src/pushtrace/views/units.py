@@ -19,5 +19,9 @@ def duration(nanoseconds: int) -> str:
     return f"{nanoseconds} ns"
 
 
+def moment(time_ns: int, start_ns: int) -> str:
+    return f"{(time_ns - start_ns) / 1e6:.3f} ms"
+
+
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -1,0 +1,145 @@
+"""The line of the user's own code that a stack stands for."""
+
+import bisect
+import functools
+import itertools
+import os
+import re
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from pushtrace.analysis.names import demangle
+from pushtrace.trace.events import Frame
+
+_INSTALLED_PYTHON = re.compile(
+    r"^<frozen |/(site|dist)-packages/|/lib(64)?/python3[.0-9]*t?/|/pushtrace/(capture/|__)"
+)
+_CUDA_LIBRARIES = ("libcuda.so", "libcudart", "libpushtrace", "libcupti")
+# A static cudart is a part of the program, and so are the stubs that nvcc writes for each kernel.
+_CUDA_FUNCTIONS = re.compile(
+    r"(\w+ )?(cuda[A-Z]|__cuda|cudart::|libcudart_static_|__device_stub_|__wrapper__device_stub_)"
+)
+_CUDA_SOURCES = re.compile(r"\.stub\.c$|/cuda_runtime\.h$|/crt/[a-z_]+\.h$")
+_STUB = re.compile(r"__device_stub_(_Z\w+)")
+
+
+class Site(NamedTuple):
+    file: str
+    line: int | None
+    function: str
+    offset: int | None = None
+    """Into `file`, which is then an object file, if no source line is known."""
+
+
+class _Object:
+    """An executable's or library's symbols and line tables, each read when first needed."""
+
+    def __init__(self, path: str) -> None:
+        self._path = Path(path)
+        self._lines: dict[int, list[tuple[int, int, str, int]]] = {}
+
+    @functools.cached_property
+    def _functions(self) -> list[tuple[int, int, str]]:
+        from elftools.elf.elffile import ELFFile
+        from elftools.elf.sections import SymbolTableSection
+
+        with self._path.open("rb") as file:
+            elf = ELFFile(file)
+            table = elf.get_section_by_name(".symtab")
+            symbols = table.iter_symbols() if isinstance(table, SymbolTableSection) else ()
+            return sorted(
+                (symbol["st_value"], symbol["st_value"] + symbol["st_size"], symbol.name)
+                for symbol in symbols
+                if symbol["st_info"]["type"] == "STT_FUNC"
+            )
+
+    @functools.cached_property
+    def _dwarf(self) -> Any:
+        from elftools.elf.elffile import ELFFile
+
+        with self._path.open("rb") as file:
+            elf = ELFFile(file)
+            return elf.get_dwarf_info(follow_links=False) if elf.has_section(".debug_info") else None
+
+    def function_at(self, address: int) -> str | None:
+        index = bisect.bisect(self._functions, address, key=lambda function: function[0]) - 1
+        return self._functions[index][2] if index >= 0 and address < self._functions[index][1] else None
+
+    def line_at(self, address: int) -> tuple[str, int] | None:
+        if not (dwarf := self._dwarf):
+            return None
+        aranges = dwarf.get_aranges()
+        offset = aranges.cu_offset_at_addr(address) if aranges else None
+        for unit in dwarf.iter_CUs() if offset is None else [dwarf.get_CU_at(offset)]:
+            if unit.cu_offset not in self._lines:
+                self._lines[unit.cu_offset] = _line_table(dwarf.line_program_for_CU(unit))
+            for start, end, file, line in self._lines[unit.cu_offset]:
+                if start <= address < end:
+                    return file, line
+        return None
+
+
+def _line_table(program: Any) -> list[tuple[int, int, str, int]]:
+    if program is None:
+        return []
+    first = 0 if program["version"] >= 5 else 1  # DWARF 5 numbers files and folders from 0.
+    folders = [b""] * first + list(program["include_directory"])
+    files = [""] * first + [
+        str(
+            PurePosixPath(*(part.decode(errors="replace") for part in (folders[entry.dir_index], entry.name)))
+        )
+        for entry in program["file_entry"]
+    ]
+    states = [entry.state for entry in program.get_entries() if entry.state]
+    return [
+        (state.address, following.address, files[state.file], state.line)
+        for state, following in itertools.pairwise(states)
+        if not state.end_sequence
+    ]
+
+
+class Sites:
+    """Finds each stack's site once."""
+
+    def __init__(self) -> None:
+        self._objects: dict[str, _Object | None] = {}
+        self._sites: dict[tuple[Frame, ...], Site | None] = {}
+
+    def of(self, stack: tuple[Frame, ...]) -> Site | None:
+        if stack not in self._sites:
+            self._sites[stack] = _python_site(stack) or self._native_site(stack)
+        return self._sites[stack]
+
+    def _native_site(self, stack: tuple[Frame, ...]) -> Site | None:
+        after_stub = None
+        for frame in stack:
+            if frame.offset is None or PurePosixPath(frame.file).name.startswith(_CUDA_LIBRARIES):
+                continue
+            site = self._resolve(frame, frame.offset)
+            name = demangle(site.function)
+            # The host function that has the kernel's own name does nothing but call the stub.
+            is_cuda = _CUDA_FUNCTIONS.match(name) or _CUDA_SOURCES.search(site.file)
+            if not is_cuda and site.function != after_stub:
+                return site._replace(function=name)
+            after_stub = stub[1] if (stub := _STUB.search(name)) else None
+        return None
+
+    def _resolve(self, frame: Frame, offset: int) -> Site:
+        unresolved = Site(frame.file, None, frame.function, offset)
+        if frame.file not in self._objects:
+            is_there = os.path.isabs(frame.file) and os.path.isfile(frame.file)  # noqa: PTH113, PTH117
+            self._objects[frame.file] = _Object(frame.file) if is_there else None
+        if not (found := self._objects[frame.file]):
+            return unresolved
+        try:
+            # The return address may belong to the next line, or the next function.
+            function, line = found.function_at(offset - 1) or frame.function, found.line_at(offset - 1)
+        except Exception:  # pyelftools raises errors of many kinds on a file that it cannot parse.
+            self._objects[frame.file] = None
+            return unresolved
+        return Site(*line, function) if line else unresolved._replace(function=function)
+
+
+def _python_site(stack: tuple[Frame, ...]) -> Site | None:
+    own = (frame for frame in stack if frame.kind == "python" and not _INSTALLED_PYTHON.search(frame.file))
+    return next((Site(frame.file, frame.line, frame.function) for frame in own), None)

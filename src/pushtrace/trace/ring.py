@@ -1,0 +1,138 @@
+"""A flight recorder's file as a linear run of records, taken while its writer may still be running."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+from pushtrace.trace import layout
+from pushtrace.trace.blocks import BLOCK_BYTES, Block, Damage, blocks_of, compress, find_records
+from pushtrace.trace.layout import FileFlag, Header, Record, RecordType
+from pushtrace.trace.signature import Kind
+
+_ATTEMPTS = 20
+_FASTEST_LEVEL = -1
+_UNSURE_BYTES = 256 << 10
+"""So near the oldest record, an entry's call may be one that the writer dropped, which we cannot see."""
+
+
+class Ring(NamedTuple):
+    header: Header
+    packs: list[bytes]
+    """Compressed, so that the rings of many ranks fit in memory."""
+    damage: Damage | None
+
+
+def _steady_header(file: BinaryIO) -> Header:
+    """One store moves `oldest` and `kept_bytes`, but a read may still see half of it."""
+    last = None
+    while True:
+        header = Header._make(layout.HEADER.unpack(os.pread(file.fileno(), layout.HEADER.size, 0)))
+        if last == (last := (header.oldest, header.kept_bytes)):
+            return header
+
+
+def _read(file: BinaryIO, offset: int, size: int, into: bytearray) -> bool:
+    """Append as much as the file has, and say whether that was all."""
+    wanted = len(into) + size
+    file.seek(min(offset, os.fstat(file.fileno()).st_size))
+    while len(into) < wanted and (piece := file.read(min(wanted - len(into), BLOCK_BYTES))):
+        into += piece
+    return len(into) >= wanted
+
+
+def _copy_ring(file: BinaryIO, header: Header) -> tuple[bytearray, bool]:
+    size = max(min(header.end - header.oldest, header.ring_bytes - layout.RING_MARGIN), 0)
+    start, data = header.oldest % header.ring_bytes, bytearray()
+    before_wrap = min(size, header.ring_bytes - start)
+    is_whole = _read(file, layout.RING_OFFSET + start, before_wrap, data)
+    return data, is_whole and _read(file, layout.RING_OFFSET, size - before_wrap, data)
+
+
+def _records(data: bytearray, starts: list[int]) -> Iterator[tuple[int, Record]]:
+    view = memoryview(data)
+    for start in starts:
+        size, record_type, flags = layout.RECORD.unpack_from(data, start)
+        if record_type:
+            yield start, (record_type, flags, bytes(view[start + layout.RECORD.size : start + size]))
+
+
+def _as_setup(record: Record) -> Record:
+    record_type, flags, body = record
+    is_timed = record_type in (RecordType.CALL, RecordType.ENTRY)
+    return record_type, flags | layout.WHILE_PAUSED if is_timed else flags, body
+
+
+class _Window:
+    """Cuts the stream down to its newest bytes, noting which entries a dropped call may have sent."""
+
+    def __init__(self, kept: bytearray, ring: bytearray, ring_size: int) -> None:
+        self._kept, self._ring = kept, ring
+        self._kept_starts, kept_end, damage = find_records(kept)
+        self._starts, end, self.ring_damage = find_records(ring)
+        self.kept_damage = damage or (Damage("a kept record is not whole") if kept_end < len(kept) else None)
+        self._cut = end - ring_size
+        self.has_dropped = bool(kept) or self._cut > 0
+        self._harmless_apis: set[int] = set()
+        self._first_sure_entry = 0
+
+    def records(self) -> Iterator[Record]:
+        old = list(itertools.takewhile(lambda start: start < self._cut, self._starts))
+        new = self._starts[len(old) :]
+        for _, record in itertools.chain(_records(self._kept, self._kept_starts), _records(self._ring, old)):
+            if record[0] in layout.LASTING_TYPES or record[1] & layout.KEPT:
+                self._note_kept(record)
+                yield _as_setup(record)
+            else:
+                self._note_dropped(record)
+        if self.has_dropped:
+            unsure = list(itertools.takewhile(lambda start: start < _UNSURE_BYTES, new)) if self._kept else []
+            numbers = (_entry_number(record) for _, record in _records(self._ring, unsure))
+            first_sure = max(self._first_sure_entry, max(numbers, default=-1) + 1)
+            yield RecordType.WINDOW, 0, layout.WINDOW.pack(min(first_sure, layout.NEVER))
+        newest = -1
+        for _, record in _records(self._ring, new):
+            if 0 <= (number := _entry_number(record)) <= newest:
+                self.ring_damage = Damage("the ring's entries are out of order")  # Left from the last lap.
+                return
+            newest = max(newest, number)
+            yield record
+
+    def _note_kept(self, record: Record) -> None:
+        if record[0] == RecordType.API and len(record[2]) >= layout.API.size:
+            api, kind = layout.API.unpack_from(record[2])
+            if kind in (Kind.QUERY, Kind.WAIT):
+                self._harmless_apis.add(api)
+
+    def _note_dropped(self, record: Record) -> None:
+        if record[0] == RecordType.CALL and len(record[2]) >= layout.CALL.size:
+            _, _, end, first, count, _, _, api, _ = layout.CALL.unpack_from(record[2])
+            if api not in self._harmless_apis:
+                self._first_sure_entry = max(self._first_sure_entry, layout.entries_end(end, first, count))
+
+
+def _entry_number(record: Record) -> int:
+    return int.from_bytes(record[2][:8], "little") if record[0] == RecordType.ENTRY else -1
+
+
+def read_ring(file: BinaryIO, opened: Header) -> Ring:
+    """The writer moves `oldest` before it reuses space, so what lies past it after the copy was sound."""
+    for _ in range(_ATTEMPTS):
+        before = _steady_header(file)._replace(ring_bytes=opened.ring_bytes)
+        ring, is_whole = _copy_ring(file, before)
+        after = _steady_header(file)
+        overtaken = after.oldest - before.oldest
+        del ring[: max(overtaken, 0)]
+        if not overtaken or len(ring) >= opened.ring_size // 2:
+            break
+    kept = bytearray()
+    is_whole &= _read(file, layout.RING_OFFSET + opened.ring_bytes, after.kept_bytes, kept)
+    window = _Window(kept, ring, opened.ring_size)
+    blocks: Iterator[Block] = blocks_of(window.records())
+    packs = [compress(block.data, _FASTEST_LEVEL) for block in blocks]
+    # Garbage may follow the last whole record, unless the writer has finished.
+    damage = window.kept_damage or (window.ring_damage if before.flags & FileFlag.EXITED else None)
+    if not is_whole and (after.kept_bytes or before.flags & FileFlag.EXITED):
+        damage = Damage("it is cut short")
+    flags = before.flags | (FileFlag.DROPPED if window.has_dropped else 0)
+    return Ring(opened._replace(flags=flags, lost=after.lost), packs, damage)

@@ -1,0 +1,25 @@
+"""The frames of a stack record."""
+
+from collections.abc import Iterable
+
+from pushtrace.trace import layout
+from pushtrace.trace.events import Frame
+
+_FIELDS = 4
+
+
+def parse_frames(data: bytes) -> tuple[Frame, ...]:
+    """Frames of an unknown kind are left out. A bad number raises `ValueError`."""
+    fields = layout.text_of(data).split("\0")[:-1]
+    frames = []
+    for kind, file, place, function in zip(*[iter(fields)] * _FIELDS, strict=False):
+        if kind == "python":
+            frames.append(Frame("python", file, function, line=int(place)))
+        elif kind == "native":
+            frames.append(Frame("native", file, function, offset=int(place, 16)))
+    return tuple(frames)
+
+
+def encode_frames(frames: Iterable[Frame]) -> bytes:
+    places = ((frame, str(frame.line) if frame.offset is None else f"{frame.offset:x}") for frame in frames)
+    return "".join(f"{f.kind}\0{f.file}\0{place}\0{f.function}\0" for f, place in places).encode()
