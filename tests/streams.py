@@ -18,6 +18,7 @@ COMPUTE = 1
 COPY = 4
 
 SET_OBJECT = 0x0000
+SEM_ADDR_LO = 0x005C
 LOAD_MME_INSTRUCTION_RAM = 0x0118
 LINE_LENGTH_IN = 0x0180
 OFFSET_OUT_UPPER = 0x0188
@@ -26,6 +27,7 @@ LOAD_INLINE_DATA = 0x01B4
 SEND_PCAS_A = 0x02B4
 SEND_SIGNALING_PCAS2_B = 0x02C0
 SET_INLINE_QMD_ADDRESS_A = 0x0318
+INVALIDATE_SHADER_CACHES_NO_WFI = 0x1698
 SET_REPORT_SEMAPHORE_A = 0x1B00
 CALL_MME_MACRO = 0x3800
 COPY_LAUNCH_DMA = 0x0300
@@ -36,6 +38,9 @@ COPY_SET_REMAP_CONST_A = 0x0700
 PITCH_WITHOUT_MEMBAR = 0x41
 NON_PIPELINED_PITCH_COPY = 0x182
 INVALIDATE_PREFETCH_COPY_SCHEDULE = 0xA
+DECREMENT_DEPENDENCE = 7
+ACQUIRE, RELEASE, ACQ_STRICT_GEQ, ACQ_CIRC_GEQ, ACQ_AND, ACQ_NOR, REDUCTION = range(7)
+PAYLOAD_64_BITS = 1 << 24
 LARGEST_COUNT = 0x1FFF
 END_PB_SEGMENT = 0xE000_0000
 RESERVED_HEADER = 0xC000_0000
@@ -43,6 +48,7 @@ RESERVED_HEADER = 0xC000_0000
 HOPPER_ARGUMENTS_OFFSET = 0x210
 QMD_ADDRESS = 0x2_04E5_4000
 BANK_ADDRESS = 0x7F18_4658_0000
+CODE_ADDRESS = 0x7F18_477A_0000
 
 PAPER_ENTRY = 0x00003E0202600020
 PAPER_WORDS = "20048100 00007fa8 20000000 00007fa8 0e000000 20018106 04000000"
@@ -108,6 +114,14 @@ def report_semaphore(address: int, value: int) -> bytes:
     return incrementing(COMPUTE, SET_REPORT_SEMAPHORE_A, *_halves(address), value, 0)
 
 
+def host_semaphore(address: int, value: int, execute: int = ACQ_CIRC_GEQ) -> bytes:
+    return incrementing(0, SEM_ADDR_LO, *_halves(address)[::-1], *_halves(value)[::-1], execute)
+
+
+def invalidate_instructions() -> bytes:
+    return incrementing(COMPUTE, INVALIDATE_SHADER_CACHES_NO_WFI, 1)
+
+
 def schedule(address: int, action: int = INVALIDATE_PREFETCH_COPY_SCHEDULE) -> bytes:
     return incrementing(COMPUTE, SEND_PCAS_A, address >> 8) + incrementing(
         COMPUTE, SEND_SIGNALING_PCAS2_B, action
@@ -127,11 +141,13 @@ def hopper_qmd(
     bank: int | None = None,
     dependent: int | None = None,
     release: int | None = None,
+    program: int = CODE_ADDRESS,
     **extra: int | str,
 ) -> Qmd:
     fields: dict[str, int | str] = {"QMD_TYPE": "GRID_CTA"}
     fields |= zip(("GRID_WIDTH", "GRID_HEIGHT", "GRID_DEPTH"), grid, strict=True)
     fields |= {f"CTA_THREAD_DIMENSION{axis}": size for axis, size in enumerate(block)}
+    fields["PROGRAM_ADDRESS_UPPER"], fields["PROGRAM_ADDRESS_LOWER"] = _halves(program)
     if bank is not None:
         upper, lower = _halves(bank >> 6)
         fields["CONSTANT_BUFFER_VALID(0)"] = "TRUE"

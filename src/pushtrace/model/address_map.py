@@ -4,6 +4,7 @@ import struct
 from typing import NamedTuple
 
 from pushtrace.hw.ioctls import describe_ioctl
+from pushtrace.model.calls import argument, plain_name
 from pushtrace.model.operations import MemoryKind
 from pushtrace.model.ranges import Ranges
 from pushtrace.trace.events import Call, Ioctl
@@ -53,11 +54,6 @@ class Region(NamedTuple):
     """The program asked for it. Otherwise it is a mapping of the driver's."""
 
 
-def plain_name(api: str) -> str:
-    """`cuMemAlloc` for `cuMemAlloc_v2`: without the suffixes for versions and per-thread streams."""
-    return api.partition("_")[0]
-
-
 class AddressMap:
     def __init__(self) -> None:
         self._mappings: Ranges[Region] = Ranges()
@@ -98,13 +94,11 @@ class AddressMap:
 
     def follow_call(self, call: Call) -> None:
         """For a call in `MEMORY_CALLS`."""
-        name, arguments = plain_name(call.api), call.arguments
-        start = int(arguments.get("address", 0))
+        name = plain_name(call.api)
+        start = argument(call, "address")
         if call.result != 0 or not start:
             return
-        size = int(arguments.get("bytes", 0)) or int(arguments.get("pitch", 0)) * int(
-            arguments.get("height", 0)
-        )
+        size = argument(call, "bytes") or argument(call, "pitch") * argument(call, "height")
         if name in _ALLOCATORS:
             self._allocations.put(
                 start, size, Region(start, size, _ALLOCATORS[name], call.number, call.api, True)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pushtrace.model.address_map import plain_name
+from pushtrace.model.calls import Sizes, argument, plain_name, sizes_of
 from pushtrace.model.descriptors import Descriptor, DescriptorReader
-from pushtrace.model.kernel_names import Code, KernelNames, Sizes, sizes_of
+from pushtrace.model.kernel_names import Code, KernelNames
 from pushtrace.model.operations import Launch
 from pushtrace.trace.events import Call
 
@@ -107,8 +107,8 @@ class Graphs:
         """For the calls about graphs and captures."""
         if call.result != 0:
             return
-        name, arguments = plain_name(call.api), call.arguments
-        handle, executable = int(arguments.get("graph", 0)), int(arguments.get("executable", 0))
+        name = plain_name(call.api)
+        handle, executable = argument(call, "graph"), argument(call, "executable")
         if name == "cuStreamBeginCapture":
             self.captures[stream] = _Graph(is_chain=True)
         elif name == "cuStreamBeginCaptureToGraph":
@@ -119,7 +119,7 @@ class Graphs:
         elif name == "cuGraphCreate":
             self._graphs[handle] = _Graph()
         elif name == "cuGraphClone":
-            self._graphs[handle] = self._graph(int(arguments.get("original", 0))).copy()
+            self._graphs[handle] = self._graph(argument(call, "original")).copy()
         elif name == "cuGraphDestroy":
             self._graphs.pop(handle, None)
         elif name == "cuGraphConditionalHandleCreate":
@@ -148,7 +148,7 @@ class Graphs:
         if name == "cuGraphAddKernelNode":
             graph.nodes.append(_Node(call.kernel, sizes_of(call)))
         elif name == "cuGraphAddChildGraphNode":
-            child = self._graph(int(call.arguments.get("child", 0)))
+            child = self._graph(argument(call, "child"))
             graph.nodes += child.nodes
             graph.is_whole &= child.is_whole
         else:

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pushtrace.model.calls import kernel_of, sizes_of
 from pushtrace.model.operations import Launch, Upload
 from pushtrace.model.ranges import Ranges
 from pushtrace.trace.events import Call
-
-Sizes = tuple[int, ...]
-"""A grid and a block."""
 
 
 class Code(NamedTuple):
@@ -17,20 +15,6 @@ class Code(NamedTuple):
 
 
 _INTERNAL = Code(None, is_internal=True)
-
-
-def sizes_of(call: Call) -> Sizes | None:
-    arguments = call.arguments
-    if "block_z" not in arguments:
-        return None
-    return tuple(int(arguments[f"{part}_{axis}"]) for part in ("grid", "block") for axis in "xyz")
-
-
-def kernel_of(call: Call) -> str | None:
-    """The kernel that a call launches, loads or looks up."""
-    if call.kernel is None and call.api.startswith(("cuModuleGetFunction", "cuLibraryGetKernel")):
-        return str(call.arguments.get("symbol", "")) or None
-    return call.kernel
 
 
 class KernelNames:

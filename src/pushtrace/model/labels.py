@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pushtrace.model.calls import argument
 from pushtrace.model.front_end import FrontEnd, Work
 from pushtrace.model.graphs import Executable, Graphs
 from pushtrace.model.kernel_names import Code, KernelNames
@@ -71,7 +72,7 @@ class Labeller:
                 operations += self._conditionals(executable, len(submission.data))
 
     def _enter_graph(self, call: Call, operations: list[Operation]) -> Executable | None:
-        handle = int(call.arguments.get("executable", 0))
+        handle = argument(call, "executable")
         if self._front_end.described:
             self.graphs.uploaded.add(handle)
         elif self.has_gaps and handle not in self.graphs.uploaded:

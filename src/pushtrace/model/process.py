@@ -1,10 +1,12 @@
 """The model of one recorded process."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 from pushtrace.hw.gpfifo import GpEntry
-from pushtrace.model.address_map import MEMORY_CALLS, Region, plain_name
+from pushtrace.model.address_map import MEMORY_CALLS, Region
+from pushtrace.model.calls import argument, plain_name
 from pushtrace.model.channel import ChannelReader
 from pushtrace.model.findings import Finding, Report, Verdict
 from pushtrace.model.front_end import FrontEnd, Work
@@ -13,13 +15,15 @@ from pushtrace.model.operations import Origin
 from pushtrace.model.plans import Plan, Values
 from pushtrace.model.semaphores import Stall
 from pushtrace.model.stalls import is_commands_own, stall_finding
-from pushtrace.model.streams import STREAM_CALLS, StreamKey, Streams, stream_key
+from pushtrace.model.streams import STREAM_CALLS, Marks, StreamKey, Streams, stream_key
 from pushtrace.trace.events import Call, Ioctl, Submission, decoder_for
 from pushtrace.trace.layout import FileFlag
 from pushtrace.trace.recording import Process
 from pushtrace.trace.signature import PER_THREAD_STREAM, Kind
 
 _MOST_HELD = 256
+_RETURNING_DATA = ("cuMemcpyDtoH_", "cuMemcpyAtoH_")
+"""They return only once the GPU has done their commands."""
 _COPY, _LAUNCH = Kind.COPY, Kind.LAUNCH  # Looking up an enum's member is slow, and every entry needs these.
 
 
@@ -58,6 +62,8 @@ class ProcessModel:
         self._latest_calls: dict[int, Call] = {}
         """By thread, the last call that was not made inside another."""
         self._unreturned: list[Call] = []
+        self._awaited: list[tuple[int, Marks]] = []
+        """When each call that waits for a held-up channel returns, and what is done by then."""
         self._held: list[_Held] = []
         self._next_entry = 0
         if is_lossy or has_setup:
@@ -112,6 +118,7 @@ class ProcessModel:
     def finish(self, *, has_exited: bool = True) -> list[Work]:
         """Return what is still held back, and report the waits that never ended."""
         done = self._release_held(everything=True)
+        self._settle_awaited(math.inf)
         if self._report:
             for stall in self._front_end.semaphores.stalls():
                 self._report(stall_finding(stall, *self._judge(stall, has_exited)))
@@ -121,6 +128,8 @@ class ProcessModel:
         return done
 
     def _begin(self, call: Call) -> None:
+        if self._awaited:
+            self._settle_awaited(call.begin_ns)
         if not call.depth:
             self._latest_calls[call.thread] = call
         if call.end_ns is None:
@@ -151,14 +160,24 @@ class ProcessModel:
         return None
 
     def _follow_streams(self, call: Call) -> None:
-        semaphores = self._front_end.semaphores
-        if call.result == 0 and semaphores.held_up:
-            for channel, entry in list(self._streams.awaited_by(call).items()):
-                semaphores.passed(channel, entry)
+        if call.result == 0 and self._front_end.semaphores.held_up:
+            self._expect_done(call, self._streams.awaited_by(call, self._next_entry - 1))
         self._streams.follow_call(call)
 
+    def _expect_done(self, call: Call, marks: Marks) -> None:
+        """A call is read as it begins, but another thread may end the wait before it returns."""
+        if call.end_ns is not None and any(map(self._front_end.semaphores.is_held_up, marks)):
+            self._awaited.append((call.end_ns, dict(marks)))
+
+    def _settle_awaited(self, now_ns: float) -> None:
+        over = [marks for end_ns, marks in self._awaited if end_ns <= now_ns]
+        self._awaited = [each for each in self._awaited if each[0] > now_ns]
+        for marks in over:
+            for channel, entry in marks.items():
+                self._front_end.semaphores.passed(channel, entry)
+
     def _follow_value_wait(self, call: Call) -> None:
-        self._front_end.semaphores.outside[int(call.arguments.get("address", 0))] = call.number
+        self._front_end.semaphores.outside[argument(call, "address")] = call.number
 
     def _follow_ioctl(self, ioctl: Ioctl) -> list[Work]:
         done = self._release_held(everything=True) if self._held and ioctl.device == "uvm" else []
@@ -249,6 +268,8 @@ class ProcessModel:
                 marks = streams.channels[key] = {}
             marks[origin.channel] = submission.number
             streams.gpu_of_thread[call.thread] = submission.channel.gpu
+            if kind is _COPY and call.result == 0 and call.api.startswith(_RETURNING_DATA):
+                self._expect_done(call, {origin.channel: submission.number})
         return work
 
     def _judge(self, stall: Stall, has_exited: bool) -> tuple[Verdict, list[str]]:
@@ -256,7 +277,9 @@ class ProcessModel:
         asker = semaphores.outside.get(acquire.address)
         remarks = [f"call {asker} asked for the wait"] if asker not in (None, origin.call) else []
         stuck = [
-            call for call in self._unreturned if not stall.held_up.isdisjoint(self._streams.awaited_by(call))
+            call
+            for call in self._unreturned
+            if not stall.held_up.isdisjoint(self._streams.awaited_by(call, 0))
         ]
         remarks += (f"call {call.number}, {call.api}, waits behind it and has not returned" for call in stuck)
         if semaphores.has_gaps:

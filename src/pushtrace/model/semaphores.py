@@ -161,8 +161,8 @@ class Semaphores:
         while self._queues:
             root = next((channel for channel in self._queues if self._provider(channel) is None), None)
             channels = [root] if root is not None else self._chain(next(iter(self._queues)))
-            if root is None:
-                channels = channels[channels.index(self._provider(channels[-1]) or channels[0]) :]
+            if root is None and (first := self._provider(channels[-1])) is not None:
+                channels = channels[channels.index(first) :]
             waits = tuple(map(self._head, channels))
             values = self._values.get(waits[0].acquire.address)
             last, before = values[-1] if values else None, {c: queue[0] for c, queue in self._queues.items()}

@@ -1,6 +1,6 @@
 """Which channels serve each CUDA stream, and how far the program's own waits show the GPU to have come."""
 
-from pushtrace.model.address_map import plain_name
+from pushtrace.model.calls import argument, plain_name
 from pushtrace.trace.events import Call
 from pushtrace.trace.signature import PER_THREAD_STREAM, Kind
 
@@ -9,7 +9,6 @@ StreamKey = tuple[int | None, int]
 Marks = dict[int, int]
 """An entry's number for each of some channels."""
 
-_EVERYTHING = 1 << 64
 _WAITING_FOR_CONTEXT = frozenset({"cuCtxSynchronize", "cuCtxDestroy", "cuDevicePrimaryCtxReset"})
 STREAM_CALLS = _WAITING_FOR_CONTEXT | {
     "cuStreamSynchronize",
@@ -42,20 +41,18 @@ class Streams:
         if name == "cuStreamDestroy":
             self.channels.pop(stream_key(call), None)
         elif name.startswith("cuEventRecord"):
-            self._events[int(call.arguments.get("event", 0))] = dict(self.channels.get(stream_key(call), {}))
+            self._events[argument(call, "event")] = dict(self.channels.get(stream_key(call), {}))
         elif name == "cuEventDestroy":
-            self._events.pop(int(call.arguments.get("event", 0)), None)
+            self._events.pop(argument(call, "event"), None)
 
-    def awaited_by(self, call: Call) -> Marks:
+    def awaited_by(self, call: Call, last_entry: int) -> Marks:
         """The entries that must be finished before this call can return, or say that all is done."""
         name = plain_name(call.api)
         if name in _WAITING_FOR_CONTEXT:
             gpu = self.gpu_of_thread.get(call.thread)
-            return {
-                channel: _EVERYTHING for channel, its in self.gpu_of_channel.items() if gpu in (its, None)
-            }
+            return {channel: last_entry for channel, its in self.gpu_of_channel.items() if gpu in (its, None)}
         if name in ("cuEventSynchronize", "cuEventQuery"):
-            return self._events.get(int(call.arguments.get("event", 0)), {})
+            return self._events.get(argument(call, "event"), {})
         if name in ("cuStreamSynchronize", "cuStreamQuery") or call._signature.kind is Kind.COPY:
             return self.channels.get(stream_key(call), {})
         return {}
