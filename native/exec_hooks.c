@@ -6,6 +6,7 @@
 #include <spawn.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/next.h"
@@ -18,15 +19,15 @@
 
 enum { OUR_VARIABLES = 3 };
 
-enum way { EXECVE, EXECVPE, FEXECVE, POSIX_SPAWN, POSIX_SPAWNP, WAYS };
+enum way { EXECVE, EXECVPE, FEXECVE, EXECVEAT, POSIX_SPAWN, POSIX_SPAWNP, WAYS };
 
-static const char *const names[WAYS] = {"execve", "execvpe", "fexecve", "posix_spawn", "posix_spawnp"};
+static const char *const names[WAYS] = {"execve", "execvpe", "fexecve", "execveat", "posix_spawn", "posix_spawnp"};
 static void *_Atomic functions[WAYS];
 
 struct start {
     enum way way;
     const char *path;
-    int fd;
+    int fd, flags;
     char *const *arguments;
     pid_t *pid;
     const posix_spawn_file_actions_t *actions;
@@ -40,6 +41,17 @@ __attribute__((constructor)) static void resolve_functions(void)
         next_symbol(&functions[way], names[way]);
 }
 
+/* glibc has had it since 2.34. */
+EXPORT int execveat(int folder, const char *path, char *const arguments[], char *const environment[], int flags);
+
+static void call_execveat(__typeof__(execveat) *function, const struct start *start, char *const *environment)
+{
+    if (function)
+        function(start->fd, start->path, start->arguments, environment, start->flags);
+    else
+        syscall(SYS_execveat, start->fd, start->path, start->arguments, environment, start->flags);
+}
+
 static int pass_on(const struct start *start, char *const *environment)
 {
     void *function = next_symbol(&functions[start->way], names[start->way]);
@@ -49,6 +61,8 @@ static int pass_on(const struct start *start, char *const *environment)
     process_will_end();
     if (start->way == FEXECVE)
         ((__typeof__(fexecve) *)function)(start->fd, start->arguments, environment);
+    else if (start->way == EXECVEAT)
+        call_execveat(function, start, environment);
     else
         ((__typeof__(execve) *)function)(start->path, start->arguments, environment);
     int error = errno;
@@ -112,6 +126,12 @@ EXPORT int fexecve(int fd, char *const arguments[], char *const environment[])
     return start_program((struct start){.way = FEXECVE, .fd = fd, .arguments = arguments}, environment);
 }
 
+int execveat(int folder, const char *path, char *const arguments[], char *const environment[], int flags)
+{
+    return start_program((struct start){.way = EXECVEAT, .path = path, .fd = folder, .flags = flags, .arguments = arguments},
+                         environment);
+}
+
 EXPORT int execv(const char *path, char *const arguments[])
 {
     return execve(path, arguments, environ);
@@ -157,7 +177,7 @@ WRAP_EXEC_LIST(execle, EXECVE, true)
     EXPORT int name(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,             \
                     const posix_spawnattr_t *attributes, char *const arguments[], char *const environment[]) \
     {                                                                                                    \
-        return start_program((struct start){way, path, -1, arguments, pid, actions, attributes}, environment); \
+        return start_program((struct start){way, path, -1, 0, arguments, pid, actions, attributes}, environment); \
     }
 
 WRAP_SPAWN(posix_spawn, POSIX_SPAWN)
