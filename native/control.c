@@ -13,6 +13,7 @@
 
 #include "base/next.h"
 #include "base/system.h"
+#include "file/sink.h"
 
 _Static_assert(sizeof(struct control) == 32 + 1024 + 3 * 4096, "capture/control.py writes this layout");
 
@@ -36,6 +37,8 @@ static void read_control(void)
     if (fd >= 0) {
         is_present = syscall(SYS_read, fd, &settings, sizeof settings) == sizeof settings;
         descriptor_close(fd);
+    } else if (errno != ENOENT) { /* which means that `record` has ended */
+        print_warning("the run's control file cannot be opened; this process runs unrecorded");
     }
     errno = saved_errno;
 }
@@ -90,6 +93,8 @@ bool control_make_directory(char *path, size_t size)
             /* A variable's value names one folder, and must not lead out of the chosen place. */
             for (char *slash; (slash = strchr(value, '/'));)
                 *slash = '_';
+            if (!value[strspn(value, ".")])
+                memset(value, '_', strlen(value));
         } else if (*value == '/' && length) {
             mkdir(path, S_IRWXU);
         }

@@ -39,7 +39,9 @@ def _wildcard_for(token: re.Match[str]) -> str:
     if token[1] in _ESCAPES:
         return "%"
     value = os.uname().nodename if token[1] == "h" else os.environ.get(token[1][len("q{") : -1])
-    return glob.escape(value.replace("/", "_")) if value else "*"
+    if not value:
+        return "*"
+    return glob.escape(value.replace("/", "_")) if value.strip(".") else "_" * len(value)
 
 
 class Destination:
