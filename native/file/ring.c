@@ -8,6 +8,7 @@
 
 #include "base/next.h"
 #include "base/system.h"
+#include "file/sink.h"
 
 enum {
     /* For the steps that are prepared ahead, and one record of the longest segment, 8 MiB. */
@@ -69,10 +70,12 @@ static void keep_if_needed(const struct storage *storage, const struct record *r
         return;
     uint64_t bytes = align_up(record->size, RECORD_ALIGNMENT);
     uint64_t offset = RING_OFFSET + storage->header->ring_bytes + ring->kept_bytes;
-    if (file_size_is_allowed(offset + bytes) && syscall(SYS_pwrite64, storage->fd, record, bytes, offset) == (long)bytes)
+    if (file_size_is_allowed(offset + bytes) && syscall(SYS_pwrite64, storage->fd, record, bytes, offset) == (long)bytes) {
         ring->kept_bytes += bytes;
-    else
-        storage->header->lost++;
+        return;
+    }
+    storage->header->lost++;
+    print_warning("the flight recorder has no room to keep set-up; some names and kernels will be unresolved");
 }
 
 /* Writers may still be at work in the step after, and what they have not finished is let go. */
