@@ -150,26 +150,28 @@ const char *channel_shadow(struct channel *channel)
     struct alias *ring_alias = mappings_holding(ring)->alias, *put_alias = mappings_holding(userd)->alias;
     if (!ring_alias || !put_alias)
         return "a channel's ring or USERD is not in video memory that can be mapped twice";
-    if (!alias_shadow(ring_alias, ring))
-        return "a channel's ring could not be shadowed";
-    if (!alias_shadow(put_alias, userd)) {
-        alias_restore(ring_alias, ring, PROT_READ | PROT_WRITE);
+    /* GPPut is hidden first and shown last: we can forward for a real ring, but not behind a real GPPut. */
+    if (!alias_address(ring_alias, ring.start) || !alias_shadow(put_alias, userd))
         return "a channel's USERD could not be shadowed";
-    }
     channel->ring_alias = ring_alias;
     channel->put_alias = put_alias;
     channel->real_ring = alias_address(ring_alias, ring.start);
     channel->real_put = alias_address(put_alias, (uintptr_t)channel->put);
-    return NULL;
+    return alias_shadow(ring_alias, ring) ? NULL : "a channel's ring could not be shadowed";
+}
+
+static void set_protection(const struct channel *channel, int protection)
+{
+    struct range ring = ring_of(channel), userd = pages_of(userd_of(channel));
+    next_mprotect((void *)ring.start, ring.length, protection);
+    next_mprotect((void *)userd.start, userd.length, protection);
 }
 
 void channel_protect_shadow(struct channel *channel)
 {
     if (!channel->real_put)
         return;
-    struct range ring = ring_of(channel), userd = pages_of(userd_of(channel));
-    next_mprotect((void *)ring.start, ring.length, PROT_READ);
-    next_mprotect((void *)userd.start, userd.length, PROT_READ);
+    set_protection(channel, PROT_READ);
     /* A thread may have written entries and not yet GPPut. The others are rewritten as they are. */
     for (uint32_t i = 0; i < channel->ring_entries; i++)
         channel->real_ring[i] = channel->ring[i];
@@ -180,11 +182,14 @@ void channel_unshadow(struct channel *channel)
 {
     if (!channel->real_put)
         return;
-    channel->real_put = NULL;
-    channel->real_ring = NULL;
-    bool ring_restored = alias_restore(channel->ring_alias, ring_of(channel), PROT_READ | PROT_WRITE);
-    if (!alias_restore(channel->put_alias, pages_of(userd_of(channel)), PROT_READ | PROT_WRITE) || !ring_restored)
-        sink_warn("a channel's real pages could not be put back; record with --mode trap");
+    if (alias_restore(channel->ring_alias, ring_of(channel), PROT_READ | PROT_WRITE) &&
+        alias_restore(channel->put_alias, pages_of(userd_of(channel)), PROT_READ | PROT_WRITE)) {
+        channel->real_put = NULL;
+        channel->real_ring = NULL;
+        return;
+    }
+    set_protection(channel, PROT_READ | PROT_WRITE);
+    sink_warn("a channel's real pages could not be put back; record with --mode trap");
 }
 
 void channel_check_for_unseen(const struct channel *channel)

@@ -62,6 +62,7 @@ bool channel_lies_in(const struct channel *channel, struct range range);
 const char *channel_shadow(struct channel *channel);
 /* Makes a store to the shadow fault, so that none is lost while the real pages come back. */
 void channel_protect_shadow(struct channel *channel);
+/* If the real pages cannot be had, the channel stays shadowed, and trap mode forwards for it. */
 void channel_unshadow(struct channel *channel);
 
 /* Counts as lost the entries that reached the ring without a doorbell from this process's CPU. */

@@ -269,6 +269,7 @@ void submit_witnessed(const struct doorbell *doorbell, uint32_t token)
     uint64_t entries_before = submit_entry_count();
     struct claimer claimer = {.forwards = true, .saw_thread = true, .doorbell = ++state.doorbell_count};
     struct channel *channel = channels_by_token(doorbell->gpu, token);
+    claimer.rings = channel && channel->real_put; /* it could not be unshadowed */
     if (channel && channel_locate(channel))
         claim_unshadowed(&claimer, channel);
     else
