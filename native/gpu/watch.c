@@ -31,8 +31,24 @@ static struct breakpoint {
     const struct doorbell *doorbell;
     pid_t thread;
     int fd;
+    uint64_t id;
 } breakpoints[MAX_BREAKPOINTS];
 static size_t breakpoint_count;
+
+/* The kernel's number for the event behind a descriptor, or 0 if it is something else. */
+static uint64_t event_id(int fd)
+{
+    uint64_t id = 0;
+    syscall(SYS_ioctl, fd, PERF_EVENT_IOC_ID, &id);
+    return id;
+}
+
+/* The program may have closed it and opened something else under the same number. */
+static void close_breakpoint(const struct breakpoint *breakpoint)
+{
+    if (event_id(breakpoint->fd) == breakpoint->id)
+        descriptor_close(breakpoint->fd);
+}
 
 static void ring(uintptr_t address)
 {
@@ -119,7 +135,7 @@ static int arm_thread(const struct doorbell *doorbell, pid_t thread)
     int fd = breakpoint_count < MAX_BREAKPOINTS ? open_breakpoint(doorbell->view.start + USERMODE_DOORBELL, thread) : -EMFILE;
     if (fd < 0)
         return fd == -ESRCH ? 0 : -fd;
-    breakpoints[breakpoint_count++] = (struct breakpoint){doorbell, thread, fd};
+    breakpoints[breakpoint_count++] = (struct breakpoint){doorbell, thread, fd, event_id(fd)};
     return 0;
 }
 
@@ -149,7 +165,7 @@ void watch_disarm(const struct doorbell *doorbell)
 {
     for (size_t i = breakpoint_count; i-- > 0;)
         if (breakpoints[i].doorbell == doorbell) {
-            descriptor_close(breakpoints[i].fd);
+            close_breakpoint(&breakpoints[i]);
             breakpoints[i] = breakpoints[--breakpoint_count];
         }
 }
@@ -157,7 +173,7 @@ void watch_disarm(const struct doorbell *doorbell)
 void watch_forget(void)
 {
     while (breakpoint_count)
-        descriptor_close(breakpoints[--breakpoint_count].fd);
+        close_breakpoint(&breakpoints[--breakpoint_count]);
 }
 
 void watch_rescue(void)
