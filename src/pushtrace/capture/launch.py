@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,8 +29,8 @@ class Outcome:
     remarks: list[str] = field(default_factory=list)
 
 
-def _environment(library: Path, control_path: Path) -> dict[str, str]:
-    environment = child.inherited_environment()
+def environment_for(library: Path, control_path: Path, inherited: Mapping[str, str]) -> dict[str, str]:
+    environment = dict(inherited)
     environment[control.VARIABLE] = str(control_path)
     environment[_NVTX_VARIABLE] = str(library)
     environment["LD_PRELOAD"] = ":".join(filter(None, [str(library), environment.get("LD_PRELOAD")]))
@@ -80,7 +80,8 @@ def record(command: Sequence[str], output: Path, options: control.Options, *, fo
         destination.clear(force=force)
         other_tool = _other_nvtx_tool(library)
         with control.created(destination.home, options, destination.for_library, library, other_tool) as run:
-            outcome = Outcome(child.run(program, command, _environment(library, run.path)))
+            environment = environment_for(library, run.path, child.inherited_environment())
+            outcome = Outcome(child.run(program, command, environment))
             report = run.report()
 
     for path in report.files:

@@ -12,11 +12,16 @@ import pushtrace
 from pushtrace.errors import PushtraceError
 
 _NAME = "libpushtrace.so"
+_OTHER_BUILD = "PUSHTRACE_LIBRARY"
 _SEPARATORS = frozenset(" :$")
 """The loader splits LD_PRELOAD at the first two and expands the third, and has no way to quote them."""
 
 
 def find_library() -> Path:
+    if other := os.environ.get(_OTHER_BUILD):
+        if not Path(other).is_file():
+            raise PushtraceError(f"{_OTHER_BUILD} names {other}, which is not a file: correct or unset it")
+        return Path(other).absolute()
     # An editable install keeps built files in a second folder.
     for root in pushtrace.__path__:
         if (library := Path(root, "lib", _NAME)).is_file():
