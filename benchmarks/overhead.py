@@ -1,244 +1,237 @@
 """What recording costs a CUDA program, beside no recording and beside NVIDIA's and PyTorch's profilers.
 
-    python benchmarks/overhead.py [--torch] [--rounds N] [--only relay,trap] [--json FILE]
+    python benchmarks/overhead.py [--parts launches,torch,long] [--only relay,trap] [--json FILE]
 
-Each round runs every technique once, in a process of its own and in rotating order, so that
-drift in the machine falls on all alike. A run counts only if its recording proves to be whole.
+A group has one process for each technique. They take short turns in rotating order, so that drift in the
+machine falls on all alike, and several groups even out the luck of single processes. Techniques that are far
+from the baseline need fewer of both. A process counts only if its recording proves to be whole.
 """
 
 import argparse
+import contextlib
 import json
 import os
-import platform
-import re
-import shutil
-import statistics
-import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
+import long_run
+import overhead_report
 import toolkit
-from rich.console import Console
-from rich.table import Table
+from players import BASELINE, TECHNIQUES, Player
 from toolkit import ProgramError
 
 HERE = Path(__file__).resolve().parent
-BASELINE = "none"
-MODES = ("relay", "trap")
-TECHNIQUES = (BASELINE, *MODES, "nsys", "torch.profiler")
-TIME_LIMIT_S = 60
+PARTS = ("launches", "torch", "long")
+NEAR_BASELINE = (BASELINE, "relay", "paused")
+SLOW_FOR_LAUNCHES = ("trap", "watch", "stacks", "nsys")
+SLOW_FOR_TORCH = ("trap", "stacks", "torch.profiler")
+ROUNDS_FOR_A_SLOW_TURN = 4
+# Every PyTorch process starts at once, so that all import together, and each needs a core for that.
+TORCH_GROUPS = 4
+
+Group = list[Player]
 
 
-@dataclass(frozen=True)
-class Program:
-    name: str
-    command: list[str]
-    techniques: list[str]
-    rounds: int
+class Benchmark(contextlib.ExitStack):
+    def __init__(self, arguments: argparse.Namespace, workspace: Path) -> None:
+        super().__init__()
+        self.groups: list[Group] = []
+        self.figures: dict[str, float] = {}
+        self.problems: list[str] = []
+        self._workspace = workspace
+        self._rounds = arguments.rounds
+        self._working = {BASELINE, *arguments.only}
+        self._start = time.monotonic()
+        if "nsys" in self._working and not toolkit.find_nsys():
+            self.tell("Nsight Systems is not installed, so it is left out")
+            self._working.remove("nsys")
+
+    def tell(self, progress: str) -> None:
+        print(f"{time.monotonic() - self._start:5.1f} s  {progress}", file=sys.stderr)
+
+    def start_group(self, program: list[str], slow: tuple[str, ...]) -> Group:
+        name = f"{Path(program[-1]).stem}-{len(self.groups)}"
+        group = [
+            self.enter_context(Player(program, technique, self._workspace / f"{name}-{technique}"))
+            for technique in (*NEAR_BASELINE, *slow)
+            if technique in self._working
+        ]
+        for player in group:
+            player.send("prepare")
+        self.groups.append(group)
+        return group
+
+    @contextlib.contextmanager
+    def _dropping_on_failure(self, player: Player) -> Iterator[None]:
+        """A process that fails is left out, and the others still count."""
+        try:
+            yield
+        except ProgramError as error:
+            self.problems.append(str(error))
+            player.close()
+            next(group for group in self.groups if player in group).remove(player)
+
+    def for_each(self, groups: list[Group], act: Callable[[Player], object]) -> None:
+        for player in [player for group in groups for player in group]:
+            with self._dropping_on_failure(player):
+                act(player)
+
+    def play(self, group: Group) -> None:
+        for round_ in range(self._rounds):
+            first = round_ % max(1, len(group))
+            for player in group[first:] + group[:first]:
+                if player.technique in NEAR_BASELINE or round_ % ROUNDS_FOR_A_SLOW_TURN == 0:
+                    with self._dropping_on_failure(player):
+                        player.turns.append(player.ask("turn"))
+
+    def measure_idling(self, group: Group) -> None:
+        def note_share(player: Player) -> None:
+            self.figures[f"idle, {player.technique}, % of a core"] = 100 * player.receive()["core_share"]
+
+        def time_waking(player: Player) -> None:
+            waking_us[player.technique] = player.ask("wake")["microseconds"]
+
+        self.for_each([group], lambda player: player.send("idle"))
+        self.for_each([group], note_share)
+        waking_us: dict[str, float] = {}
+        self.for_each([[player for player in group if player.technique in (BASELINE, "relay")]], time_waking)
+        if waking_us.keys() == {BASELINE, "relay"}:
+            self.figures["first launch + sync after idling, µs unrecorded"] = waking_us[BASELINE]
+            self.figures["first launch + sync after idling, µs added"] = (
+                waking_us["relay"] - waking_us[BASELINE]
+            )
+
+    def measure_launches(self, program: list[str], count: int) -> None:
+        for number in range(count):
+            earlier = list(self.groups)
+            group = self.start_group(program, SLOW_FOR_LAUNCHES if number < 2 else ())
+            # Nothing may be starting or finishing while turns are timed.
+            self.for_each(earlier, Player.wait)
+            self.for_each([group], Player.receive)
+            self.tell(f"launches: group {number + 1} of {count}")
+            self.play(group)
+            if number == count - 1:
+                self.measure_idling(group)
+            self.for_each([group], Player.dismiss)
+
+    def measure_started(self, groups: list[Group]) -> None:
+        self.for_each(groups, Player.receive)
+        for number, group in enumerate(groups):
+            self.tell(f"PyTorch: group {number + 1} of {len(groups)}")
+            self.play(group)
+        self.for_each(groups, Player.dismiss)
+
+    def verify(self) -> None:
+        """This comes after all turns, so that it cannot disturb one."""
+
+        def reject_if_faulty(player: Player) -> None:
+            if found := faults[player].result():
+                raise ProgramError(f"{player.folder.name}: {'; '.join(found)}")
+
+        self.tell("checking the recordings")
+        self.for_each(self.groups, Player.wait)
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            faults = {player: pool.submit(player.faults) for group in self.groups for player in group}
+        self.for_each(self.groups, reject_if_faulty)
+
+    def measure_long_run(self, program: list[str]) -> None:
+        self.tell(f"{long_run.LAUNCHES:,} launches")
+        try:
+            for name, value in long_run.figures(program, self._workspace):
+                self.tell(f"{name}: {value:,.3f}")
+                self.figures[name] = value
+        except ProgramError as error:
+            self.problems.append(str(error))
 
 
-@dataclass(frozen=True)
-class Sample:
-    """One run of one program. `calls` is the fewest calls that it made, by the start of their name."""
-
-    technique: str
-    folder: Path
-    microseconds: dict[str, float]
-    calls: dict[str, int]
+def build_launch_costs(workspace: Path) -> list[str]:
+    if not (nvcc := toolkit.find_nvcc()):
+        raise ProgramError("nvcc is not on the PATH; install the CUDA toolkit")
+    toolkit.compile_cuda(nvcc, HERE / "launch_costs.cu", workspace / "launch_costs")
+    return [str(workspace / "launch_costs")]
 
 
-def command_for(program: Program, technique: str, folder: Path) -> list[str]:
-    if technique in MODES:
-        return [*toolkit.under_pushtrace(technique, folder / "trace"), *program.command]
-    if technique == "nsys":
-        return [*toolkit.under_nsys(toolkit.find_nsys(), folder / "nsys"), *program.command]
-    if technique == "torch.profiler":
-        return [*program.command, "--profile"]
-    return program.command
-
-
-def take_sample(program: Program, technique: str, round_: int, workspace: Path) -> Sample:
-    folder = workspace / f"{program.name}-{technique}-{round_}"
-    folder.mkdir()
-    environment = toolkit.scratch_environment(workspace / "scratch")
-    status = toolkit.run_limited(command_for(program, technique, folder), folder, TIME_LIMIT_S, environment)
-    result = re.search(r"result (\{.*\})", (folder / "stdout").read_text(errors="replace"))
-    if status != 0 or not result:
-        ending = f"ran past {TIME_LIMIT_S} s" if status is None else f"status {status}"
-        errors = (folder / "stderr").read_text(errors="replace")[-1000:]
-        raise ProgramError(f"{folder.name} gave no result ({ending}): {errors}")
-    return Sample(technique, folder, **json.loads(result[1]))
-
-
-def measure(program: Program, workspace: Path, problems: list[str]) -> list[Sample]:
-    """Run the rounds. A technique that fails is left out from then on, and the others still count."""
-    samples = []
-    working = list(program.techniques)
-    for round_ in range(program.rounds):
-        print(f"{program.name}: round {round_ + 1} of {program.rounds}", file=sys.stderr)
-        first = round_ % len(working)
-        for technique in working[first:] + working[:first]:
-            try:
-                samples.append(take_sample(program, technique, round_, workspace))
-            except ProgramError as error:
-                problems.append(str(error))
-                if technique == BASELINE:
-                    return samples
-                working.remove(technique)
-    return samples
-
-
-def recording_faults(sample: Sample) -> list[str]:
-    """Why this sample proves nothing: a recorder that drops work is cheap for the wrong reason."""
-    if sample.technique == "nsys":
-        return [] if any(sample.folder.glob("nsys.*")) else ["Nsight Systems wrote no file"]
-    if sample.technique not in MODES:
+def start_torch(benchmark: Benchmark) -> list[Group]:
+    if not (python := toolkit.find_python_with("torch")):
+        benchmark.tell("neither this Python nor python3 on the PATH has PyTorch, so it is left out")
         return []
-
-    command = [*toolkit.PUSHTRACE, "stats", str(sample.folder / "trace"), "--json"]
-    answer = subprocess.run(command, capture_output=True, text=True, check=False)
-    if answer.returncode != 0:
-        return [f"pushtrace stats failed: {answer.stderr.strip()}"]
-    stats = json.loads(answer.stdout)
-
-    wanted = {"complete": True, "lost": 0, "mode": sample.technique}
-    faults = [f"{key} is {stats[key]}, not {value}" for key, value in wanted.items() if stats[key] != value]
-    for api, fewest in sample.calls.items():
-        rows = [row for row in stats["calls"] if (row["api"] or "").startswith(api)]
-        for column in ("count", "entries"):
-            if (found := sum(row[column] for row in rows)) < fewest:
-                faults.append(f"{api} has {column} {found}, but the program made {fewest} calls")
-    return faults
-
-
-def keep_verified(samples: list[Sample], problems: list[str]) -> list[Sample]:
-    """Check the recordings, and delete them. This comes after the rounds, so that it cannot disturb one."""
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        all_faults = list(pool.map(recording_faults, samples))
-    for sample, faults in zip(samples, all_faults, strict=True):
-        problems.extend(f"{sample.folder.name}: {fault}" for fault in faults)
-        shutil.rmtree(sample.folder)
-    return [sample for sample, faults in zip(samples, all_faults, strict=True) if not faults]
-
-
-def summarise(samples: list[Sample]) -> list[dict]:
-    """One row for each measure and technique. The ratio is that of the medians."""
-    series: dict[str, dict[str, list[float]]] = {}
-    for sample in samples:
-        for measure_name, value in sample.microseconds.items():
-            series.setdefault(measure_name, {}).setdefault(sample.technique, []).append(value)
+    program = [python, str(HERE / "training_step.py")]
     return [
-        {
-            "measure": measure_name,
-            "technique": technique,
-            "median_us": statistics.median(values),
-            "min_us": min(values),
-            "max_us": max(values),
-            "ratio": statistics.median(values) / statistics.median(by_technique[BASELINE]),
-            "samples_us": values,
-        }
-        for measure_name, by_technique in series.items()
-        for technique in TECHNIQUES
-        if (values := by_technique.get(technique))
+        benchmark.start_group(program, () if number else SLOW_FOR_TORCH) for number in range(TORCH_GROUPS)
     ]
 
 
-def describe_machine() -> dict[str, object]:
-    gpu = driver = "unknown"
-    if shutil.which("nvidia-smi"):
-        query = ["nvidia-smi", "--id=0", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-        answer = subprocess.run(query, capture_output=True, text=True, check=False)
-        if answer.returncode == 0:
-            gpu, _, driver = answer.stdout.strip().rpartition(", ")
-    cpu = re.search(r"^model name\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return {
-        "gpu": gpu,
-        "driver": driver,
-        "cpu": cpu[1] if cpu else platform.machine(),
-        "cores": len(os.sched_getaffinity(0)),
-        "linux": platform.release(),
-    }
+def run(benchmark: Benchmark, arguments: argparse.Namespace, workspace: Path) -> None:
+    def save() -> None:
+        report = {"machine": machine, "results": rows, "figures": benchmark.figures}
+        if arguments.json:
+            arguments.json.write_text(json.dumps(report | {"problems": benchmark.problems}) + "\n")
 
+    torch_groups = start_torch(benchmark) if "torch" in arguments.parts else []
+    launch_costs = build_launch_costs(workspace) if {"launches", "long"} & set(arguments.parts) else []
+    machine = overhead_report.describe_machine()
+    benchmark.measure_started(torch_groups)
+    if "launches" in arguments.parts:
+        benchmark.measure_launches(launch_costs, arguments.groups)
+    benchmark.verify()
 
-def print_table(machine: dict[str, object], rows: list[dict]) -> None:
-    table = Table("measure", "technique", box=None)
-    for heading in ("median µs", "lowest", "highest", "ratio", "rounds"):
-        table.add_column(heading, justify="right")
-    for row in rows:
-        times = (f"{row[key]:,.2f}" for key in ("median_us", "min_us", "max_us"))
-        label = row["measure"] if row["technique"] == BASELINE else ""
-        table.add_row(label, row["technique"], *times, f"{row['ratio']:.2f}×", str(len(row["samples_us"])))
-    print("{gpu}, driver {driver}; {cpu}, {cores} cores; Linux {linux}".format_map(machine))
-    Console(width=110).print(table)
-
-
-def choose_programs(arguments: argparse.Namespace, workspace: Path) -> list[Program]:
-    def chosen(*peers: str) -> list[str]:
-        return [BASELINE, *(name for name in (*MODES, *peers) if name in arguments.only)]
-
-    programs = []
-    if arguments.rounds:
-        if not (nvcc := toolkit.find_nvcc()):
-            raise ProgramError("nvcc is not on the PATH; install the CUDA toolkit")
-        executable = workspace / "launch_costs"
-        toolkit.compile_cuda(nvcc, HERE / "launch_costs.cu", executable)
-        techniques = chosen("nsys")
-        if "nsys" in techniques and not toolkit.find_nsys():
-            print("Nsight Systems is not installed, so it is left out.", file=sys.stderr)
-            techniques.remove("nsys")
-        programs.append(Program("launches", [str(executable)], techniques, arguments.rounds))
-    if arguments.torch:
-        if not (python := toolkit.find_python_with("torch")):
-            raise ProgramError("neither this Python nor python3 on the PATH has PyTorch; install it")
-        command = [python, str(HERE / "training_step.py")]
-        programs.append(Program("pytorch", command, chosen("torch.profiler"), arguments.torch_rounds))
-    return programs
+    # Shown at once, since a slow reader can make the long run take longer than anyone waits.
+    rows = overhead_report.summarise(benchmark.groups)
+    overhead_report.print_ratios(machine, rows)
+    sys.stdout.flush()
+    save()
+    if "long" in arguments.parts:
+        benchmark.measure_long_run(launch_costs)
+    overhead_report.print_goals(rows, benchmark.figures)
+    save()
 
 
 def parse_arguments() -> argparse.Namespace:
+    def some_of(choices: tuple[str, ...], purpose: str) -> dict:
+        def parse(text: str) -> list[str]:
+            if unknown := set(text.split(",")) - set(choices):
+                raise argparse.ArgumentTypeError(f"{min(unknown)} is not one of {', '.join(choices)}")
+            return text.split(",")
+
+        return {
+            "type": parse,
+            "default": choices,
+            "metavar": "A,B",
+            "help": f"{purpose}: {', '.join(choices)}",
+        }
+
+    def positive(text: str) -> int:
+        if int(text) < 1:
+            raise ValueError(text)
+        return int(text)
+
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=5, help="rounds of the launch benchmarks (5; 0 skips)")
-    parser.add_argument("--torch", action="store_true", help="also time a PyTorch training step")
-    parser.add_argument("--torch-rounds", type=int, default=3, help="rounds of that step (3)")
-    parser.add_argument(
-        "--only",
-        type=lambda text: text.split(","),
-        default=TECHNIQUES,
-        metavar="A,B",
-        help=f"of {', '.join(TECHNIQUES[1:])}; the baseline always runs",
-    )
+    parser.add_argument("--parts", **some_of(PARTS, "what to measure"))
+    parser.add_argument("--only", **some_of(TECHNIQUES[1:], "what to set against the baseline"))
+    parser.add_argument("--groups", type=positive, default=5, help="groups for the launch benchmarks (5)")
+    parser.add_argument("--rounds", type=positive, default=12, help="rounds of turns in each group (12)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.only) - set(TECHNIQUES):
-        parser.error(f"unknown technique {', '.join(sorted(unknown))}; choose from {', '.join(TECHNIQUES)}")
-    return arguments
+    return parser.parse_args()
 
 
 def main() -> int:
     arguments = parse_arguments()
-    samples: list[Sample] = []
-    problems: list[str] = []
-    with tempfile.TemporaryDirectory(prefix="pushtrace-overhead-") as workspace:
+    with (
+        tempfile.TemporaryDirectory(prefix="pushtrace-overhead-") as workspace,
+        Benchmark(arguments, Path(workspace)) as benchmark,
+    ):
         try:
-            programs = choose_programs(arguments, Path(workspace))
+            run(benchmark, arguments, Path(workspace))
         except ProgramError as error:
             print(error, file=sys.stderr)
             return 2
-        for program in programs:
-            samples += keep_verified(measure(program, Path(workspace), problems), problems)
-
-    machine = describe_machine()
-    rows = summarise(samples)
-    print_table(machine, rows)
-    for problem in problems:
+    for problem in benchmark.problems:
         print(f"not counted: {problem}", file=sys.stderr)
-    if arguments.json:
-        report = {"machine": machine, "results": rows, "problems": problems}
-        arguments.json.write_text(json.dumps(report, indent=2) + "\n")
-    return 1 if problems else 0
+    return 1 if benchmark.problems else 0
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -50,8 +50,8 @@ def find_python_with(*modules: str) -> str | None:
     return None
 
 
-def compile_cuda(nvcc: str, source: Path, program: Path) -> None:
-    flags = ["-O2", "-std=c++17", "-arch=native", "-cudart=static", "-Xcompiler=-pthread"]
+def compile_cuda(nvcc: str, source: Path, program: Path, *more_flags: str) -> None:
+    flags = ["-O2", "-std=c++17", "-arch=native", "-cudart=static", "-Xcompiler=-pthread", *more_flags]
     built = subprocess.run(
         [nvcc, *flags, source, "-o", program],
         env={**os.environ, "TMPDIR": str(program.parent)},
@@ -63,8 +63,8 @@ def compile_cuda(nvcc: str, source: Path, program: Path) -> None:
         raise ProgramError(f"nvcc failed on {source.name}:\n{built.stdout}{built.stderr}")
 
 
-def under_pushtrace(mode: str, trace: Path) -> list[str]:
-    return [*PUSHTRACE, "record", "-o", str(trace), "--mode", mode, "--"]
+def under_pushtrace(mode: str, trace: Path, *options: str) -> list[str]:
+    return [*PUSHTRACE, "record", "-o", str(trace), "--mode", mode, *options, "--"]
 
 
 def under_nsys(nsys: str, report: Path) -> list[str]:
@@ -76,10 +76,11 @@ def scratch_environment(scratch: Path) -> dict[str, str]:
     return dict.fromkeys(_SCRATCH_VARIABLES, str(scratch))
 
 
-def run_limited(
-    command: Sequence[str], folder: Path, limit_s: float, environment: Mapping[str, str]
-) -> int | None:
-    """Run a command, leaving `stdout` and `stderr` in the folder. Return its status, or None if time ran out.
+@contextlib.contextmanager
+def started(
+    command: Sequence[str], folder: Path, environment: Mapping[str, str]
+) -> Iterator[subprocess.Popen]:
+    """A command that leaves `stdout` and `stderr` in the folder, and does not outlive the block.
 
     Files, unlike pipes, cannot keep us waiting for a daemon that the command left behind.
     """
@@ -94,13 +95,20 @@ def run_limited(
         )
     _running.add(process)
     try:
-        return process.wait(limit_s)
-    except subprocess.TimeoutExpired:
-        return None
+        yield process
     finally:
         _kill(process)
         process.wait()
         _running.discard(process)
+
+
+def run_limited(
+    command: Sequence[str], folder: Path, limit_s: float, environment: Mapping[str, str]
+) -> int | None:
+    """Run a command as `started` does. Return its status, or None if time ran out."""
+    with started(command, folder, environment) as process, contextlib.suppress(subprocess.TimeoutExpired):
+        return process.wait(limit_s)
+    return None
 
 
 def kill_running() -> None:

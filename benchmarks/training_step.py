@@ -1,9 +1,11 @@
-"""Time a PyTorch training step that is bound by launches. Prints one result line for overhead.py."""
+"""Time a PyTorch training step that is bound by launches. It answers requests, as players.py describes."""
 
 import argparse
 import contextlib
 import json
+import os
 import time
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -12,42 +14,62 @@ from torch import nn
 LAYERS = 12
 WIDTH = 128
 BATCH = 32
-WARM_UP_STEPS = 30
-STEPS = 200
+FIRST_STEPS = 20
+WARM_UP_STEPS = 2
+TIMED_STEPS = 20
+
+
+class Training:
+    def __init__(self, device: str) -> None:
+        torch.manual_seed(0)
+        parts = [
+            nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.LayerNorm(WIDTH), nn.GELU()) for _ in range(LAYERS)
+        ]
+        self.model = nn.Sequential(*parts).to(device)
+        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.01, momentum=0.9)
+        self.inputs, self.targets = torch.randn(2, BATCH, WIDTH).to(device)
+        self.steps = 0
+
+    def train(self, steps: int) -> None:
+        for _ in range(steps):
+            self.optimizer.zero_grad()
+            nn.functional.mse_loss(self.model(self.inputs), self.targets).backward()
+            self.optimizer.step()
+        torch.cuda.synchronize()
+        self.steps += steps
+
+    def prepare(self) -> dict[str, int]:
+        self.train(FIRST_STEPS)
+        return {"pid": os.getpid()}
+
+    def take_turn(self) -> dict[str, float]:
+        self.train(WARM_UP_STEPS)
+        start = time.perf_counter()
+        self.train(TIMED_STEPS)
+        return {"PyTorch training step": (time.perf_counter() - start) / TIMED_STEPS * 1e6}
+
+    def count_calls(self) -> dict[str, int]:
+        # The libraries choose the kernels, but each of a layer's three parts takes one in each direction.
+        return {"cuLaunchKernel": self.steps * LAYERS * 3 * 2}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("requests", type=Path)
+    parser.add_argument("replies", type=Path)
     parser.add_argument("--profile", action="store_true", help="run under torch.profiler, CUDA only")
     arguments = parser.parse_args()
 
-    torch.manual_seed(0)
-    layers = [nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.LayerNorm(WIDTH), nn.GELU()) for _ in range(LAYERS)]
-    model = nn.Sequential(*layers).to("cuda")
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
-    inputs, targets = torch.randn(2, BATCH, WIDTH).to("cuda")
-
-    def train(steps: int) -> None:
-        for _ in range(steps):
-            optimizer.zero_grad()
-            nn.functional.mse_loss(model(inputs), targets).backward()
-            optimizer.step()
-        torch.cuda.synchronize()
-
+    training = Training("cuda")
+    answers = {"prepare": training.prepare, "turn": training.take_turn, "count": training.count_calls}
     activities = [torch.profiler.ProfilerActivity.CUDA]
-    with torch.profiler.profile(activities=activities) if arguments.profile else contextlib.nullcontext():
-        train(WARM_UP_STEPS)
-        start = time.perf_counter()
-        train(STEPS)
-        step_us = (time.perf_counter() - start) / STEPS * 1e6
-
-    # The libraries choose the kernels, but each of a layer's three parts takes one in each direction.
-    fewest_launches = (WARM_UP_STEPS + STEPS) * LAYERS * 3 * 2
-    result = {
-        "microseconds": {"PyTorch training step": step_us},
-        "calls": {"cuLaunchKernel": fewest_launches},
-    }
-    print("result", json.dumps(result))
+    with (
+        torch.profiler.profile(activities=activities) if arguments.profile else contextlib.nullcontext(),
+        arguments.requests.open() as requests,
+        arguments.replies.open("w") as replies,
+    ):
+        for request in requests:
+            print(json.dumps(answers[request.strip()]()), file=replies, flush=True)
 
 
 if __name__ == "__main__":
