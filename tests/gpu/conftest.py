@@ -1,18 +1,27 @@
 """Start every run that the selected tests will read, and print the tests' figures at the end."""
 
 import os
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
-from tests.gpu.runs import WORKLOADS, Run, RunName, Runs
+from tests.gpu.runs import Question, Run, RunName, Runs
 
 
-def _selected_runs(items: list[pytest.Item]) -> list[RunName]:
+def _selected(kind: type, items: list[pytest.Item]) -> set:
     parameters = [item.callspec.params for item in items if hasattr(item, "callspec")]
-    names = {value for values in parameters for value in values.values() if isinstance(value, RunName)}
-    return sorted(names, key=lambda name: (list(WORKLOADS).index(name.workload), name.tools))
+    return {value for values in parameters for value in values.values() if isinstance(value, kind)}
+
+
+def _start_selected(pool: Runs, items: list[pytest.Item]) -> None:
+    questions = _selected(Question, items)
+    names = _selected(RunName, items).union(*(question.runs for question in questions))
+    for name in sorted(names, key=lambda name: name.start_order):
+        pool.start(name)
+    for question in sorted(questions, key=lambda question: max(name.start_order for name in question.runs)):
+        pool.ask(question)
 
 
 @pytest.fixture(scope="session")
@@ -21,8 +30,7 @@ def runs(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactor
         pool = Runs(Path(kept), scratch=None)
     else:
         pool = Runs(*(tmp_path_factory.mktemp(name, numbered=False) for name in ("runs", "scratch")))
-    for name in _selected_runs(request.session.items):
-        pool.start(name)
+    _start_selected(pool, request.session.items)
     yield pool
     pool.close()
 
@@ -37,6 +45,12 @@ def run(request: pytest.FixtureRequest, runs: Runs) -> Run:
 def reference(request: pytest.FixtureRequest, runs: Runs) -> Run:
     """The run that it is compared with."""
     return runs.get(request.param)
+
+
+@pytest.fixture
+def answer(request: pytest.FixtureRequest, runs: Runs) -> subprocess.CompletedProcess:
+    """What pushtrace said to a `Question`, which was put as soon as its runs had ended."""
+    return runs.answer(request.param)
 
 
 def pytest_terminal_summary(terminalreporter) -> None:

@@ -1,68 +1,63 @@
-"""The workloads, and a pool that runs each one once in each setting and keeps what it left."""
+"""A pool that runs each workload once in each setting, keeps what it left, and asks pushtrace about that."""
 
 import json
 import os
 import re
+import shutil
+import subprocess
 import sys
-import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import pytest
 
-import pushtrace
 from benchmarks import toolkit
+from tests.gpu.catalog import CATALOG, WORKLOADS
+from tests.gpu.programs import Programs, UnavailableError
 from tests.gpu.recorded import Recorded, read_recording
 
-SOURCES = Path(__file__).parent / "workloads"
-MODES = os.environ.get("PUSHTRACE_TEST_MODES", "trap,relay").split(",")
+__all__ = ["MODES", "WORKLOADS", "Question", "Run", "RunName", "Runs", "case", "recorded_runs", "usual_run"]
 
-
-@dataclass(frozen=True)
-class Workload:
-    source: Path
-    modules: tuple[str, ...] = ()
-    environment: dict[str, str] = field(default_factory=dict)
-    profiled: bool = False
-    # The lines of output that hold results. Profilers add lines of their own.
-    result_pattern: str = r"digest .*"
-
-    @property
-    def limit_s(self) -> int:
-        return 100 if self.modules else 40  # a framework's first import, from a cold disk, is slow
-
-
-# Slowest first, which is the order in which they start.
-WORKLOADS = {
-    "pytorch_profiled": Workload(SOURCES / "pytorch_training.py", ("torch",), profiled=True),
-    "pytorch": Workload(SOURCES / "pytorch_training.py", ("torch",)),
-    "triton": Workload(SOURCES / "triton_kernels.py", ("torch", "triton")),
-    "jax": Workload(SOURCES / "jax_training.py", ("jax",)),
-    "runtime_calls": Workload(SOURCES / "runtime_calls.cu"),
-    "racing": Workload(SOURCES / "racing_threads.cu"),
-    "racing_many_channels": Workload(
-        SOURCES / "racing_threads.cu",
-        environment={"CUDA_DEVICE_MAX_CONNECTIONS": "32", "CUDA_SCALE_LAUNCH_QUEUES": "4x"},
-    ),
-    "device_graph": Workload(SOURCES / "device_graph.cu"),
-    "demo": Workload(
-        Path(pushtrace.__file__).parent / "capture" / "demo_workload.py", result_pattern=r"Scaled .*"
-    ),
-}
+REPOSITORY = Path(__file__).parents[2]
+MODES = os.environ.get("PUSHTRACE_TEST_MODES", "trap,relay,watch").split(",")
+USUAL_MODE = "relay" if "relay" in MODES else MODES[0]
+ANSWER_LIMIT_S = 60
 
 
 @dataclass(frozen=True)
 class RunName:
-    """A workload and the tools around it, outermost first: "nsys" or a mode."""
+    """A workload and the tools around it, outermost first.
+
+    A tool is a mode, "nsys", "mpirun", "cupti" (our kernel log), or "again", which only names a second run.
+    """
 
     workload: str
     tools: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return "-".join([self.workload, *(self.tools or ["plain"])])
+
+    @property
+    def mode(self) -> str | None:
+        return next((tool for tool in self.tools if tool in MODES), None)
+
+    @property
+    def start_order(self) -> tuple:
+        return list(CATALOG).index(self.workload), self.tools
+
+
+class Question(tuple[str | RunName, ...]):
+    """The words of a pushtrace command, in which a run's name stands for its recording."""
+
+    @property
+    def runs(self) -> list[RunName]:
+        return [word for word in self if isinstance(word, RunName)]
+
+    def __str__(self) -> str:
+        return "+".join(map(str, self.runs))
 
 
 @dataclass
@@ -72,12 +67,21 @@ class Run:
     name: RunName
     folder: Path
 
-    def require_success(self) -> None:
+    @property
+    def trace(self) -> Path:
+        return self.folder / "trace"
+
+    @property
+    def failure(self) -> str | None:
         status = json.loads((self.folder / "status.json").read_text())["status"]
-        if status != 0:
-            ending = "ran past its time limit" if status is None else f"ended with status {status}"
-            output = self.output("stdout")[-1000:] + self.output("stderr")[-3000:]
-            pytest.fail(f"{self.name} {ending}:\n{output}", pytrace=False)
+        if status == 0:
+            return None
+        ending = "ran past its time limit" if status is None else f"ended with status {status}"
+        return f"{self.name} {ending}:\n{self.output('stdout')[-1000:]}{self.output('stderr')[-3000:]}"
+
+    def require_success(self) -> None:
+        if failure := self.failure:
+            pytest.fail(failure, pytrace=False)
 
     def output(self, stream: str) -> str:
         return (self.folder / stream).read_text(errors="replace")
@@ -85,22 +89,29 @@ class Run:
     @property
     def results(self) -> list[str]:
         self.require_success()
-        lines = re.findall(WORKLOADS[self.name.workload].result_pattern, self.output("stdout"))
+        lines = re.findall(CATALOG[self.name.workload].result_pattern, self.output("stdout"))
         assert lines, f"{self.name} printed no result"
         return lines
 
     @cached_property
     def recorded(self) -> Recorded:
         self.require_success()
-        return read_recording(self.folder / "trace")
+        return read_recording(self.trace)
 
     @property
     def profile(self) -> dict:
-        return json.loads((self.folder / "profile.json").read_text())
+        return json.loads(self.output("profile.json"))
 
+    @property
+    def seen(self) -> dict:
+        """What the run's driver saved."""
+        self.require_success()
+        return json.loads(self.output("seen.json"))
 
-class UnavailableError(Exception):
-    """This machine lacks something that the run needs."""
+    @property
+    def cupti_kernels(self) -> list[dict]:
+        self.require_success()
+        return [json.loads(line) for line in self.output("kernels.jsonl").splitlines()]
 
 
 class Runs:
@@ -109,16 +120,30 @@ class Runs:
     def __init__(self, folder: Path, scratch: Path | None) -> None:
         self._folder = folder
         self._scratch = scratch
+        self._programs = Programs(scratch or folder)
         self._runs: dict[RunName, Future[Run]] = {}
-        self._build_locks = {workload.source: threading.Lock() for workload in WORKLOADS.values()}
-        # A run in relay keeps two cores busy, and the tests read recordings on another.
-        jobs = max(1, min(7, (len(os.sched_getaffinity(0)) - 1) // 2))
-        self._pool = ThreadPoolExecutor(int(os.environ.get("PUSHTRACE_TEST_JOBS", jobs)))
+        self._answers: dict[Question, Future[subprocess.CompletedProcess]] = {}
+        # Most of a run is an import on one core, but relay takes a second, and the tests read on others.
+        cores = len(os.sched_getaffinity(0))
+        jobs = int(os.environ.get("PUSHTRACE_TEST_JOBS", max(1, min(12, cores * 3 // 4))))
+        self._pool = ThreadPoolExecutor(jobs)
+        self._readers = ThreadPoolExecutor(max(2, cores // 4))
 
     def start(self, name: RunName) -> Future[Run]:
-        if name not in self._runs:
-            self._runs[name] = self._pool.submit(self._execute if self._scratch else self._find, name)
+        if name in self._runs:
+            return self._runs[name]
+        if self._scratch:
+            others = [run for other, run in self._runs.items() if other.workload != name.workload]
+            self._runs[name] = self._pool.submit(self._execute, name, others)
+        else:
+            self._runs[name] = self._pool.submit(self._find, name)
         return self._runs[name]
+
+    def ask(self, question: Question) -> Future[subprocess.CompletedProcess]:
+        if question not in self._answers:
+            runs = {name: self.start(name) for name in question.runs}
+            self._answers[question] = self._readers.submit(_answer, question, runs)
+        return self._answers[question]
 
     def get(self, name: RunName) -> Run:
         try:
@@ -126,25 +151,37 @@ class Runs:
         except UnavailableError as error:
             pytest.skip(str(error))
 
+    def answer(self, question: Question) -> subprocess.CompletedProcess:
+        for name in question.runs:
+            self.get(name).require_success()
+        return self.ask(question).result()
+
     def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        for pool in (self._pool, self._readers):
+            pool.shutdown(wait=False, cancel_futures=True)
         toolkit.kill_running()
-        self._pool.shutdown()
+        for pool in (self._pool, self._readers):
+            pool.shutdown()
 
     def _find(self, name: RunName) -> Run:
         if not (self._folder / str(name) / "status.json").exists():
             raise UnavailableError(f"{name} is not among the runs in {self._folder}")
         return Run(name, self._folder / str(name))
 
-    def _execute(self, name: RunName) -> Run:
-        workload = WORKLOADS[name.workload]
+    def _execute(self, name: RunName, earlier: list[Future[Run]]) -> Run:
+        workload = CATALOG[name.workload]
         folder = self._folder / str(name)
-        command = [word for tool in name.tools for word in self._wrapper(tool, folder)]
-        command += self._program(workload)
-        if workload.profiled:
-            command += ["--profile", str(folder / "profile.json")]
+        command = self._command(name, folder)
         # No cache is shared, so that each run compiles and loads the same things as its peers.
         environment = toolkit.scratch_environment(self._scratch / str(name)) | workload.environment
+        if "cupti" in name.tools:
+            environment["CUDA_INJECTION64_PATH"] = self._programs.kernel_log()
+            environment["KERNEL_LOG"] = str(folder / "kernels.jsonl")
+        if workload.driver:
+            search = [str(REPOSITORY), os.environ.get("PYTHONPATH")]
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, search))
+        if workload.wants_quiet:
+            wait(earlier)
 
         folder.mkdir()
         start = time.monotonic()
@@ -153,28 +190,41 @@ class Runs:
         (folder / "status.json").write_text(json.dumps(outcome) + "\n")
         return Run(name, folder)
 
-    @staticmethod
-    def _wrapper(tool: str, folder: Path) -> list[str]:
-        if tool != "nsys":
-            return toolkit.under_pushtrace(tool, folder / "trace")
+    def _command(self, name: RunName, folder: Path) -> list[str]:
+        workload = CATALOG[name.workload]
+        if workload.driver:
+            wrappers = [
+                sys.executable,
+                "-m",
+                f"tests.gpu.drivers.{workload.driver}",
+                str(folder),
+                name.mode or "",
+            ]
+        else:
+            wrappers = [word for tool in name.tools for word in _wrapper(tool, name, folder)]
+        arguments = [argument.format(folder=folder) for argument in workload.arguments]
+        return [*wrappers, *self._programs.command_of(workload), *arguments]
+
+
+def _wrapper(tool: str, name: RunName, folder: Path) -> list[str]:
+    workload = CATALOG[name.workload]
+    if tool == "nsys":
         if not (nsys := toolkit.find_nsys()):
             raise UnavailableError("Nsight Systems is not installed")
         return toolkit.under_nsys(nsys, folder / "nsys")
+    if tool == "mpirun":
+        if not shutil.which("mpirun") or os.geteuid() == 0:
+            raise UnavailableError("this needs mpirun, and a user other than root")
+        return ["mpirun", "-np", "2"]
+    if tool in MODES:
+        return toolkit.under_pushtrace(tool, folder / workload.trace, *workload.record_options)
+    return []
 
-    def _program(self, workload: Workload) -> list[str]:
-        if workload.source.suffix == ".py":
-            python = toolkit.find_python_with(*workload.modules) if workload.modules else sys.executable
-            if not python:
-                raise UnavailableError(f"no Python here has {' and '.join(workload.modules)}")
-            return [python, str(workload.source)]
 
-        if not (nvcc := toolkit.find_nvcc()):
-            raise UnavailableError("nvcc is not installed")
-        program = self._scratch / workload.source.stem
-        with self._build_locks[workload.source]:
-            if not program.exists():
-                toolkit.compile_cuda(nvcc, workload.source, program)
-        return [str(program)]
+def _answer(question: Question, runs: dict[RunName, Future[Run]]) -> subprocess.CompletedProcess:
+    words = [str(runs[word].result().trace) if word in runs else word for word in question]
+    command = [*toolkit.PUSHTRACE, *words]
+    return subprocess.run(command, capture_output=True, text=True, timeout=ANSWER_LIMIT_S, check=False)
 
 
 def case(*names: RunName) -> object:
@@ -183,4 +233,14 @@ def case(*names: RunName) -> object:
 
 
 def recorded_runs(*workloads: str) -> list[RunName]:
-    return [RunName(workload, (mode,)) for workload in workloads for mode in MODES]
+    return [
+        RunName(workload, (mode,))
+        for workload in workloads
+        for mode in MODES
+        if mode != "watch" or CATALOG[workload].watched
+    ]
+
+
+def usual_run(workload: str, *inner_tools: str) -> RunName:
+    """For what does not depend on the mode."""
+    return RunName(workload, (USUAL_MODE, *inner_tools))

@@ -1,6 +1,6 @@
-"""Trap and relay give the same entries for each call.
+"""Relay and watch give the same entries for each call as trap does.
 
-They record two runs of the program, so addresses, payloads and channels may differ, and what is
+They record separate runs of the program, so addresses, payloads and channels may differ, and what is
 compared is the names of the methods in each entry. Timing changes these too, in two ways:
 
 - libcuda makes the GPU wait for other work, with a host semaphore acquire, only if that work is
@@ -23,7 +23,7 @@ from itertools import groupby
 import pytest
 
 from tests.gpu.recorded import Call, Recorded
-from tests.gpu.runs import MODES, RunName
+from tests.gpu.runs import MODES, RunName, case, recorded_runs
 
 pytestmark = pytest.mark.gpu
 
@@ -83,33 +83,34 @@ def listing(threads: list[list[Sent]]) -> list[str]:
     return lines
 
 
-def record_totals(trap: Recorded, relay: Recorded, record_property) -> None:
-    for recorded in (trap, relay):
+def record_totals(trap: Recorded, other: Recorded, record_property) -> None:
+    for recorded in (trap, other):
         compared = sum(len(sent_by(call).entries) for call in recorded.calls)
         record_property(recorded.mode, f"{len(recorded.entries)} entries ({compared} compared)")
 
 
-def both_modes(*workloads: str) -> pytest.MarkDecorator:
+def against_trap(*workloads: str) -> pytest.MarkDecorator:
     # A skip mark would not do: runs start ahead of their tests, and a mode left out must never run.
-    if not {"trap", "relay"} <= set(MODES):
-        workloads = ()
-    cases = [pytest.param(RunName(name, ("trap",)), RunName(name, ("relay",)), id=name) for name in workloads]
+    names = recorded_runs(*workloads) if "trap" in MODES else []
+    cases = [case(RunName(name.workload, ("trap",)), name) for name in names if name.mode != "trap"]
     return pytest.mark.parametrize(("reference", "run"), cases, indirect=True)
 
 
-@both_modes("demo", "runtime_calls", "device_graph", "pytorch", "triton")
+@against_trap("demo", "runtime_calls", "device_graph", "pytorch", "triton")
 def test_each_thread_sends_the_same_sequence(reference, run, record_property):
     record_totals(reference.recorded, run.recorded, record_property)
-    trap, relay = sequences_by_thread(reference.recorded), sequences_by_thread(run.recorded)
+    trap, other = sequences_by_thread(reference.recorded), sequences_by_thread(run.recorded)
     assert trap
-    if trap != relay:
-        difference = list(difflib.unified_diff(listing(trap), listing(relay), "trap", "relay", lineterm=""))
+    if trap != other:
+        difference = list(
+            difflib.unified_diff(listing(trap), listing(other), "trap", run.name.mode, lineterm="")
+        )
         pytest.fail(
             "\n".join([f"the difference has {len(difference)} lines:", *difference[:60]]), pytrace=False
         )
 
 
-@both_modes("jax")
+@against_trap("jax")
 def test_a_thread_pool_sends_the_same_calls(reference, run, record_property):
     """Any thread of a pool may take a task, so order is not compared. Nor are relay's contested calls."""
     record_totals(reference.recorded, run.recorded, record_property)

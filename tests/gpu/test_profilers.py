@@ -60,6 +60,7 @@ def nsight_file(run: Run) -> bytes:
     [
         case(RunName("runtime_calls", ("nsys",)), RunName("runtime_calls", nesting))
         for mode in MODES
+        if mode != "watch"
         for nesting in (("nsys", mode), (mode, "nsys"))
     ],
     indirect=True,
