@@ -4,6 +4,8 @@ from collections import Counter
 
 import pytest
 
+import pushtrace
+from pushtrace.trace import layout, writer
 from tests.gpu.recorded import Entry, Kernel
 from tests.gpu.runs import WORKLOADS, recorded_runs
 
@@ -87,3 +89,30 @@ def test_launch_calls_hold_their_own_qmd(run, record_property):
     record_property("launches", dict(Counter(call.api for call in launches)))
     assert len(launches) > 2 * 1500
     assert [call.launched for call in without] == [Kernel((2, 1, 1), (32, 1, 1))] * captured_launches
+
+
+def without_witness(record: layout.Record) -> layout.Record:
+    """As relay would have written it: without the doorbell, call and thread."""
+    record_type, flags, body = record
+    if record_type != layout.RecordType.ENTRY:
+        return record
+    *seen, _, _, _, channel = layout.ENTRY.unpack_from(body)
+    return record_type, flags, layout.ENTRY.pack(*seen, 0, 0, 0, channel) + body[layout.ENTRY.size :]
+
+
+@pytest.mark.parametrize(
+    "run", [name for name in recorded_runs(*WORKLOADS) if name.tools == ("trap",)], indirect=True, ids=str
+)
+def test_relays_rules_never_contradict_a_trapped_doorbell(run, record_property, tmp_path):
+    verdicts, wrong = Counter(), []
+    for process in pushtrace.open(run.folder / "trace").processes:
+        path, file = tmp_path / process.path.name, process._file
+        writer.write_packed(path, file.header, map(without_witness, file.records()), writer.FAST)
+        for truth, judged in zip(process.submissions(), pushtrace.open(path).submissions(), strict=True):
+            verdicts[judged.attribution] += 1
+            named = [call.number for call in ([judged.call] if judged.call else judged.candidates)]
+            if truth.call.number not in named if truth.call else judged.call:
+                wrong.append((truth.number, truth.call, judged.attribution, named))
+    record_property("verdicts", dict(verdicts))
+    assert verdicts
+    assert wrong[:10] == []

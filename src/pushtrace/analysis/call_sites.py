@@ -12,7 +12,7 @@ from pushtrace.analysis.names import demangle
 from pushtrace.trace.events import Frame
 
 _INSTALLED_PYTHON = re.compile(
-    r"^<frozen |/(site|dist)-packages/|/lib(64)?/python3[.0-9]*t?/|/pushtrace/(capture/|__)"
+    r"^<(frozen|installed) |/(site|dist)-packages/|/lib(64)?/python3[.0-9]*t?/|/pushtrace/(capture/|__)"
 )
 _CUDA_LIBRARIES = ("libcuda.so", "libcudart", "libpushtrace", "libcupti")
 # A static cudart is a part of the program, and so are the stubs that nvcc writes for each kernel.
@@ -21,6 +21,14 @@ _CUDA_FUNCTIONS = re.compile(
 )
 _CUDA_SOURCES = re.compile(r"\.stub\.c$|/cuda_runtime\.h$|/crt/[a-z_]+\.h$")
 _STUB = re.compile(r"__device_stub_(_Z\w+)")
+
+
+def is_installed_python(file: str) -> bool:
+    return bool(_INSTALLED_PYTHON.search(file))
+
+
+def is_cuda_library(file: str) -> bool:
+    return PurePosixPath(file).name.startswith(_CUDA_LIBRARIES)
 
 
 class Site(NamedTuple):
@@ -113,7 +121,7 @@ class Sites:
     def _native_site(self, stack: tuple[Frame, ...]) -> Site | None:
         after_stub = None
         for frame in stack:
-            if frame.offset is None or PurePosixPath(frame.file).name.startswith(_CUDA_LIBRARIES):
+            if frame.offset is None or is_cuda_library(frame.file):
                 continue
             site = self._resolve(frame, frame.offset)
             name = demangle(site.function)
@@ -141,5 +149,5 @@ class Sites:
 
 
 def _python_site(stack: tuple[Frame, ...]) -> Site | None:
-    own = (frame for frame in stack if frame.kind == "python" and not _INSTALLED_PYTHON.search(frame.file))
+    own = (frame for frame in stack if frame.kind == "python" and not is_installed_python(frame.file))
     return next((Site(frame.file, frame.line, frame.function) for frame in own), None)

@@ -8,6 +8,7 @@ from pushtrace.analysis.names import demangle
 from pushtrace.errors import PushtraceError
 from pushtrace.trace.events import Call, EmptyDoorbell, Event, Ioctl, Mark, Submission
 from pushtrace.trace.recording import Process, Recording
+from pushtrace.trace.seek import Span
 from pushtrace.trace.timeline import is_hidden, time_of
 
 _MOST_PROCESSES_NAMED = 8
@@ -53,11 +54,21 @@ class Selection:
 
         `hidden` adds the launches that are in the file only as set-up.
         """
-        events = process._timeline(follow_channels=follow_channels, ioctls=ioctls)
-        events = self.narrow(process, events) if self.narrows_calls else events
+        origin = process._origin_ns
+        time = self.time and range(origin + self.time.start, origin + self.time.stop)
+        span = Span(self.calls, time) if self.calls or time else None
+        events = process._timeline(follow_channels=follow_channels, ioctls=ioctls, span=span)
+        events = self._narrow(process, events) if self.narrows_calls else events
         return events if hidden else (event for event in events if not is_hidden(event))
 
-    def narrow(self, process: Process, events: Iterable[Event]) -> Iterator[Event]:
+    def summary(self, process: Process, *, marks: bool) -> Iterator[Event]:
+        """The timeline with hidden launches, for totals: a call may stand for its `_repeats`."""
+        if (self.calls, self.time, self.device) != (None, None, None):  # Alike calls differ in these.
+            return self.timeline(process, follow_channels=False, hidden=True)
+        events = process._summary(marks=marks or self.range_name is not None)
+        return self._narrow(process, events) if self.narrows_calls else events
+
+    def _narrow(self, process: Process, events: Iterable[Event]) -> Iterator[Event]:
         open_calls: dict[tuple[int, int], int] = {}
         for event in events:
             if isinstance(event, Call):

@@ -8,7 +8,7 @@ from pushtrace.analysis.call_sites import Site, Sites
 from pushtrace.analysis.selection import Selection
 from pushtrace.errors import PushtraceError
 from pushtrace.trace import layout
-from pushtrace.trace.events import Call, EmptyDoorbell, Mark, Submission
+from pushtrace.trace.events import Call, EmptyDoorbell, Mark, Repeats, Submission
 from pushtrace.trace.layout import MarkKind
 from pushtrace.trace.recording import Process, Recording
 from pushtrace.trace.signature import LAUNCHES
@@ -17,6 +17,7 @@ Grouping = Literal["api", "kernel", "range", "line"]
 GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
 
 _Key = tuple[str | None, str | None, str | None, Site | None]
+_NO_REPEATS = Repeats(0, 0, 0, 0, 0, 0, 0)
 
 
 @dataclass
@@ -69,7 +70,7 @@ class _Tally:
         self._sites = Sites()
 
     def add_process(self, process: Process, selection: Selection) -> None:
-        for event in selection.timeline(process, follow_channels=False, hidden=True):
+        for event in selection.summary(process, marks=self.stats.by == "range"):
             if isinstance(event, Call):
                 self._add_call(event)
             elif isinstance(event, Submission):
@@ -102,12 +103,19 @@ class _Tally:
             return
         if call._signature.kind in LAUNCHES and not (call.submissions or call._contested):
             self.stats.launches_without_entries += call.result == 0 and not call._may_be_captured
+        repeats = call._repeats or _NO_REPEATS
+        if repeats.entries:
+            attribution = "observed" if repeats.observed else "alone"
+            self.stats.entries_by_attribution[attribution] += repeats.entries
+            self.stats.bytes_by_attribution[attribution] += repeats.bytes
+            self.stats.doorbells += repeats.doorbells
+            self.stats.fetched_early += repeats.fetched_early
         if row := self._row_of(call, bool(call.submissions)):
-            row.count += 1
-            row.entries += len(call.submissions)
-            row.bytes += sum(len(submission.data) for submission in call.submissions)
+            row.count += 1 + repeats.calls
+            row.entries += len(call.submissions) + repeats.entries
+            row.bytes += sum(len(submission.data) for submission in call.submissions) + repeats.bytes
             if call.end_ns is not None:
-                row.host_ns += call.end_ns - call.begin_ns
+                row.host_ns += call.end_ns - call.begin_ns + repeats.host_ns
 
     def _add_submission(self, submission: Submission) -> None:
         stats = self.stats
@@ -126,7 +134,9 @@ def gather_stats(recording: Recording, selection: Selection, by: Grouping = "api
     tally = _Tally(stats)
     for process in stats.recording.processes:
         tally.add_process(process, selection)
-    if by == "line" and not any(process._inventory.stacks for process in stats.recording.processes):
+    # A selection may have spared the scan much of a file, but the totals say whether all of it is sound.
+    inventories = [process._inventory for process in stats.recording.processes]
+    if by == "line" and not any(inventory.stacks for inventory in inventories):
         raise PushtraceError("this recording has no stacks: record again with `pushtrace record --stacks`")
     for row in tally.rows.values():
         row.entered = tally.entered[row.range]

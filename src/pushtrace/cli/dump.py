@@ -1,13 +1,15 @@
 """`pushtrace dump`: a recording, call by call."""
 
+import contextlib
+
 import click
 
 import pushtrace
 from pushtrace.analysis import health
 from pushtrace.analysis.selection import Selection
-from pushtrace.cli.reading import report_health, selects_calls
+from pushtrace.cli.reading import reading, report_health, selects_calls
 from pushtrace.views.dump import LEVELS, Dump, Level
-from pushtrace.views.terminal import print_json_lines, print_lines
+from pushtrace.views.terminal import print_json_lines, print_lines, writes_to_file
 from pushtrace.views.units import counted
 
 
@@ -26,10 +28,12 @@ def command(trace: str, level: Level, as_json: bool, selection: Selection) -> No
     """List TRACE's driver calls in order, each with what it sent to the GPU."""
     recording = selection.processes_of(pushtrace.open(trace))
     dump = Dump(recording, selection, level)
-    if as_json:
-        print_json_lines(dump.documents())
-    else:
-        print_lines(dump.lines())
+    # On a terminal or in a pager, the lines themselves show progress, and a bar would garble them.
+    with reading(recording) if writes_to_file() else contextlib.nullcontext():
+        if as_json:
+            print_json_lines(dump.documents())
+        else:
+            print_lines(dump.lines())
     remarks = health.omissions(recording) if as_json or selection.narrows_calls else []
     if dump.unknown_methods:
         remarks.append(f"{counted(dump.unknown_methods, 'method')} had no name, and stand as numbers")

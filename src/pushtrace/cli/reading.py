@@ -3,7 +3,9 @@
 import functools
 import re
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 import click
@@ -12,7 +14,9 @@ from pushtrace.analysis import health
 from pushtrace.analysis.selection import Selection
 from pushtrace.errors import PushtraceError
 from pushtrace.trace.recording import Recording
-from pushtrace.views.terminal import warn
+from pushtrace.views.progress import progress
+from pushtrace.views.terminal import print_lines, printable, warn
+from pushtrace.views.units import counted, size
 
 _ENDLESS = 1 << 64
 _NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9}
@@ -93,6 +97,17 @@ def selects_calls(verb: Verb) -> Verb:
 
 def selects_processes(verb: Verb) -> Verb:
     return _selecting(_PROCESS_OPTIONS, verb)
+
+
+def reading(recording: Recording, label: str = "Reading") -> AbstractContextManager[None]:
+    """Show progress on a terminal, if what is done inside takes long."""
+    return progress(label, [process._file for process in recording.processes])
+
+
+def report_copy(recording: Recording, output: Path, files: list[Path]) -> None:
+    written = size(sum(file.stat().st_size for file in files))
+    print_lines([printable(f"wrote {counted(len(files), 'process', 'processes')}, {written}, to {output}")])
+    report_health(recording)
 
 
 def report_health(recording: Recording, more: Iterable[str] = ()) -> None:

@@ -6,8 +6,8 @@ import pushtrace
 from pushtrace.analysis import health
 from pushtrace.analysis.selection import Selection
 from pushtrace.analysis.stats import GROUPINGS, Grouping, gather_stats
-from pushtrace.cli.reading import report_health, selects_calls
-from pushtrace.views.stats import stats_json, stats_lines
+from pushtrace.cli.reading import reading, report_health, selects_calls
+from pushtrace.views.stats import stats_json, stats_lines, title
 from pushtrace.views.terminal import print_json_lines, print_lines
 
 
@@ -24,7 +24,11 @@ from pushtrace.views.terminal import print_json_lines, print_lines
 @selects_calls
 def command(trace: str, by: Grouping, as_json: bool, selection: Selection) -> None:
     """Show how much TRACE's program sent to the GPU, and which calls sent it."""
-    stats = gather_stats(pushtrace.open(trace), selection, by)
+    recording = selection.processes_of(pushtrace.open(trace))
+    if not as_json:
+        print_lines([title(recording)])
+    with reading(recording):
+        stats = gather_stats(recording, selection, by)
     if as_json:
         print_json_lines([stats_json(stats)])
     else:

@@ -155,10 +155,6 @@ class Attributor:
     def learn(self, stream: StreamKey, channel: int) -> None:
         self._streams_move |= self._channel_of_stream.setdefault(stream, channel) != channel
 
-    def knows(self, stream: StreamKey, channel: int) -> bool:
-        """Whether learning this would change nothing."""
-        return self._streams_move or self._channel_of_stream.get(stream) == channel
-
     def attribute(self, submission: Submission, open_calls: Sequence[Call], *, is_unsure: bool) -> None:
         """Set the submission's call and attribution, or its candidates.
 

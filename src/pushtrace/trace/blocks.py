@@ -15,6 +15,8 @@ else:
 
 BLOCK_BYTES = 256 << 10
 """Small, because merging ranks holds one block of each."""
+CHUNK_BYTES = 4 << 20
+"""Enough to be worth handling as arrays. The index has a checkpoint after each chunk."""
 
 _SIZE = struct.Struct("<I")
 
@@ -64,14 +66,36 @@ def block_at_start(data: bytes) -> tuple[Block, Damage | None]:
 
 def blocks_of(records: Iterable[Record]) -> Iterator[Block]:
     data, starts = bytearray(), []
-    for record in records:
-        starts.append(len(data))
-        data += layout.encode_record(record)
-        if len(data) >= BLOCK_BYTES:
-            yield Block(bytes(data), starts)
-            data, starts = bytearray(), []
+    try:
+        for record in records:
+            starts.append(len(data))
+            data += layout.encode_record(record)
+            if len(data) >= BLOCK_BYTES:
+                yield Block(bytes(data), starts)
+                data, starts = bytearray(), []
+    except Damage:
+        yield Block(bytes(data), starts)
+        raise
     if data:
         yield Block(bytes(data), starts)
+
+
+def chunks_of(blocks: Iterable[Block]) -> Iterator[tuple[list[Block], bool]]:
+    """Each with whether it is full. What came before any `Damage` is given before that is raised."""
+    chunk, size = [], 0
+    try:
+        for block in blocks:
+            if block.starts:
+                chunk.append(block)
+                size += len(block.data)
+            if size >= CHUNK_BYTES:
+                yield chunk, True
+                chunk, size = [], 0
+    except Damage:
+        yield chunk, False
+        raise
+    if chunk:
+        yield chunk, False
 
 
 def compress(data: bytes, level: int) -> bytes:

@@ -47,6 +47,19 @@ class Frame(NamedTuple):
     """In native code: the return address, less the file's load bias."""
 
 
+class Repeats(NamedTuple):
+    """The totals of later calls that are like one, and that the scan passed over. Not public."""
+
+    calls: int
+    entries: int
+    bytes: int
+    host_ns: int
+    doorbells: int
+    fetched_early: int
+    observed: int
+    """All of the entries, or none: then each had one call alone."""
+
+
 @dataclass(eq=False, slots=True)
 class Call:
     """One call of the CUDA driver API."""
@@ -81,6 +94,7 @@ class Call:
     """Innermost first. Empty unless it was recorded with `--stacks`."""
     _is_setup: bool = field(default=False, repr=False)
     """It was made while recording was paused, or before the flight recorder's window."""
+    _repeats: Repeats | None = field(default=None, repr=False)
 
     @property
     def _is_hidden(self) -> bool:

@@ -156,8 +156,8 @@ class RecordFile:
             padded = size + -size % layout.ALIGNMENT
             data = self._read(position + header_size, padded)  # With the next record's header.
             body, is_whole = data[: size - header_size], len(data) >= size - header_size
-            if record_type != pack_type:
-                yield block_at_start(header + body)[0]
-            elif is_whole or len(body) >= layout.PACK.size:
+            if record_type == pack_type and (is_whole or len(body) >= layout.PACK.size):
                 yield from expand(body, whole=is_whole)
+            elif record_type not in (RecordType.INDEX, RecordType.INDEX_POINTER):
+                yield block_at_start(header + body)[0]
             position, header = position + padded, data[padded - header_size :]

@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from pushtrace.trace import folder, layout
+from pushtrace.trace.blocks import chunks_of
 from pushtrace.trace.events import Call, Channel, Event, Gpu, Ioctl, Submission
 from pushtrace.trace.file import Damage, RecordFile
-from pushtrace.trace.layout import FileFlag, RecordType
+from pushtrace.trace.layout import FileFlag, Record, RecordType
 from pushtrace.trace.scan import Inventory, Scan
+from pushtrace.trace.seek import Span, records_from, until_past
 from pushtrace.trace.timeline import MOST_HELD_BACK, is_hidden, time_of, timeline
 
 _Event = TypeVar("_Event", bound=Event)
@@ -127,8 +129,33 @@ class Process:
         scan = Scan(self._file.header, follow_channels=follow_channels, ioctls=ioctls)
         return self._noting(scan, scan.read(self._file.records()))
 
-    def _timeline(self, *, follow_channels: bool = True, ioctls: bool = False) -> Iterator[Event]:
-        return timeline(self._events(follow_channels=follow_channels, ioctls=ioctls), self._most_held_back)
+    def _timeline(
+        self, *, follow_channels: bool = True, ioctls: bool = False, span: Span | None = None
+    ) -> Iterator[Event]:
+        """With a `span`, much of what lies outside it is not read."""
+        if span is None:
+            events = self._events(follow_channels=follow_channels, ioctls=ioctls)
+        else:
+            scan = Scan(self._file.header, follow_channels=follow_channels, ioctls=ioctls)
+            if not self._is_scanned:
+                self._latest = scan.inventory
+            events = until_past(scan.read(records_from(self._file, scan, span)), span)
+        return timeline(events, self._most_held_back)
+
+    def _summary(self, *, marks: bool) -> Iterator[Event]:
+        """A timeline for totals, in which a call may stand for its `_repeats`. Ranges need `marks`."""
+        scan = Scan(self._file.header, follow_channels=False)
+
+        def records() -> Iterator[Record]:
+            for chunk, is_full in chunks_of(self._file.blocks()):
+                if is_full:
+                    from pushtrace.trace.repeats import without_repeats
+
+                    yield from without_repeats(scan, self._file.header, chunk, marks=marks)
+                else:
+                    yield from (record for block in chunk for record in block.records())
+
+        return timeline(self._noting(scan, scan.read(records())))
 
     def _noting(self, scan: Scan, events: Iterator[Event]) -> Iterator[Event]:
         if not self._is_scanned:
@@ -139,7 +166,7 @@ class Process:
     @property
     def _inventory(self) -> Inventory:
         if not self._is_scanned:
-            for _ in self._events(follow_channels=False):
+            for _ in self._summary(marks=False):
                 pass
         return self._latest
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from pushtrace.trace import layout
-from pushtrace.trace.blocks import BLOCK_BYTES, Block, Damage, blocks_of, compress, find_records
+from pushtrace.trace.blocks import BLOCK_BYTES, Damage, blocks_of, compress, find_records
 from pushtrace.trace.layout import FileFlag, Header, Record, RecordType
 from pushtrace.trace.signature import Kind
 
@@ -49,12 +49,27 @@ def _copy_ring(file: BinaryIO, header: Header) -> tuple[bytearray, bool]:
     return data, is_whole and _read(file, layout.RING_OFFSET, size - before_wrap, data)
 
 
-def _records(data: bytearray, starts: list[int]) -> Iterator[tuple[int, Record]]:
+def _records(data: bytearray, starts: list[int]) -> Iterator[Record]:
     view = memoryview(data)
     for start in starts:
         size, record_type, flags = layout.RECORD.unpack_from(data, start)
         if record_type:
-            yield start, (record_type, flags, bytes(view[start + layout.RECORD.size : start + size]))
+            yield record_type, flags, bytes(view[start + layout.RECORD.size : start + size])
+
+
+def _count_of_this_lap(ring: bytearray, starts: list[int]) -> int:
+    """Beyond the last record of a live ring there may be some from the lap before, with older numbers."""
+    newest: dict[int, int] = {RecordType.CALL: -1, RecordType.ENTRY: -1}
+    count = 0
+    for index, start in enumerate(starts):
+        _, record_type, _ = layout.RECORD.unpack_from(ring, start)
+        if record_type in newest:
+            body = start + layout.RECORD.size
+            if (number := int.from_bytes(ring[body : body + 8], "little")) > newest[record_type]:
+                newest[record_type], count = number, index + 1
+            elif record_type == RecordType.ENTRY:  # Calls are only nearly in order.
+                return count
+    return len(starts)
 
 
 def _as_setup(record: Record) -> Record:
@@ -69,7 +84,11 @@ class _Window:
     def __init__(self, kept: bytearray, ring: bytearray, ring_size: int) -> None:
         self._kept, self._ring = kept, ring
         self._kept_starts, kept_end, damage = find_records(kept)
-        self._starts, end, self.ring_damage = find_records(ring)
+        self._starts, _, self.ring_damage = find_records(ring)
+        if (count := _count_of_this_lap(ring, self._starts)) < len(self._starts):
+            del self._starts[count:]
+            self.ring_damage = Damage("the ring's entries are out of order")
+        end = self._starts[-1] + layout.RECORD.unpack_from(ring, self._starts[-1])[0] if self._starts else 0
         self.kept_damage = damage or (Damage("a kept record is not whole") if kept_end < len(kept) else None)
         self._cut = end - ring_size
         self.has_dropped = bool(kept) or self._cut > 0
@@ -79,7 +98,7 @@ class _Window:
     def records(self) -> Iterator[Record]:
         old = list(itertools.takewhile(lambda start: start < self._cut, self._starts))
         new = self._starts[len(old) :]
-        for _, record in itertools.chain(_records(self._kept, self._kept_starts), _records(self._ring, old)):
+        for record in itertools.chain(_records(self._kept, self._kept_starts), _records(self._ring, old)):
             if record[0] in layout.LASTING_TYPES or record[1] & layout.KEPT:
                 self._note_kept(record)
                 yield _as_setup(record)
@@ -87,16 +106,10 @@ class _Window:
                 self._note_dropped(record)
         if self.has_dropped:
             unsure = list(itertools.takewhile(lambda start: start < _UNSURE_BYTES, new)) if self._kept else []
-            numbers = (_entry_number(record) for _, record in _records(self._ring, unsure))
+            numbers = map(_entry_number, _records(self._ring, unsure))
             first_sure = max(self._first_sure_entry, max(numbers, default=-1) + 1)
             yield RecordType.WINDOW, 0, layout.WINDOW.pack(min(first_sure, layout.NEVER))
-        newest = -1
-        for _, record in _records(self._ring, new):
-            if 0 <= (number := _entry_number(record)) <= newest:
-                self.ring_damage = Damage("the ring's entries are out of order")  # Left from the last lap.
-                return
-            newest = max(newest, number)
-            yield record
+        yield from _records(self._ring, new)
 
     def _note_kept(self, record: Record) -> None:
         if record[0] == RecordType.API and len(record[2]) >= layout.API.size:
@@ -128,8 +141,7 @@ def read_ring(file: BinaryIO, opened: Header) -> Ring:
     kept = bytearray()
     is_whole &= _read(file, layout.RING_OFFSET + opened.ring_bytes, after.kept_bytes, kept)
     window = _Window(kept, ring, opened.ring_size)
-    blocks: Iterator[Block] = blocks_of(window.records())
-    packs = [compress(block.data, _FASTEST_LEVEL) for block in blocks]
+    packs = [compress(block.data, _FASTEST_LEVEL) for block in blocks_of(window.records())]
     # Garbage may follow the last whole record, unless the writer has finished.
     damage = window.kept_damage or (window.ring_damage if before.flags & FileFlag.EXITED else None)
     if not is_whole and (after.kept_bytes or before.flags & FileFlag.EXITED):

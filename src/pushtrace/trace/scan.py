@@ -23,6 +23,7 @@ from pushtrace.trace.events import (
     Mark,
     Pause,
     Progress,
+    Repeats,
     Submission,
     Window,
     decoder_for,
@@ -71,11 +72,14 @@ class Scan:
         """Calls whose entries are all still to come, each with the first that could be theirs."""
         self.open: list[tuple[int, Call]] = []
         """Those whose first such entry has come, and whose last has not."""
+        self.sites: dict[int, int] = {}
+        """The stacks of calls that are about to come."""
+        self.repeats: dict[int, Repeats] = {}
+        """For calls that are about to come, each standing for others that will not."""
         self._header = header
         self._kernels: dict[int, str] = {}
         self._decoders: dict[int, ChannelDecoder] | None = {} if follow_channels else None
         self._capturing: set[int | None] = set()
-        self._sites: dict[int, int] = {}
         self._behind_gap: set[int] = set()
         self._latest_ns = header.start_monotonic_ns
         self._readers: dict[int, Callable[[int, bytes], Event | None]] = {
@@ -115,6 +119,19 @@ class Scan:
             self.inventory.damage = str(damage)
         self._note_gap(layout.NEVER)
 
+    def resume_at(self, entries_passed: int) -> None:
+        """After reading an index: the records that follow come from the middle of the file."""
+        self.expecting.clear()
+        self._behind_gap.clear()
+        self.entries_passed = entries_passed
+
+    def pass_entries(self, entries_passed: int, last_doorbell: int) -> None:
+        """Those before this one were accounted for elsewhere, and leave no gap."""
+        self.entries_passed, self.last_doorbell = entries_passed, last_doorbell
+        while self.expecting and self.expecting[0][0] < entries_passed:
+            self.open.append(self.expecting.popleft())
+        self.open = [pair for pair in self.open if entries_passed < pair[1]._entries_end]
+
     def _note(self, flags: int, body: bytes) -> None:
         self.inventory.notes[layout.text_of(body)] = bool(flags & layout.NOTE_WARNING)
 
@@ -144,7 +161,7 @@ class Scan:
 
     def _call_site(self, _flags: int, body: bytes) -> None:
         call, stack = layout.CALL_SITE.unpack_from(body)
-        self._sites[call] = stack
+        self.sites[call] = stack
 
     def _mark(self, _flags: int, body: bytes) -> Mark | None:
         mark = parse_mark(self._header, body)
@@ -183,10 +200,10 @@ class Scan:
 
     def _stream_channel(self, _flags: int, body: bytes) -> None:
         stream, thread, channel = layout.STREAM_CHANNEL.unpack_from(body)
-        self.attributor.learn((stream, thread), channel)
+        if not self._capturing:  # A launch that is captured sends nothing, so the entry was another's.
+            self.attributor.learn((stream, thread), channel)
 
-    def describe_call(self, flags: int, body: bytes) -> Call:
-        """The call of a record that stands here, without expecting its entries."""
+    def _described_call(self, flags: int, body: bytes) -> Call:
         number, begin, end, first, count, thread, result, api, depth = layout.CALL.unpack_from(body)
         signature, nanoseconds = self.signatures[api], self._header.nanoseconds
         if len(body) < signature.size:
@@ -212,12 +229,13 @@ class Scan:
             bool(self._capturing),
             False,
             self.ranges.of_thread(thread),
-            self.inventory.stacks.get(self._sites.pop(number), ()) if number in self._sites else (),
+            self.inventory.stacks.get(self.sites.pop(number), ()) if number in self.sites else (),
             bool(flags & layout.WHILE_PAUSED),
+            self.repeats.get(number),
         )
 
     def _call(self, flags: int, body: bytes) -> Call:
-        call = self.describe_call(flags, body)
+        call = self._described_call(flags, body)
         if call._entries_end:
             first, expecting = layout.CALL.unpack_from(body)[3], self.expecting
             # Threads race between taking their place in the file and reading the count of entries.

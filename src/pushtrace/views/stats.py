@@ -19,6 +19,7 @@ _ATTRIBUTIONS = ("observed", "alone", "evidence", "ambiguous", "none")
 _UNATTRIBUTED = {"ambiguous": "(ambiguous)", "none": "(no call)"}
 _MOST_SILENT_ROWS = 8
 _MOST_PAUSES_SHOWN = 4
+_MOST_PROCESSES_SHOWN = 16
 _LONGEST_KERNEL_NAME = 120
 
 
@@ -93,6 +94,10 @@ def stats_json(stats: Stats) -> Document:
 
 def process_lines(process: Process) -> Iterator[str]:
     yield process_title(process)
+    yield from _details(process)
+
+
+def _details(process: Process) -> Iterator[str]:
     gpus = ", ".join(gpu.name for gpu in process.gpus) or "unknown GPU"
     roles = Counter(channel_role(channel) for channel in process.channels)
     channels = " and ".join(f"{count} {role}" for role, count in roles.items()) or "no"
@@ -166,9 +171,18 @@ def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
         yield "  ".join([*(cell.rjust(width) for cell, width in zip(numbers, widths, strict=False)), name])
 
 
+def title(recording: Recording) -> str:
+    """The line before `stats_lines`, which is known before the files are read."""
+    first, *others = recording.processes
+    return f"{len(others) + 1:,} processes" if others else process_title(first)
+
+
 def stats_lines(stats: Stats) -> Iterator[str]:
-    for process in stats.recording.processes:
-        yield from process_lines(process)
+    processes = stats.recording.processes
+    for process in processes[:_MOST_PROCESSES_SHOWN]:
+        yield from process_lines(process) if len(processes) > 1 else _details(process)
+    if more := processes[_MOST_PROCESSES_SHOWN:]:
+        yield f"and {len(more):,} more; --json lists them"
     yield ""
     yield _totals(stats)
     if stats.fetched_early:

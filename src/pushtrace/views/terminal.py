@@ -2,6 +2,7 @@
 
 import json
 import os
+import stat
 import sys
 from collections.abc import Iterable, Mapping
 
@@ -15,6 +16,13 @@ def printable(text: str) -> str:
 
 def warn(message: str) -> None:
     print(f"pushtrace: {printable(message)}", file=sys.stderr)
+
+
+def writes_to_file() -> bool:
+    try:
+        return stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
+    except OSError:
+        return False
 
 
 def print_lines(lines: Iterable[str]) -> None:

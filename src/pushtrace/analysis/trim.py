@@ -1,0 +1,72 @@
+"""Copying a recording, live or finished, into a new folder of packed files."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from pushtrace.analysis.redact import Aliases, Redactor
+from pushtrace.errors import PushtraceError
+from pushtrace.trace import folder, layout, writer
+from pushtrace.trace.blocks import Block, Damage, blocks_of
+from pushtrace.trace.layout import FileFlag
+from pushtrace.trace.recording import Process, Recording
+
+
+def _refuse_to_replace_input(source: Path, out: Path) -> None:
+    """A link may lead into the output folder, too."""
+    homes = {home for path in folder.files_of(source) for home in (path.parent, path.resolve().parent)}
+    if out.exists() and any(out.samefile(home) for home in homes):
+        raise PushtraceError(f"{out} holds the recording that is to be copied: choose another folder with -o")
+
+
+def _names(recording: Recording) -> Iterator[str]:
+    """By pid, since the old names may hold a host's."""
+    seen: dict[int, int] = {}
+    for process in recording.processes:
+        earlier = seen[process.pid] = seen.get(process.pid, -1) + 1
+        yield f"{process.pid}{f'-{earlier}' if earlier else ''}{layout.SUFFIX}"
+
+
+def _checked(process: Process, blocks: Iterable[Block]) -> Iterator[Block]:
+    yield from blocks
+    if process._file.is_cut_short:
+        raise Damage("it is cut short")
+
+
+def _copy(
+    recording: Recording,
+    out: Path,
+    old: list[Path],
+    blocks: Callable[[Process], Iterable[Block]],
+    flags: FileFlag,
+    level: int,
+) -> list[Path]:
+    written = [out / name for name in _names(recording)]
+    for process, path in zip(recording.processes, written, strict=True):
+        inventory = process._inventory  # The copy is not decoded, so this is what finds bad records.
+        header = process._file.header._replace(flags=process._file.flags | flags)
+        if damage := writer.write_blocks(
+            path, header, _checked(process, blocks(process)), level, salvage=True
+        ):
+            inventory.damage = str(damage)
+    for path in set(old) - set(written):
+        path.unlink(missing_ok=True)
+    return written
+
+
+def trim(recording: Recording, source: Path, out: Path, *, force: bool, redact: bool) -> list[Path]:
+    """Write these processes of the recording at `source`, as small as they go. Return the new files."""
+    _refuse_to_replace_input(source, out)
+    old, aliases = folder.prepare(out, force=force), Aliases()
+
+    def blocks(process: Process) -> Iterable[Block]:
+        return blocks_of(Redactor(process, aliases).records()) if redact else process._file.blocks()
+
+    flags = FileFlag.TRIMMED | FileFlag.REDACTED if redact else FileFlag.TRIMMED
+    return _copy(recording, out, old, blocks, flags, writer.SMALL)
+
+
+def snapshot(recording: Recording, source: Path, out: Path, *, force: bool) -> list[Path]:
+    """Write what the files held when they were opened. They are only read, and take no lock."""
+    _refuse_to_replace_input(source, out)
+    old = folder.prepare(out, force=force)
+    return _copy(recording, out, old, lambda process: process._file.blocks(), FileFlag(0), writer.FAST)

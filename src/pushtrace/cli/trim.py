@@ -1,0 +1,35 @@
+"""`pushtrace trim`: a smaller or shareable copy of a recording."""
+
+from pathlib import Path
+
+import click
+
+import pushtrace
+from pushtrace.analysis.selection import Selection
+from pushtrace.analysis.trim import trim
+from pushtrace.cli.reading import reading, report_copy, selects_processes
+
+
+@click.command("trim", short_help="Copy a recording, smaller or fit to share.")
+@click.argument("trace", type=click.Path(path_type=Path, readable=False))
+@click.option(
+    "-o",
+    "--output",
+    metavar="OUT",
+    type=click.Path(path_type=Path, readable=False),
+    required=True,
+    help="The folder for the copy.",
+)
+@click.option("-f", "--force", is_flag=True, help="Replace a recording that is already there.")
+@click.option(
+    "--redact",
+    is_flag=True,
+    help="Blank data, kernel arguments, code, paths, host names and marks. Function names stay.",
+)
+@selects_processes
+def command(trace: Path, output: Path, force: bool, redact: bool, selection: Selection) -> None:
+    """Copy TRACE's chosen processes to OUT, compressed harder. TRACE stays as it is."""
+    recording = selection.processes_of(pushtrace.open(trace))
+    with reading(recording, "Redacting" if redact else "Trimming"):
+        files = trim(recording, trace, output, force=force, redact=redact)
+    report_copy(recording, output, files)

@@ -1,0 +1,110 @@
+"""One target for each parser. Each takes any bytes, and may raise only `PushtraceError`.
+
+With atheris installed: python -m tests.fuzz.targets NAME [libFuzzer's options]
+"""
+
+import contextlib
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from unittest import mock
+
+import pushtrace
+from pushtrace.analysis.redact_commands import CommandRedactor
+from pushtrace.analysis.selection import Selection
+from pushtrace.analysis.stats import gather_stats
+from pushtrace.analysis.trim import trim
+from pushtrace.hw.classes import ARCHITECTURES
+from pushtrace.hw.ioctls import describe_ioctl
+from pushtrace.hw.methods import ChannelDecoder
+from pushtrace.hw.packets import decode_packets
+from pushtrace.hw.qmd import Qmd
+from pushtrace.trace import blocks
+from pushtrace.trace.bare import parse_bare
+from pushtrace.views.dump import Dump
+from pushtrace.views.methods import method_json, method_lines
+from pushtrace.views.stats import stats_json, stats_lines
+from tests.cli.runner import run_in_process
+from tests.trace.builder import sample
+
+_SELECTION_OPTIONS = ("--calls", "--time", "--kernel", "--range", "--rank", "--pid", "--device", "--thread")
+
+
+def _exhaust(items: Iterable[object]) -> None:
+    deque(items, maxlen=0)
+
+
+def _read_every_way(path: Path) -> None:
+    recording = pushtrace.open(path)
+    for level in ("calls", "methods", "raw", "ioctls"):
+        _exhaust(Dump(recording, Selection(), level).lines())
+        _exhaust(Dump(recording, Selection(calls=range(5, 7)), level).documents())
+    for by in ("kernel", "range", "line"):
+        with contextlib.suppress(pushtrace.PushtraceError):
+            stats = gather_stats(recording, Selection(), by)
+            _exhaust([stats_json(stats), *stats_lines(stats)])
+
+
+def recording_file(data: bytes) -> None:
+    """With chunks so small that the index and the totals in bulk are used too."""
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        mock.patch.multiple(blocks, BLOCK_BYTES=1500, CHUNK_BYTES=1500),
+    ):
+        path = Path(scratch, "1.pushtrace")
+        path.write_bytes(data)
+        _read_every_way(path)
+        trim(pushtrace.open(path), path, Path(scratch, "out"), force=False, redact=len(data) % 16 == 0)
+        _exhaust(Dump(pushtrace.open(Path(scratch, "out")), Selection(calls=range(6, 7)), "methods").lines())
+
+
+def hex_dump(data: bytes) -> None:
+    parse_bare(data, "input")
+
+
+def packets(data: bytes) -> None:
+    arch = list(ARCHITECTURES)[len(data) // 4 % len(ARCHITECTURES)]
+    decoder, middle = ChannelDecoder.for_arch(arch), len(data) // 8 * 4
+    methods = decoder.feed(data[:middle]) + decoder.feed(data[middle:])
+    _exhaust([*method_lines(methods), *map(method_json, methods)])
+    assert len(CommandRedactor(ChannelDecoder.for_arch(arch)).redact(data)) == len(data)
+    _exhaust(decode_packets(data))
+
+
+def qmd(data: bytes) -> None:
+    if found := Qmd.decode(data):
+        _exhaust([found.grid, found.block, found.cluster, found.nonzero_fields, found.dependents])
+        assert data.startswith(found.encode())
+
+
+def ioctl(data: bytes) -> None:
+    for device in ("rm", "uvm"):
+        assert describe_ioctl(device, int.from_bytes(data[:4], "little"), data[4:], data[4:]).name
+
+
+def selection(data: bytes) -> None:
+    option = _SELECTION_OPTIONS[sum(data[:1]) % len(_SELECTION_OPTIONS)]
+    with tempfile.TemporaryDirectory() as scratch:
+        value = data[1:].decode(errors="surrogateescape")
+        result = run_in_process("dump", sample().write(Path(scratch)), "--level=calls", f"{option}={value}")
+    assert result.status == 0 or (result.status, result.stderr.count("\n")) == (2, 1)
+
+
+TARGETS: dict[str, Callable[[bytes], None]] = {
+    target.__name__: target for target in (recording_file, hex_dump, packets, qmd, ioctl, selection)
+}
+
+
+def fuzz(name: str, data: bytes) -> None:
+    with contextlib.suppress(pushtrace.PushtraceError):
+        TARGETS[name](data)
+
+
+if __name__ == "__main__":
+    import atheris
+
+    atheris.instrument_all()
+    atheris.Setup([sys.argv[0], *sys.argv[2:]], lambda data: fuzz(sys.argv[1], data))
+    atheris.Fuzz()
