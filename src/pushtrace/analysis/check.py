@@ -10,6 +10,7 @@ from pushtrace.analysis.selection import Selection
 from pushtrace.model import BareModel, Finding, Launch, ProcessModel, Work, replay
 from pushtrace.model.findings import Rule, Verdict
 from pushtrace.trace.events import Call, Submission
+from pushtrace.trace.layout import FileFlag
 from pushtrace.trace.recording import Process, Recording
 
 MOST_OF_A_KIND = 50
@@ -63,8 +64,9 @@ def check_recording(recording: Recording, selection: Selection) -> Checked:
     checked = Checked(entries=0, lost=recording.lost)
     for process in recording.processes:
         _check_process(process, selection, checked)
-    checked.complete &= recording.complete and not recording.lost
-    checked.limits[:0] = health.caveats(recording)
+    omissions = health.omissions(recording)
+    checked.complete &= recording.complete and not recording.lost and not omissions
+    checked.limits[:0] = [*health.caveats(recording), *omissions]
     return checked
 
 
@@ -97,6 +99,10 @@ def _check_process(process: Process, selection: Selection, checked: Checked) -> 
         places = f"{model.gaps:,} place{'s' * (model.gaps != 1)}"
         checked.limits.append(
             f"commands of process {process.pid} are missing in {places}, and were not checked"
+        )
+    if process._file.flags & FileFlag.TRIMMED:
+        checked.limits.append(
+            f"process {process.pid} went through `trim`: check its original for a full answer"
         )
     if entries and not model.knows_mappings:
         checked.limits.append(

@@ -37,12 +37,11 @@ def command(file: str, arch: str, level: str, as_json: bool) -> None:
     """
     decoder, data = ChannelDecoder.for_arch(arch), read_bare(file)
     if level == "ops":
-        operations = _operations(data, arch)
+        operations = _operations(data, arch, decoder)
         if as_json:
             print_json_lines(map(op_json, operations))
         else:
             print_lines(_in_blocks(op_lines(operations)))
-        decoder.skip(data)
     elif as_json:
         print_json_lines(map(method_json, decoder.decode(data)))
     else:
@@ -58,12 +57,17 @@ def command(file: str, arch: str, level: str, as_json: bool) -> None:
         )
 
 
-def _operations(data: bytes, arch: str) -> Iterator[Operation]:
+def _operations(data: bytes, arch: str, decoder: ChannelDecoder) -> Iterator[Operation]:
     """With their positions counted from the start of the file."""
-    for work in BareModel(arch).feed_files([data]):
+    decoder.skip(data)
+    model = BareModel(arch)
+    for work in model.feed_files([data]):
         for operation in work.operations:
             operation.position += work.origin.start
             yield operation
+    # A packet that is cut short is trouble at every level, and is reported as that.
+    if (owed := model.unfinished()) and not decoder.pending_words:
+        warn(f"{owed}, so it is not listed")
 
 
 def _counted(number: int, noun: str) -> str:

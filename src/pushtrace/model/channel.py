@@ -28,6 +28,13 @@ def _shared_plans(host_class: int, bindings: Bindings) -> dict[int, list[Plan]]:
     return {}
 
 
+def _with_joins(plan: Plan, values: Values) -> Values:
+    filled = list(values)
+    for index, pieces in plan.joins:
+        filled[index] = b"".join([values[piece] for piece in pieces])
+    return tuple(filled)
+
+
 class ChannelReader:
     def __init__(self, host_class: int, bindings: Bindings) -> None:
         self._host_class = host_class
@@ -86,6 +93,8 @@ class ChannelReader:
         else:
             plan = self._plan(data)
         values = plan.operands.unpack_from(data) + plan.constants
+        if plan.joins:
+            values = _with_joins(plan, values)
         unsettled = self._unsettled
         if unsettled.pop(plan, None) is None and len(unsettled) >= _MOST_UNSETTLED:
             self._settle()

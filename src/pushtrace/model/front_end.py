@@ -76,6 +76,10 @@ def _acquire_of(step: AcquireStep, values: Values) -> Acquire:
     return Acquire(step.position, address, values[step.value_upper] << 32 | value, step.condition, 8)
 
 
+def _scheduled(plan: Plan, values: Values) -> list[int]:
+    return [values[signal.pointer] * ALIGNMENT for signal in plan.signals]
+
+
 class FrontEnd:
     def __init__(self, report: Report | None = None, *, is_redacted: bool = False) -> None:
         """With `report`, it checks all that it runs."""
@@ -111,7 +115,7 @@ class FrontEnd:
         self.addresses.mark_incomplete()
         if keeps_memory:
             for address, use in self._uses.items():
-                if use == "synchronisation":
+                if use == "synchronisation" and address in self.memory.extents:
                     self.memory.forget(address, WORD)
         else:
             self._forget_content(0, 1 << 64)
@@ -138,33 +142,32 @@ class FrontEnd:
             self._find_qmds(plan, values)
         uses, extents = self._uses, self.memory.extents
         arguments_start = arguments_end = -1
+        # Every launch comes through this loop eight times, so the usual cases make no calls.
         for step in plan.steps:
             if type(step) is WriteStep:
-                address, pieces = values[step.upper] << 32 | values[step.lower], step.pieces
-                data = values[pieces[0]] if len(pieces) == 1 else b"".join([values[i] for i in pieces])
-                use = "payload" if is_payload or step.lines else uses.get(address)
-                if use is None:
-                    use = (
-                        "constants"
-                        if address == arguments_end
-                        else self._use_of(address, step.size, plan, values)
-                    )
+                address = values[step.upper] << 32 | values[step.lower]
+                data = values[step.data]
+                use: Category
+                if is_payload or step.lines:
+                    use = "payload"
+                elif address == arguments_end and address not in uses:
+                    # A launch writes its bank's head and then all its arguments. Anything else is a patch.
+                    use = "constants"
+                    arguments_end += step.size
+                    self._argument_sizes[arguments_start] = arguments_end - arguments_start
+                else:
+                    use = uses.get(address) or self._use_of(address, step.size, plan, values)
+                    if use == "synchronisation":
+                        self.semaphores.store(origin, address, int.from_bytes(data[:8], "little"), step.size)
+                    elif address in self._banks:
+                        arguments_start = arguments_end = self._banks[address]
+                        if address + step.size > arguments_start:
+                            arguments_end = address + step.size
+                        self._argument_sizes[arguments_start] = arguments_end - arguments_start
                 categories.append(use)
                 if use == "payload":
                     self._write_payload(step, address, data, values, is_payload)
-                    continue
-                if use == "synchronisation":
-                    self.semaphores.store(origin, address, int.from_bytes(data[:8], "little"), step.size)
-                elif use == "constants":
-                    # A launch writes its bank's head and then all its arguments. Anything else is a patch.
-                    if address == arguments_end:
-                        arguments_end += step.size
-                        self._argument_sizes[arguments_start] = arguments_end - arguments_start
-                    elif address in self._banks:
-                        arguments_start = self._banks[address]
-                        arguments_end = max(arguments_start, address + step.size)
-                        self._argument_sizes[arguments_start] = arguments_end - arguments_start
-                if len(extents.get(address, b"")) == step.size:
+                elif len(extents.get(address, b"")) == step.size:
                     extents[address] = data
                 else:
                     self.memory.write(address, data)
@@ -198,22 +201,22 @@ class FrontEnd:
         """Constants are written before the QMD that shows them to be constants, so look ahead."""
         uses, known = self._uses, self.scheduler.descriptors
         for step in plan.possible_qmds:
-            address, pieces, reader = values[step.upper] << 32 | values[step.lower], step.pieces, step.reader
-            data = values[pieces[0]] if len(pieces) == 1 else b"".join([values[i] for i in pieces])
-            # The QMDs that only chain launches come round unchanged.
+            address = values[step.upper] << 32 | values[step.lower]
             descriptor = known.get(address)
-            if descriptor is None or descriptor.data != data:
-                descriptor = None if address % ALIGNMENT else reader.read(data)
-            if descriptor is None:
-                continue
-            shape, bank = descriptor.shape, descriptor.bank
-            if shape.has_unknown_bits and all(values[s.pointer] * ALIGNMENT != address for s in plan.signals):
-                continue
-            known[address], uses[address] = descriptor, "descriptor"
-            self.described.append((address, descriptor, reader))
-            if bank is not None and reader.arguments_offset is not None:
-                uses[bank], self._banks[bank] = "constants", bank + reader.arguments_offset
-            for release in shape.releases:
+            # The QMDs that only chain launches come round unchanged.
+            if descriptor is None or descriptor.data != values[step.data]:
+                descriptor = None if address % ALIGNMENT else step.reader.read(values[step.data])
+                if descriptor is None or (
+                    descriptor.shape.has_unknown_bits and address not in _scheduled(plan, values)
+                ):
+                    continue
+                known[address] = descriptor
+            uses[address] = "descriptor"
+            self.described.append((address, descriptor, step.reader))
+            if (bank := descriptor.bank) is not None and (offset := step.reader.arguments_offset):
+                uses[bank] = "constants"
+                self._banks[bank] = bank + offset
+            for release in descriptor.shape.releases:
                 uses[release.upper | descriptor.links[release.lower]] = "synchronisation"
 
     def _use_of(self, address: int, size: int, plan: Plan, values: Values) -> Category:
@@ -230,7 +233,7 @@ class FrontEnd:
             d.bank is not None and 0 <= address - d.bank < d.shape.bank_size for _, d, _ in self.described
         ):
             return "constants"
-        for qmd in (values[signal.pointer] * ALIGNMENT for signal in plan.signals):
+        for qmd in _scheduled(plan, values):
             if qmd not in self._uses and qmd - size < address < qmd + LARGE_SIZE:
                 return "descriptor"
         return "payload"

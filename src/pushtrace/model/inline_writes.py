@@ -60,7 +60,7 @@ class InlineWrites:
         count = draft.register("LINE_COUNT")
         line_count, line_bytes = 1 if count is None else draft.steering(count), draft.steering(length)
         size, upper = line_bytes * line_count, draft.register_or_zero("OFFSET_OUT_UPPER")
-        step = WriteStep(position, upper, lower, (), size, 0, reader, is_tiled=is_tiled)
+        step = WriteStep(position, upper, lower, 0, size, 0, reader, is_tiled=is_tiled)
         if count is not None and line_count > 1:
             step.lines = Lines(count, None if is_tiled else draft.register_or_zero("PITCH_OUT"))
         self._spare_bytes = -line_bytes % WORD * line_count // WORD * WORD
@@ -86,7 +86,7 @@ class InlineWrites:
             taken += -taken % WORD
             write.step.words_bytes += min(taken, in_segment)
             if not write.missing:
-                write.step.pieces = tuple(write.pieces)
+                write.step.data = draft.joined(write.pieces)
                 self._close(draft, write, write.step)
         if (excess := size - taken) > 0:
             draft.bytes["unknown"] += min(excess, in_segment)
@@ -126,13 +126,13 @@ class InlineWrites:
         size = LARGE_SIZE if control & _INLINE_SIZE_384 else SMALL_SIZE
         if len(self._qmd) * WORD < size:
             return
-        pieces, self._qmd = tuple(self._qmd), []
+        data, self._qmd = draft.joined(self._qmd), []
         if (lower := draft.register("SET_INLINE_QMD_ADDRESS_B")) is None:
             draft.steps.append(UnresolvedStep(packet, "an inline QMD whose address earlier commands set"))
             return
         pointer = (control & _QMD_POINTER_UPPER_MASK) << 32 | draft.steering(lower)
         halves = map(draft.constant, divmod(pointer * ALIGNMENT, 1 << 32))
-        draft.steps.append(WriteStep(packet, next(halves), next(halves), pieces, size, 0, reader))
+        draft.steps.append(WriteStep(packet, next(halves), next(halves), data, size, 0, reader))
         draft.steps.append(SignalStep(packet, draft.constant(pointer), "INVALIDATE_COPY_SCHEDULE", reader))
 
     def end_segment(self, draft: Draft) -> None:

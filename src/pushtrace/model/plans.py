@@ -8,6 +8,7 @@ import struct
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, final, get_args
 
+from pushtrace.hw.packets import WORD
 from pushtrace.model.descriptors import DescriptorReader
 from pushtrace.model.findings import Rule, Verdict
 from pushtrace.model.operations import Condition
@@ -35,7 +36,7 @@ class WriteStep:
     position: int
     upper: Index
     lower: Index
-    pieces: tuple[Index, ...]
+    data: Index
     size: int
     words_bytes: int
     """How many of this segment's bytes are its data."""
@@ -153,9 +154,11 @@ class Bound(NamedTuple):
 class Plan:
     guard: struct.Struct
     """Reads the headers and the words that steer: a segment with the same ones has this plan."""
-    expected: tuple[int, ...]
+    expected: Values
     operands: struct.Struct
     constants: Values
+    joins: tuple[tuple[Index, tuple[Index, ...]], ...]
+    """Each constant that stands for several runs of data put together, and those runs."""
     steps: tuple[Step, ...]
     possible_qmds: tuple[WriteStep, ...]
     signals: tuple[SignalStep, ...]
@@ -180,21 +183,19 @@ class Draft:
         self.is_reusable = True
         """Nothing that earlier segments left in the channel has shaped it."""
         self._inherited = inherited
-        self._guarded: dict[int, int] = {}
+        self._guarded: set[int] = set()
         self._operands: list[tuple[int, int, str]] = []
         self._constants: list[int | bytes] = []
-
-    def word(self, position: int) -> int:
-        return int.from_bytes(self.data[position : position + 4], "little")
+        self._joins: list[tuple[Index, tuple[Index, ...]]] = []
 
     def guard(self, position: int) -> int:
         """The word here, which every segment of this plan must have too."""
-        word = self._guarded[position] = self.word(position)
-        return word
+        self._guarded.add(position)
+        return int.from_bytes(self.data[position : position + WORD], "little")
 
     def operand(self, position: int) -> Index:
         """Operands are added in the order of their positions."""
-        self._operands.append((position, 4, "I"))
+        self._operands.append((position, WORD, "I"))
         return len(self._operands) - 1
 
     def run(self, position: int, size: int) -> Index:
@@ -204,6 +205,12 @@ class Draft:
     def constant(self, value: int | bytes) -> Index:
         self._constants.append(value)
         return -len(self._constants)
+
+    def joined(self, pieces: list[Index]) -> Index:
+        if len(pieces) == 1:
+            return pieces[0]
+        self._joins.append((index := self.constant(b""), tuple(pieces)))
+        return index
 
     def register(self, name: str) -> Index | None:
         """None if no command has set it."""
@@ -227,12 +234,19 @@ class Draft:
         return self.data[position : position + size]
 
     def finish(self) -> Plan:
-        guarded = sorted(self._guarded)
+        runs: list[list[int]] = []
+        for position in sorted(self._guarded):
+            if runs and sum(runs[-1]) == position:
+                runs[-1][1] += WORD
+            else:
+                runs.append([position, WORD])
+        guard = _struct_of([(position, size, f"{size}s") for position, size in runs])
         return Plan(
-            _struct_of([(position, 4, "I") for position in guarded]),
-            tuple(self._guarded[position] for position in guarded),
+            guard,
+            guard.unpack_from(self.data),
             _struct_of(self._operands),
             tuple(reversed(self._constants)),
+            tuple(self._joins),
             tuple(self.steps),
             tuple(
                 s for s in self.steps if type(s) is WriteStep and s.reader.may_be_qmd(s.size) and not s.lines

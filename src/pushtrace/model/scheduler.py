@@ -27,6 +27,7 @@ class Scheduler:
         self.descriptors: dict[int, Descriptor] = {}
         """One is current only while its data is what memory holds."""
         self._memory = memory
+        self._extents = memory.extents
         self._run = run
         self._fail = fail
         self._counters: dict[int, int] = {}
@@ -73,7 +74,7 @@ class Scheduler:
     def _act(self, address: int, action: str, reader: DescriptorReader) -> Descriptor | None:
         """Returns the QMD if it is now to run."""
         descriptor = self.descriptors.get(address)
-        if descriptor is None or descriptor.data != self._memory.extents.get(address):
+        if descriptor is None or descriptor.data != self._extents.get(address):
             if action in _STARTING_NOTHING:
                 return None
             if (descriptor := self.descriptor_at(address, reader)) is None:
@@ -82,15 +83,14 @@ class Scheduler:
         shape, counters = descriptor.shape, self._counters
         if action in _ARMING:
             counter = shape.counter
-            runs = not counter and not shape.needs_schedule
+            runs = not (counter or shape.needs_schedule)
         elif action in _COUNTING:
-            counter = counters.get(address, -1)
-            if counter < 0 or counter + _COUNTING[action] < 0:
+            counter = counters[address] + _COUNTING[action] if address in counters else -1
+            if counter < 0:
                 self._fail(
                     address, "unseen", "has its dependence counter changed, but no command left it waiting"
                 )
                 return None
-            counter += _COUNTING[action]
             runs = not counter
         elif action in _SCHEDULING:
             counter = counters.get(address, shape.counter)

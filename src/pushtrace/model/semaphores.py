@@ -110,11 +110,10 @@ class Semaphores:
     def store(
         self, origin: Origin, address: int, value: int | None, size: int, reduction: str | None = None
     ) -> None:
-        values = self._values.get(address)
-        if values is not None and reduction is None and not self._queues:
-            values.append((value, None if origin is OUTSIDE else origin))
-        else:
+        if reduction or self._queues or address not in self._values:
             self._take(_Store(origin, address, value, size, reduction))
+        else:
+            self._values[address].append((value, origin))
 
     def acquire(self, origin: Origin, acquire: Acquire) -> None:
         self._take(Wait(origin, acquire))
@@ -125,7 +124,7 @@ class Semaphores:
     def overwrite(self, origin: Origin, start: int, size: int, value_at: Callable[[int], int | None]) -> None:
         """A copy or a fill has passed over whatever semaphores lie here."""
         for address in self._addresses[self._slice(start, size)]:
-            self.store(origin, address, value_at(address), 4)
+            self._take(_Store(origin, address, value_at(address), 4, None))
 
     def forget(self, start: int, size: int) -> None:
         """The memory is gone, which the driver allows only when the work that used it is done."""
