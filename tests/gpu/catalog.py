@@ -37,8 +37,10 @@ class Workload:
         return 100 if self.modules or self.driver else 40  # a first import, from a cold disk, is slow
 
 
-def _annotated(*record_options: str) -> Workload:
-    return Workload(SOURCES / "annotated.py", ("torch", "pushtrace"), record_options=record_options)
+def _annotated(*record_options: str, arguments: tuple[str, ...] = ()) -> Workload:
+    return Workload(
+        SOURCES / "annotated.py", ("torch", "pushtrace"), arguments=arguments, record_options=record_options
+    )
 
 
 def _torchrun(trace: str) -> Workload:
@@ -103,7 +105,7 @@ CATALOG = {
     "stacks": _annotated("--stacks"),
     "profiler_range": _annotated("--capture-range", "cudaProfilerApi"),
     "nvtx_range": _annotated("--capture-range", "inner"),
-    "recording_block": _annotated("--paused"),
+    "recording_block": _annotated("--paused", arguments=("--block",)),
     "stuck": Workload(SOURCES / "stuck_stream.cu", driver="stuck"),
     "graph_updates": Workload(SOURCES / "graph_updates.cu"),
     "conditional_graph": Workload(SOURCES / "conditional_graph.cu"),
