@@ -1,0 +1,52 @@
+"""What differs between two runs of one program, and so is never compared."""
+
+import functools
+import re
+
+from pushtrace.hw.qmd import Qmd, layout_of
+
+_UNCOMPARED_WORDS = re.compile(
+    "|".join(
+        (
+            # Addresses and counters
+            r"OFFSET_(IN|OUT).*|SEND_PCAS_[AB]|SET_INLINE_QMD_ADDRESS_[AB]|SET_PROGRAM_REGION_[AB]",
+            r"SEM_(ADDR|PAYLOAD)_(LO|HI)|SEMAPHORE[ABC]|MEM_OP_[ABC]",
+            r"SET_(REPORT_|I2M_)?SEMAPHORE_([ABC]|PAYLOAD.*|ADDRESS.*)",
+            r"SET_SHADER_(SHARED|LOCAL)_MEMORY(_WINDOW)?(_[AB])?|SET_TRAP_HANDLER(_[AB])?",
+            r"SET_(TEX_HEADER_POOL|TEX_SAMPLER_POOL|VALID_SPAN_OVERFLOW_AREA|RENDER_ENABLE|NOTIFY)_[AB]",
+            r"SET_MME_MEM_ADDRESS_[AB]",
+            # The program's data
+            r"LOAD_INLINE_DATA|SET_REMAP_CONST_[AB]|CALL_MME_(MACRO|DATA)\(\d+\)|NOP|NO_OPERATION",
+            # Compared as a part of the operation
+            r"LOAD_INLINE_QMD_DATA\(\d+\)|PITCH_(IN|OUT)|LINE_COUNT|LINE_LENGTH_IN",
+        )
+    )
+)
+_UNCOMPARED_FIELDS = re.compile(
+    r"ADDR|_POINTER|PAYLOAD(_LOWER|_UPPER)?$|LATCH_ID|CORRELATION_ID$|DEBUG_ID|CWD_REFERENCE_COUNT_ID"
+)
+
+
+@functools.cache
+def has_comparable_words(method: str) -> bool:
+    return not _UNCOMPARED_WORDS.fullmatch(method)
+
+
+def is_blanked_by_redaction(method: str | None) -> bool:
+    """Of those with comparable words."""
+    return method in (None, "LOAD_MME_INSTRUCTION_RAM")
+
+
+@functools.cache
+def comparable_bits(version: str, size: int) -> int:
+    """Of a QMD. Bits that no field covers are among them."""
+    bits = (1 << 8 * size) - 1
+    for name, field in layout_of(version).fields.items():
+        if _UNCOMPARED_FIELDS.search(name):
+            bits &= ~(field.mask << field.low)
+    return bits
+
+
+def comparable_qmd(version: str, data: bytes) -> Qmd:
+    bits = int.from_bytes(data, "little") & comparable_bits(version, len(data))
+    return Qmd(version, bits.to_bytes(len(data), "little"))

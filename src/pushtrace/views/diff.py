@@ -1,0 +1,275 @@
+"""A comparison, as text for people and as JSON."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+from pushtrace.analysis.diff import Change, Comparison, Place, Summary
+from pushtrace.analysis.diff.actions import Value
+from pushtrace.analysis.diff.details import COUNTED, Aspect
+from pushtrace.analysis.names import demangle
+from pushtrace.views.terminal import printable
+from pushtrace.views.units import counted
+
+MOST_CHANGES = 20
+_MOST_DETAILS = 12
+_MOST_VALUES = 3
+_LONGEST_NAME = 80
+_TOTALS = {
+    "doorbells": "doorbells",
+    "entries": "entries",
+    "bytes": "bytes",
+    "launch": "launches",
+    "inline_copies": "inline copies",
+    "copy_copies": "engine copies",
+    "fill": "fills",
+    "upload": "code uploads",
+    "timing_entries": "timing entries",
+    "timing_bytes": "timing bytes",
+}
+_ASPECTS: tuple[Aspect, ...] = (
+    "call",
+    "traffic",
+    "operations",
+    "operation",
+    "qmd",
+    "method",
+    "methods",
+    "order",
+)
+_PREFIXES = {"qmd": "QMD ", "method": "method "}
+_KINDS = {"changed": "changed", "removed": "only in A", "added": "only in B", "reordered": "in another order"}
+_FAMILIES = {
+    "inline write": (
+        "OFFSET_OUT_UPPER",
+        "OFFSET_OUT",
+        "LINE_LENGTH_IN",
+        "LINE_COUNT",
+        "LAUNCH_DMA",
+        "LOAD_INLINE_DATA",
+    ),
+    "QMD signal": ("SEND_PCAS_A", "SEND_SIGNALING_PCAS2_B"),
+    "report semaphore": tuple(f"SET_REPORT_SEMAPHORE_{part}" for part in "ABCD"),
+    "host semaphore": ("SEM_ADDR_LO", "SEM_ADDR_HI", "SEM_PAYLOAD_LO", "SEM_PAYLOAD_HI", "SEM_EXECUTE"),
+    "copy-engine semaphore": tuple(f"copy.SET_SEMAPHORE_{part}" for part in ("A", "B", "PAYLOAD")),
+}
+_WRAPPER = textwrap.TextWrapper(
+    110, initial_indent=" " * 5, subsequent_indent=" " * 7, break_long_words=False, break_on_hyphens=False
+)
+
+Pairs = Counter[tuple[Value, Value]]
+
+
+def _totals(comparison: Comparison, summary: Summary) -> dict[str, int | None]:
+    """None for what this comparison cannot count."""
+    unknown = set() if comparison.has_doorbells else {"doorbells"}
+    unknown |= set() if summary.mode else {"entries", "timing_entries"}
+    return {label: None if key in unknown else summary.totals[key] for key, label in _TOTALS.items()}
+
+
+def _details(change: Change) -> list[tuple[Aspect, str, Pairs]]:
+    found = [(aspect, name, pairs) for (aspect, name), pairs in change.details.items()]
+    return sorted(found, key=lambda detail: _ASPECTS.index(detail[0]))
+
+
+def _side_json(comparison: Comparison, summary: Summary) -> dict[str, object]:
+    totals = {label.replace(" ", "_"): count for label, count in _totals(comparison, summary).items()}
+    return {"name": summary.name, "mode": summary.mode, "processes": summary.processes, **totals}
+
+
+def _change_json(change: Change) -> dict[str, object]:
+    return {
+        "kind": change.kind,
+        "apis": [{"api": api, "count": count} for api, count in change.apis.most_common()],
+        "count": change.count,
+        "bytes": change.bytes,
+        "kernels": dict(change.kernels.most_common()),
+        "details": [
+            {
+                "aspect": aspect,
+                "name": name,
+                "values": [{"a": a, "b": b, "count": n} for (a, b), n in pairs.most_common()],
+            }
+            for aspect, name, pairs in _details(change)
+        ],
+        "examples": [{"a": a and a._asdict(), "b": b and b._asdict()} for a, b in change.examples],
+    }
+
+
+def diff_json(comparison: Comparison) -> dict[str, object]:
+    return {
+        "same": comparison.verdict == "same",
+        "verdict": comparison.verdict,
+        "complete": not comparison.doubts,
+        "a": _side_json(comparison, comparison.a),
+        "b": _side_json(comparison, comparison.b),
+        "changes": list(map(_change_json, comparison.changes)),
+        "doubts": comparison.doubts,
+        "notes": comparison.notes,
+    }
+
+
+def diff_lines(comparison: Comparison, *, shows_all: bool = False) -> Iterator[str]:
+    changes = comparison.changes
+    yield {
+        "same": "same",
+        "different": f"different: {counted(len(changes), 'change')}",
+        "unknown": "cannot tell: what was recorded agrees, but it is not all that was sent",
+    }[comparison.verdict]
+    for label, summary in (("A", comparison.a), ("B", comparison.b)):
+        yield f"  {label}: {printable(summary.name)}" + (f" ({summary.mode})" if summary.mode else "")
+    yield ""
+    yield from _table(comparison)
+    if remarks := [*comparison.doubts, *comparison.notes, *_remarks(comparison)]:
+        yield ""
+        yield from map(printable, remarks)
+    shown = changes if shows_all else changes[:MOST_CHANGES]
+    for number, change in enumerate(shown, 1):
+        yield ""
+        yield f"{number}. {_headline(change, is_bare=comparison.a.mode is None)}"
+        for line in _body(change, comparison, shows_all):
+            yield from _WRAPPER.wrap(printable(line))
+    if len(shown) < len(changes):
+        yield ""
+        yield f"... and {counted(len(changes) - len(shown), 'smaller change')}, which --all shows"
+
+
+def _table(comparison: Comparison) -> Iterator[str]:
+    a, b = _totals(comparison, comparison.a), _totals(comparison, comparison.b)
+    rows = [("", "A", "B", "")]
+    for label, x in a.items():
+        y = b[label]
+        if x is not None and y is not None and (x or y) and not label.startswith("timing"):
+            rows.append((label, f"{x:,}", f"{y:,}", f"{y - x:+,}" if x != y else ""))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for label, *cells in rows:
+        numbers = "  ".join(cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
+        yield f"  {label:{widths[0]}}  {numbers}".rstrip()
+
+
+def _remarks(comparison: Comparison) -> Iterator[str]:
+    a, b = comparison.a, comparison.b
+    entries, size = (b.totals[key] - a.totals[key] for key in ("timing_entries", "timing_bytes"))
+    if entries or size:
+        amounts = [f"{entries:+,} {'entry' if abs(entries) == 1 else 'entries'}"] * bool(entries)
+        amount = " and ".join([*amounts, f"{size:+,} B"])
+        yield f"waits that timing decides account for {amount}, and were ignored"
+    if a.mode and not comparison.has_doorbells and {a.mode, b.mode} != {"none"}:
+        yield "relay observes no doorbells, so entries were compared"
+
+
+def _headline(change: Change, is_bare: bool) -> str:
+    if len(change.apis) > 1:
+        what = counted(change.count, "call")
+    elif api := next(iter(change.apis)):
+        what = counted(change.count, f"{printable(api)} call")
+    elif is_bare:
+        what = counted(change.count, "stretch", "stretches") + " of commands"
+    else:
+        what = counted(change.count, "entry", "entries") + " of no call"
+    return f"{what} {_KINDS[change.kind]}" + (f", {change.bytes:+,} B in all" if change.bytes else "")
+
+
+def _body(change: Change, comparison: Comparison, shows_all: bool) -> Iterator[str]:
+    details, is_paired = _details(change), change.kind == "changed"
+    lines = [
+        _detail(aspect, name, pairs) if is_paired else _sum(name, pairs)
+        for aspect, name, pairs in details
+        if aspect != "methods" and (is_paired or name != "bytes")
+    ]
+    if not is_paired:
+        lines = [", ".join(lines)] * bool(lines)
+    counts = {name: _deltas(pairs) for aspect, name, pairs in details if aspect == "methods"}
+    methods = [f"{name} {delta}" for name, delta in (counts if shows_all else _by_family(counts)).items()]
+    most = None if shows_all else _MOST_DETAILS
+    if len(change.apis) > 1:
+        yield _some([f"{count:,} {api or 'of no call'}" for api, count in change.apis.most_common()], most)
+    yield from lines[:most]
+    if most and len(lines) > most:
+        yield f"... and {len(lines) - most:,} more, which --all shows"
+    if methods:
+        yield f"methods: {_some(methods, most)}"
+    if change.kernels:
+        names = [_kernel(name) for name, _ in change.kernels.most_common()]
+        yield from (f"kernel {name}" for name in names) if shows_all else [_kernels(names)]
+    has_pids = max(comparison.a.processes, comparison.b.processes) > 1
+    sides = zip(
+        "AB", (list(filter(None, places)) for places in zip(*change.examples, strict=True)), strict=True
+    )
+    yield "; ".join(f"{side}: {_places(places, change.count, has_pids)}" for side, places in sides if places)
+
+
+def _by_family(deltas: dict[str, str]) -> dict[str, str]:
+    """Name the methods that always come together as one."""
+    for family, members in _FAMILIES.items():
+        if len(alike := {deltas.get(member) for member in members}) == 1 and (delta := alike.pop()):
+            deltas = {family: delta} | {name: each for name, each in deltas.items() if name not in members}
+    return deltas
+
+
+def _kernels(names: Sequence[str]) -> str:
+    return f"kernel {names[0]}" if len(names) == 1 else f"{len(names):,} kernels, such as {names[0]}"
+
+
+def _kernel(name: str) -> str:
+    name = demangle(name).removeprefix("void ")
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
+
+
+def _some(items: Sequence[str], most: int | None) -> str:
+    shown = items[:most]
+    return ", ".join(shown) + (f" and {len(items) - len(shown):,} more" if len(items) > len(shown) else "")
+
+
+def _changes_in(pairs: Pairs) -> Counter[int]:
+    deltas: Counter[int] = Counter()
+    for (a, b), count in pairs.items():
+        deltas[cast(int, b) - cast(int, a)] += count
+    return deltas
+
+
+def _deltas(pairs: Pairs) -> str:
+    deltas = _changes_in(pairs)
+    return f"{min(deltas):+,}" + (f" to {max(deltas):+,}" if len(deltas) > 1 else "")
+
+
+def _sum(name: str, pairs: Pairs) -> str:
+    return f"{name} {sum(delta * count for delta, count in _changes_in(pairs).items()):+,}"
+
+
+def _detail(aspect: Aspect, name: str, pairs: Pairs) -> str:
+    if aspect == "order":
+        return name
+    label = _PREFIXES.get(aspect, "") + (name.replace("_", " ") if aspect == "operation" else name)
+    values = [f"{_value(a, name)} → {_value(b, name)}" for (a, b), _ in pairs.most_common()]
+    if aspect not in COUNTED:
+        return f"{label}: {_some(values, _MOST_VALUES)}"
+    each, example = " each" * (pairs.total() > 1), "such as " * (len(values) > 1) + values[0]
+    return f"{label}: {_deltas(pairs)}{each} ({example})"
+
+
+def _value(value: Value, name: str) -> str:
+    if isinstance(value, tuple):
+        return "×".join(map(str, value))
+    if isinstance(value, str):
+        return _kernel(value) if name.endswith("kernel") else value
+    return "none" if value is None else f"{value:,}"
+
+
+def _places(places: Sequence[Place], count: int, has_pids: bool) -> str:
+    first = places[0]
+    if first.offset is not None:
+        noun, numbers = "byte", [f"{place.offset:#x}" for place in places]
+    else:
+        alike = [
+            place
+            for place in places
+            if place.pid == first.pid and (place.call is None) == (first.call is None)
+        ]
+        noun, numbers = "entry" if first.call is None else "call", [str(p.call or p.entry) for p in alike]
+    return (
+        f"process {first.pid}, " * has_pids
+        + f"{noun} {', '.join(numbers)}"
+        + ", ..." * (count > len(numbers))
+    )

@@ -1,0 +1,49 @@
+"""Pairing two sequences."""
+
+import itertools
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pushtrace.analysis.diff.align import align, pair_up
+
+short = st.lists(st.integers(0, 4), max_size=30)
+
+
+@given(short, short)
+def test_alignment_is_a_common_subsequence(a, b):
+    found = list(align(a, b))
+    assert all(a[i] == b[j] for i, j in found)
+    assert all(i < k and j < m for (i, j), (k, m) in itertools.pairwise(found))
+
+
+@given(short, short)
+def test_no_equal_items_stay_unpaired(a, b):
+    pairs, only_a, only_b = pair_up(a, b, [lambda item: item], lambda item: item % 2)
+    assert not set(only_a) & set(only_b)
+    assert sorted([x for x, _ in pairs] + only_a) == sorted(a)
+    assert sorted([y for _, y in pairs] + only_b) == sorted(b)
+
+
+def test_a_replacement_among_repeats_is_not_an_insertion():
+    assert list(align("aaaa", "abaa")) == [(0, 0), (2, 2), (3, 3)]
+    assert list(align("aaa", "abaa")) == [(0, 0), (1, 2), (2, 3)]
+
+
+def test_the_work_is_linear():
+    class Counting(list):
+        reads = 0
+
+        def __getitem__(self, index):
+            Counting.reads += 1
+            return super().__getitem__(index)
+
+    size = 20_000
+    for a, b in (
+        (range(size), range(size, 2 * size)),
+        (range(size), reversed(range(size))),
+        ([i % 2 for i in range(size)], [i % 3 for i in range(size)]),
+    ):
+        Counting.reads = 0
+        list(align(Counting(a), Counting(b)))
+        assert Counting.reads < 20 * size
