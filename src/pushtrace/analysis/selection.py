@@ -54,10 +54,18 @@ class Selection:
 
         `hidden` adds the launches that are in the file only as set-up.
         """
+        events = process._timeline(follow_channels=follow_channels, ioctls=ioctls, span=self.span(process))
+        return self.chosen_among(process, events, hidden=hidden)
+
+    def span(self, process: Process) -> Span | None:
         origin = process._origin_ns
         time = self.time and range(origin + self.time.start, origin + self.time.stop)
-        span = Span(self.calls, time) if self.calls or time else None
-        events = process._timeline(follow_channels=follow_channels, ioctls=ioctls, span=span)
+        return Span(self.calls, time) if self.calls or time else None
+
+    def chosen_among(
+        self, process: Process, events: Iterator[Event], *, hidden: bool = False
+    ) -> Iterator[Event]:
+        """The chosen events of a timeline."""
         events = self._narrow(process, events) if self.narrows_calls else events
         return events if hidden else (event for event in events if not is_hidden(event))
 

@@ -18,9 +18,9 @@ from pushtrace.views.units import counted
 @click.option(
     "--level",
     type=click.Choice(LEVELS),
-    default="methods",
+    default="ops",
     show_default=True,
-    help="Calls alone; their decoded methods; their raw words; or their ioctls.",
+    help="Calls alone; what their commands do; each method; the raw words; or their ioctls.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, with no data folded.")
 @selects_calls

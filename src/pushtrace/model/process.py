@@ -70,12 +70,13 @@ class ProcessModel:
             self._front_end.lose_track(keeps_memory=True)
 
     @classmethod
-    def of(cls, process: Process, report: Report | None = None) -> Self:
+    def of(cls, process: Process, report: Report | None = None, *, skips_work: bool = False) -> Self:
+        """`skips_work` says that it will be fed all set-up, but not every launch and copy."""
         flags = process._file.flags
         return cls(
             report,
             is_redacted=bool(flags & FileFlag.REDACTED),
-            has_setup=bool(flags & (FileFlag.TRIMMED | FileFlag.PAUSED | FileFlag.DROPPED)),
+            has_setup=skips_work or bool(flags & (FileFlag.TRIMMED | FileFlag.PAUSED | FileFlag.DROPPED)),
             is_lossy=bool(process.lost),
         )
 

@@ -39,7 +39,7 @@ class Indexer:
         self._open_calls: list[tuple[int, Record]] = []
         self._stream_channels: set[tuple[int, ...]] = set()
         self._last_binding: dict[int, tuple[int, ...]] = {}
-        self._is_inside_packet = False
+        self._is_inside_packet = self._saw_setup = False
 
     def add(self, blocks: Sequence[Block], end_offset: int) -> Iterator[Record]:
         """The index's records for the next blocks, which end at this offset in the file."""
@@ -53,10 +53,14 @@ class Indexer:
         yield from self._bindings(columns, entries)
         yield from self._channels_of_streams(calls, entries)
         self._advance(columns, calls, entries)
+        self._saw_setup |= bool(
+            ((columns.type == RecordType.IOCTL) | (columns.flags & layout.KEPT > 0)).any()
+        )
         state = b"".join(map(layout.encode_record, self._state()))
         if not self._is_inside_packet and len(state) <= _LARGEST_CHECKPOINT:
             place = (end_offset, self._entries_passed, self._highest_call, self._latest_ticks)
-            yield RecordType.CHECKPOINT, 0, layout.CHECKPOINT.pack(*place) + state
+            flags, self._saw_setup = layout.CHECKPOINT_AFTER_SETUP * self._saw_setup, False
+            yield RecordType.CHECKPOINT, flags, layout.CHECKPOINT.pack(*place) + state
 
     def _advance(self, columns: Columns, calls: Calls, entries: Entries) -> None:
         others = columns.word(np.flatnonzero(np.isin(columns.type, _BEGIN_WITH_TICKS)), 0)

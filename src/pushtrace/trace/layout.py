@@ -133,6 +133,8 @@ NEVER = (1 << 64) - 1
 WHILE_PAUSED = 1 << 14
 KEPT = 1 << 15
 NOTE_WARNING = 1 << 0
+CHECKPOINT_AFTER_SETUP = 1 << 0
+"""Since the checkpoint before, there was an ioctl, or a call or entry that a flight recorder would keep."""
 ENTRY_UNREADABLE = 1 << 0
 ENTRY_FETCHED_EARLY = 1 << 1
 ENTRY_UNSEEN_RIVAL = 1 << 2

@@ -129,17 +129,19 @@ class Process:
         scan = Scan(self._file.header, follow_channels=follow_channels, ioctls=ioctls)
         return self._noting(scan, scan.read(self._file.records()))
 
+    def _events_near(self, span: Span | None, *, follow_channels: bool, ioctls: bool) -> Iterator[Event]:
+        """With a `span`, much of what lies outside it is not read."""
+        if span is None:
+            return self._events(follow_channels=follow_channels, ioctls=ioctls)
+        scan = Scan(self._file.header, follow_channels=follow_channels, ioctls=ioctls)
+        if not self._is_scanned:
+            self._latest = scan.inventory
+        return until_past(scan.read(records_from(self._file, scan, span)), span)
+
     def _timeline(
         self, *, follow_channels: bool = True, ioctls: bool = False, span: Span | None = None
     ) -> Iterator[Event]:
-        """With a `span`, much of what lies outside it is not read."""
-        if span is None:
-            events = self._events(follow_channels=follow_channels, ioctls=ioctls)
-        else:
-            scan = Scan(self._file.header, follow_channels=follow_channels, ioctls=ioctls)
-            if not self._is_scanned:
-                self._latest = scan.inventory
-            events = until_past(scan.read(records_from(self._file, scan, span)), span)
+        events = self._events_near(span, follow_channels=follow_channels, ioctls=ioctls)
         return timeline(events, self._most_held_back)
 
     def _summary(self, *, marks: bool) -> Iterator[Event]:

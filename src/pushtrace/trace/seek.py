@@ -44,6 +44,23 @@ def _checkpoints_before(file: RecordFile, span: Span) -> list[int]:
     return found
 
 
+def end_of_setup(file: RecordFile, span: Span) -> int | None:
+    """The number of an entry from which there is only steady work, up to where `records_from` starts.
+
+    None if there is no such stretch to skip.
+    """
+    passed = set(_checkpoints_before(file, span)[:-1])
+    end = None
+    can_skip = False
+    for position, (_, flags, body) in enumerate(
+        itertools.islice(file.index_records(), max(passed, default=-1) + 1)
+    ):
+        if position in passed:
+            can_skip = not flags & layout.CHECKPOINT_AFTER_SETUP
+            end = end if can_skip else layout.CHECKPOINT.unpack_from(body)[1]
+    return end if can_skip else None
+
+
 def records_from(file: RecordFile, scan: Scan, span: Span) -> Iterator[Record]:
     """Bring a new scan to a point before the span, and give the records from there on.
 

@@ -1,9 +1,10 @@
 """A recording call by call, at each level of detail."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, get_args
 
+from pushtrace.analysis.operations import OperationTimeline, submissions_of
 from pushtrace.analysis.selection import Selection
 from pushtrace.hw.methods import Method
 from pushtrace.hw.packets import WORD, words_of
@@ -12,9 +13,10 @@ from pushtrace.trace.recording import Process, Recording
 from pushtrace.trace.signature import Kind
 from pushtrace.views import calls
 from pushtrace.views.methods import method_json, method_lines
+from pushtrace.views.ops import op_json, op_lines
 from pushtrace.views.terminal import printable
 
-Level = Literal["calls", "methods", "raw", "ioctls"]
+Level = Literal["calls", "ops", "methods", "raw", "ioctls"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 
 _INDENT = "  "
@@ -40,10 +42,6 @@ def _raw_lines(data: bytes, indent: str) -> Iterator[str]:
         yield f"{indent}{start:06x}: " + " ".join(
             f"{word:08x}" for word in words_of(data[start : start + step])
         )
-
-
-def _submissions_of(event: Event) -> list[Submission]:
-    return event.submissions if isinstance(event, Call) else [event] if isinstance(event, Submission) else []
 
 
 def _labels(recording: Recording) -> dict[Process, str]:
@@ -90,14 +88,20 @@ class Dump:
         self._level = level
         # Thousands of calls only ask a question. They would bury the commands.
         self._shows_queries = level == "calls" or selection.calls is not None
+        self._modelled: dict[Process, OperationTimeline] = {}
         self.unknown_methods = 0
         self.events_chosen = 0
 
     def _events(self, process: Process) -> Iterator[Event]:
         level = self._level
-        for event in self._selection.timeline(
-            process, follow_channels=level == "methods", ioctls=level == "ioctls"
-        ):
+        events: Iterable[Event]
+        if level == "ops":
+            events = self._modelled[process] = OperationTimeline(process, self._selection)
+        else:
+            events = self._selection.timeline(
+                process, follow_channels=level == "methods", ioctls=level == "ioctls"
+            )
+        for event in events:
             self.events_chosen += 1
             yield event
 
@@ -109,24 +113,28 @@ class Dump:
     def documents(self) -> Iterator[calls.Document]:
         for process, event in self._recording._merged(self._events):
             whose = {"pid": process.pid, "rank": process.rank}
-            yield from (whose | document for document in self._documents_of(event))
+            yield from (whose | document for document in self._documents_of(process, event))
 
-    def _documents_of(self, event: Event) -> Iterator[calls.Document]:
+    def _documents_of(self, process: Process, event: Event) -> Iterator[calls.Document]:
         if self._level == "ioctls":
             if isinstance(event, Ioctl):
                 yield calls.ioctl_json(event)
         elif self._level == "calls" and isinstance(event, Call):
             yield calls.call_json(event)
         elif self._level == "calls":
-            yield from (calls.entry_json(orphan) | {"entries": 1} for orphan in _submissions_of(event))
+            yield from (calls.entry_json(orphan) | {"entries": 1} for orphan in submissions_of(event))
         elif self._level == "raw":
             yield from (
-                calls.entry_json(entry) | {"data": entry.data.hex()} for entry in _submissions_of(event)
+                calls.entry_json(entry) | {"data": entry.data.hex()} for entry in submissions_of(event)
             )
         else:
-            for submission in _submissions_of(event):
+            for submission in submissions_of(event):
                 context = calls.entry_context(submission)
-                yield from (context | method_json(method) for method in self._methods(submission))
+                if self._level == "ops":
+                    documents = map(op_json, self._modelled[process].operations(submission))
+                else:
+                    documents = map(method_json, self._methods(submission))
+                yield from (context | document for document in documents)
 
     def lines(self) -> Iterator[str]:
         labels = _labels(self._recording)
@@ -134,27 +142,32 @@ class Dump:
             yield f"# {process_title(process)}  [{_MODES[process.mode]}]"
         headings = {process: _IoctlHeadings() for process in labels}
         for process, event in self._recording._merged(self._events):
-            lines_of = headings[process].lines if self._level == "ioctls" else self._call_lines
+            lines: Iterable[str]
             if isinstance(event, Mark | Pause | Window):
-                yield labels[process] + calls.notice_line(event, process._origin_ns)
+                lines = [calls.notice_line(event, process._origin_ns)]
+            elif self._level == "ioctls":
+                lines = headings[process].lines(event, process._origin_ns)
             else:
-                yield from (labels[process] + line for line in lines_of(event, process._origin_ns))
+                lines = self._call_lines(process, event)
+            yield from (labels[process] + line for line in lines)
 
-    def _call_lines(self, event: Event, origin_ns: int) -> Iterator[str]:
+    def _call_lines(self, process: Process, event: Event) -> Iterator[str]:
         if isinstance(event, Submission):
             yield calls.orphan_line(event)
         elif isinstance(event, Call) and (
             self._shows_queries or event.submissions or event._signature.kind is not Kind.QUERY
         ):
-            yield calls.call_line(event, origin_ns)
+            yield calls.call_line(event, process._origin_ns)
         if self._level != "calls" or isinstance(event, Submission):
-            for submission in _submissions_of(event):
-                yield from self._entry_lines(submission, origin_ns)
+            for submission in submissions_of(event):
+                yield from self._entry_lines(process, submission)
 
-    def _entry_lines(self, submission: Submission, origin_ns: int) -> Iterator[str]:
-        yield _INDENT + calls.entry_line(submission, origin_ns)
+    def _entry_lines(self, process: Process, submission: Submission) -> Iterator[str]:
+        yield _INDENT + calls.entry_line(submission, process._origin_ns)
         if self._level == "raw":
             yield f"{_INDENT * 2}GPFIFO: {submission.entry:016x}"
             yield from _raw_lines(submission.data, _INDENT * 2)
+        elif self._level == "ops":
+            yield from op_lines(self._modelled[process].operations(submission), _INDENT * 2)
         elif self._level == "methods":
             yield from method_lines(self._methods(submission), _INDENT * 2)
