@@ -61,9 +61,8 @@ def expectations() -> dict[str, int]:
         "RECORD_KEPT": layout.KEPT,
         "LASTING_RECORD_TYPES": sum(1 << number for number in layout.LASTING_TYPES),
     }
-    for prefix, names in dict(
-        FILE=layout.FileFlag, RECORD=layout.RecordType, MARK=layout.MarkKind, API=Kind
-    ).items():
+    enums = {"FILE": layout.FileFlag, "RECORD": layout.RecordType, "MARK": layout.MarkKind, "API": Kind}
+    for prefix, names in enums.items():
         ours = (each for each in names if prefix != "RECORD" or each < layout.RecordType.WINDOW)
         expected |= {f"{prefix}_{each.name}": each.value for each in ours}
     for name, value in vars(layout).items():

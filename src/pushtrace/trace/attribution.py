@@ -6,6 +6,7 @@ every other is ruled out.
 """
 
 import enum
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -27,6 +28,8 @@ _UPPER_HALVES = {
 }
 _SHAPE_ARGUMENTS = tuple(f"{part}_{axis}" for part in ("grid", "block") for axis in "xyz")
 _NEVER_SENDS_WORK = ("cuEvent", "cuStreamWait", "cuStreamWrite")
+_MOST_REMEMBERED = 32
+"""Racing calls, and the entries that they sent, are weighed again for each entry that follows."""
 
 
 class _Fit(enum.IntEnum):
@@ -48,6 +51,7 @@ class _Content:
     schedules: bool = False
 
 
+@functools.lru_cache(maxsize=_MOST_REMEMBERED)
 def _content_of(submission: Submission) -> _Content:
     content = _Content(submission.data)
     last: dict[str | None, Method] = {}
@@ -66,6 +70,7 @@ def _number(arguments: dict[str, int | str], name: str) -> int:
     return value if isinstance(value, int) else 0
 
 
+@functools.lru_cache(maxsize=_MOST_REMEMBERED)
 def _shape_of(call: Call) -> _Shape | None:
     arguments = call.arguments
     return tuple(_number(arguments, name) for name in _SHAPE_ARGUMENTS) if "block_z" in arguments else None
