@@ -106,7 +106,7 @@ def _tell(outcome: launch.Outcome) -> None:
     "--capture-range",
     metavar=f"{control.PROFILER_API}|NAME",
     callback=_parse_range,
-    help="Record only between cudaProfilerStart and Stop, or only inside NVTX ranges of this name.",
+    help="Start paused. Record between cudaProfilerStart and Stop, or in NVTX ranges of this name.",
 )
 @click.option(
     "--ring-size",
