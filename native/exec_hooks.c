@@ -52,6 +52,14 @@ static void call_execveat(__typeof__(execveat) *function, const struct start *st
         syscall(SYS_execveat, start->fd, start->path, start->arguments, environment, start->flags);
 }
 
+/* A program built with AddressSanitizer refuses to start behind a preload, and a child may lack ASAN_OPTIONS. */
+EXPORT const char *__asan_default_options(void);
+
+BEFORE_SANITIZERS const char *__asan_default_options(void)
+{
+    return "verify_asan_link_order=0";
+}
+
 static int pass_on(const struct start *start, char *const *environment)
 {
     void *function = next_symbol(&functions[start->way], names[start->way]);
@@ -128,8 +136,8 @@ EXPORT int fexecve(int fd, char *const arguments[], char *const environment[])
 
 int execveat(int folder, const char *path, char *const arguments[], char *const environment[], int flags)
 {
-    return start_program((struct start){.way = EXECVEAT, .path = path, .fd = folder, .flags = flags, .arguments = arguments},
-                         environment);
+    struct start start = {.way = EXECVEAT, .path = path, .fd = folder, .flags = flags, .arguments = arguments};
+    return start_program(start, environment);
 }
 
 EXPORT int execv(const char *path, char *const arguments[])

@@ -101,7 +101,7 @@ void entry_point_announce(uint32_t id)
     announced_in[id] = fork_generation + 1;
 }
 
-static bool is_entry_point_name(const char *name)
+BEFORE_SANITIZERS static bool is_entry_point_name(const char *name)
 {
     return name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z';
 }
@@ -179,7 +179,7 @@ static struct lookup look_up_entry_point(void *handle, const char *name, struct 
     return (struct lookup){symbol && !is_stub(symbol) ? wrap_exported(name, symbol) : symbol, NULL};
 }
 
-struct lookup lookup_symbol(void *handle, const char *name)
+BEFORE_SANITIZERS struct lookup lookup_symbol(void *handle, const char *name)
 {
     struct lookup pass_on = {NULL, next_dlsym()};
     if (!is_entry_point_name(name))

@@ -44,12 +44,17 @@ static uint64_t id_of(const struct stack *stack)
     return hash | 1;
 }
 
+static bool is_ours(void *address)
+{
+    Dl_info found, ours;
+    return dladdr(address, &found) && dladdr((void *)is_ours, &ours) && found.dli_fbase == ours.dli_fbase;
+}
+
 static void print_native_frame(FILE *out, void *address)
 {
-    Dl_info symbol, ours;
+    Dl_info symbol;
     struct link_map *object;
-    if (!dladdr1(address, &symbol, (void **)&object, RTLD_DL_LINKMAP) ||
-        (dladdr((void *)print_native_frame, &ours) && ours.dli_fbase == symbol.dli_fbase))
+    if (is_ours(address) || !dladdr1(address, &symbol, (void **)&object, RTLD_DL_LINKMAP))
         return;
     char program[PATH_MAX] = "";
     if (!object->l_name[0] && readlink("/proc/thread-self/exe", program, sizeof program - 1) < 0)
@@ -74,7 +79,8 @@ static bool write_stack(uint64_t id, const struct stack *stack)
     FILE *out = open_memstream(&text, &length);
     if (!out)
         return false;
-    for (size_t i = 0; i < stack->native_count; i++)
+    /* The first is ours, or that of a sanitizer's wrapper around backtrace. */
+    for (size_t i = 1; i < stack->native_count; i++)
         print_native_frame(out, stack->native[i]);
     for (size_t i = 0; i < stack->python_count; i++)
         print_python_frame(out, &stack->python[i]);

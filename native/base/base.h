@@ -7,6 +7,8 @@
 #include <stdint.h>
 
 #define EXPORT __attribute__((visibility("default")))
+/* For what a sanitizer calls, such as our dlsym, before it is ready for instrumented code. */
+#define BEFORE_SANITIZERS __attribute__((no_sanitize("address", "thread")))
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 enum { PAGE_BYTES = 4096, CACHE_LINE_BYTES = 64 };

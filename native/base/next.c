@@ -16,7 +16,7 @@ static const char *const names[FUNCTIONS] = {
 };
 static void *_Atomic addresses[FUNCTIONS];
 
-void *libc_dlsym(void *handle, const char *name)
+BEFORE_SANITIZERS void *libc_dlsym(void *handle, const char *name)
 {
     /* Only libc's has a version, and the first x86-64 version is in every glibc. */
     static void *_Atomic address;
@@ -28,7 +28,7 @@ void *libc_dlsym(void *handle, const char *name)
     return symbol;
 }
 
-void *next_dlsym(void)
+BEFORE_SANITIZERS void *next_dlsym(void)
 {
     static void *_Atomic address;
     if (!address)
