@@ -8,11 +8,16 @@ import pytest
 from tests.fake.build import Build
 from tests.fake.runner import Fake
 
-pytest.register_assert_rewrite("tests.capture.checks")
+pytest.register_assert_rewrite("tests.capture.checks", "tests.capture.floods")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--fake-cflags", default="", help="extra compiler flags for the fake driver")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "address_sanitizer: `make sanitize` runs it under ASan and UBSan")
+    config.addinivalue_line("markers", "thread_sanitizer: `make sanitize` runs its relay case under TSan")
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +28,17 @@ def fake(tmp_path_factory: pytest.TempPathFactory, pytestconfig: pytest.Config) 
     return Fake(Build(tmp_path_factory.mktemp("fake-build"), flags), tmp_path_factory.mktemp("fake-runs"))
 
 
-@pytest.fixture(params=["trap", "relay"])
+@pytest.fixture
+def watchpoints(fake: Fake) -> None:
+    """Skips a test, with the kernel's reason, where watch mode cannot work."""
+    probe = fake.run_once("kernel", "has_watchpoints")
+    if probe.status:
+        pytest.skip(f"no watchpoints here: {probe.stdout.strip()}")
+
+
+@pytest.fixture(params=["trap", "relay", "watch"])
 def mode(request: pytest.FixtureRequest) -> str:
     """Runs a test once in each capture mode."""
+    if request.param == "watch":
+        request.getfixturevalue("watchpoints")
     return request.param

@@ -1,14 +1,19 @@
 """What every recording of the fake driver must satisfy."""
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import pushtrace
+from tests.fake.build import SOURCES
 from tests.fake.log import Entry, Tag, tag_of
 from tests.fake.runner import Argument, Fake, Outcome, Program, Settings
 
 Streams = dict[tuple[int, int, int], list[tuple[int, int, bytes]]]
+
+PYTHON_JOB = (Path(sys.executable), SOURCES / "programs" / "job.py")
 
 
 @dataclass(frozen=True)
@@ -36,11 +41,12 @@ def unharmed(
     mode: str,
     env: Settings | None = None,
     status: int = 0,
+    **options: object,
 ) -> Capture:
     """Records a program, which must behave as it does alone and give the driver no cause to complain."""
-    alone = fake.run(program, *arguments, env=env)
+    alone = fake.run_once(program, *arguments, env=env)
     assert (alone.status, alone.log.violations) == (status, []), f"broken without us: {alone.stderr}"
-    run = fake.record(program, *arguments, mode=mode, env=env)
+    run = fake.capture(program, *arguments, mode=mode, env=env, **options)
     assert run.log.violations == []
     assert (run.status, run.stdout) == (status, alone.stdout), run.stderr
     return Capture(run, pushtrace.open(run.path))
@@ -54,15 +60,24 @@ def faithful(
     env: Settings | None = None,
     status: int = 0,
     becomes: str | None = None,
+    **options: object,
 ) -> Capture:
     """As `unharmed`, and the recording is all that the GPU got, in `mode` or the one that it `becomes`."""
-    capture = unharmed(fake, program, *arguments, mode=mode, env=env, status=status)
+    capture = unharmed(fake, program, *arguments, mode=mode, env=env, status=status, **options)
     assert capture.recording.mode == (becomes or mode)
     assert_same_entries(capture)
     assert_true_attribution(capture)
     assert capture.recording.lost == 0
     assert capture.recording.complete == (status >= 0)
     return capture
+
+
+def widths(source: "pushtrace.Recording | pushtrace.Process") -> list[int]:
+    """The launches shown, by their blocks' widths. Each must have its entry, and no other may have one."""
+    launches = [call for call in source.calls() if call.api == "cuLaunchKernel"]
+    entries = [each for each in source.submissions() if tag_of(each.data).api == "cuLaunchKernel"]
+    assert [each.call and each.call.number for each in entries] == [call.number for call in launches]
+    return [call.arguments["block_x"] for call in launches]
 
 
 def fetched_streams(entries: Iterable[Entry]) -> Streams:
@@ -102,9 +117,9 @@ def assert_true_attribution(capture: Capture) -> None:
             counts[call.thread, call.api] += 1
         for submission, tag in _tagged(process):
             sender = calls[tag.thread, tag.api, tag.ordinal] if tag.api else None
-            trapped = submission.doorbell is not None
-            assert process.mode in ("mixed", "trap" if trapped else "relay")
-            (_assert_exact if trapped else _assert_not_wrong)(submission, tag, sender)
+            assert process.mode == "mixed" or (submission.doorbell is None) == (process.mode == "relay")
+            is_exact = process.mode == "trap" or submission.attribution == "observed"
+            (_assert_exact if is_exact else _assert_not_wrong)(submission, tag, sender)
             if sender and tag.stream:
                 assert sender.stream == tag.stream
 

@@ -8,6 +8,7 @@ from tests.fake.runner import Fake
 
 
 @pytest.mark.parametrize("channels", [16, 2], ids=["own_channels", "shared_channels"])
+@pytest.mark.thread_sanitizer
 def test_eight_threads(fake: Fake, mode: str, channels: int) -> None:
     capture = faithful(fake, "threads", 8, 100, mode=mode, env={"FAKE_COMPUTE_CHANNELS": channels})
     launches = capture.calls("cuLaunchKernel")
@@ -19,6 +20,7 @@ def test_calls_that_overlap_nothing_are_never_ambiguous(fake: Fake, mode: str) -
     assert [len(call.submissions) for call in launches] == [1] * 600
 
 
+@pytest.mark.thread_sanitizer
 def test_no_lock_is_held_across_a_call(fake: Fake, mode: str) -> None:
     capture = faithful(fake, "overlap", "copy_waits_for_other_thread", mode=mode)
     copy, (write,) = capture.calls("cuMemcpyDtoHAsync_v2")[0], capture.calls("cuStreamWriteValue32_v2")
@@ -44,6 +46,7 @@ def test_a_call_inside_a_call(fake: Fake, mode: str) -> None:
     assert [len(call.submissions) for call in [upload, *launches]] == [1] * 10
 
 
+@pytest.mark.thread_sanitizer
 def test_entries_between_calls_belong_to_neither(fake: Fake, mode: str) -> None:
     capture = faithful(fake, "unprompted", "private_between_calls", mode=mode)
     assert [each.attribution for each in capture.sent_by(None)] == ["none"] * 100

@@ -19,6 +19,7 @@ def pick(call, *names: str) -> list:
 
 
 @pytest.mark.parametrize("way", ["dlsym", "dlsym_default", "proc_address", "proc_address_v1", "per_thread"])
+@pytest.mark.address_sanitizer
 def test_functions_found_at_run_time(fake: Fake, mode: str, way: str) -> None:
     capture = faithful(fake, "lookup", way, mode=mode)
     ptds, ptsz = ("_ptds", "_ptsz") if way == "per_thread" else ("", "")
@@ -101,6 +102,7 @@ def test_calls_have_their_results_times_and_entries(fake: Fake, mode: str) -> No
     assert times[0] < times[-1]
 
 
+@pytest.mark.address_sanitizer
 def test_kernel_names_by_every_kind_of_handle(fake: Fake, mode: str) -> None:
     capture = faithful(fake, "names", mode=mode)
     assert [(call.kernel, call.result) for call in capture.calls("cuLaunchKernel")] == [

@@ -11,6 +11,7 @@ from tests.capture.checks import assert_same_entries, faithful, unharmed
 from tests.fake.runner import Fake
 
 
+@pytest.mark.address_sanitizer
 def test_a_common_workload(fake: Fake, mode: str) -> None:
     capture = faithful(fake, "workload", mode=mode)
     assert len(capture.process.channels) == 20
@@ -27,7 +28,7 @@ def test_stats_agree_with_the_gpu(fake: Fake, mode: str) -> None:
     assert {row["api"]: row["entries"] for row in stats["calls"] if row["entries"]} == Counter(
         each.tag.api for each in run.log.entries
     )
-    if mode == "trap":
+    if mode != "relay":
         assert stats["doorbells"] == len(run.log.entries)
 
 
@@ -46,18 +47,20 @@ def test_no_address_stride_or_length_is_assumed(fake: Fake, mode: str) -> None:
 
 
 @pytest.mark.parametrize("ring_entries", [512, 1024])
+@pytest.mark.thread_sanitizer
 def test_ring_wrap(fake: Fake, mode: str, ring_entries: int) -> None:
     capture = faithful(fake, "launches", 2200, 1, mode=mode, env={"FAKE_RING_ENTRIES": ring_entries})
     assert len(capture.sent_by("cuLaunchKernel")) == 2200
 
 
+@pytest.mark.address_sanitizer
 def test_several_entries_behind_one_doorbell_across_the_wrap(fake: Fake, mode: str) -> None:
     quirks = {"FAKE_SPLIT_PACKETS": 1, "FAKE_CONTROL_ENTRIES": 1, "FAKE_RING_ENTRIES": 512}
     launches = faithful(fake, "launches", 600, 1, mode=mode, env=quirks).calls("cuLaunchKernel")
     assert [[bool(each.data) for each in call.submissions] for call in launches] == [
         [False, True, True]
     ] * 600
-    if mode == "trap":
+    if mode != "relay":
         doorbells = Counter(each.doorbell for call in launches for each in call.submissions)
         assert list(doorbells.values()) == [3] * 600
 
@@ -112,6 +115,7 @@ def test_the_same_token_on_two_gpus(fake: Fake, mode: str) -> None:
 
 
 @pytest.mark.parametrize("store", ["rex", "disp8", "disp32", "sib", "r12", "r13", "imm32", "movnti"])
+@pytest.mark.address_sanitizer
 def test_trap_decodes_the_store(fake: Fake, store: str) -> None:
     capture = faithful(fake, "launches", 2, 3, "lockstep", mode="trap", env={"FAKE_STORE": store})
     assert capture.run.log.sweeps == 0

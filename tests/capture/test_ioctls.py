@@ -21,6 +21,7 @@ def as_the_module_logs(ioctl) -> tuple[str, int, int]:
     return ioctl.device, number, ioctl.status or 0
 
 
+@pytest.mark.address_sanitizer
 def test_every_ioctl_is_recorded_in_order_with_its_status(fake: Fake, mode: str) -> None:
     capture = faithful(fake, "teardown", "contexts", mode=mode, env={"FAKE_TEARDOWN": "free_group"})
     ioctls = list(capture.recording.ioctls())

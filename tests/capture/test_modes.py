@@ -61,6 +61,8 @@ def test_a_userd_that_shares_its_page_is_not_shadowed(fake: Fake, asked: str) ->
     assert any("USERD" in note for note in capture.process.notes)
 
 
+@pytest.mark.address_sanitizer
+@pytest.mark.thread_sanitizer
 def test_relay_gives_way_to_trap_while_threads_submit(fake: Fake) -> None:
     second_context = {"FAKE_SHARED_USERD": 2}
     capture = faithful(fake, "threads", 4, 200, "contexts", mode="relay", env=second_context, becomes="mixed")
@@ -79,6 +81,7 @@ def test_a_blocking_copy_wakes_an_idle_relay(fake: Fake) -> None:
     assert len(capture.calls("cuMemcpyHtoD_v2")[0].submissions) == 1
 
 
+@pytest.mark.thread_sanitizer
 def test_an_idle_relay_finds_work_that_came_with_no_call(fake: Fake) -> None:
     capture = faithful(fake, "unprompted", "private_launch_after_quiet", mode="relay")
     assert [each.attribution for each in capture.sent_by(None)] == ["none"]

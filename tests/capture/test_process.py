@@ -17,6 +17,7 @@ from tests.fake.runner import Fake
 
 
 @pytest.mark.parametrize("scenario", ["child_exits", "child_makes_ioctl"])
+@pytest.mark.address_sanitizer
 def test_a_forked_child_leaves_the_parents_channels_alone(fake: Fake, mode: str, scenario: str) -> None:
     capture = faithful(fake, "process", scenario, mode=mode)
     assert len(capture.sent_by("cuLaunchKernel")) == 200
@@ -33,6 +34,7 @@ def test_work_survives_being_stopped(fake: Fake, mode: str) -> None:
 
 
 @pytest.mark.parametrize("scenario", ["call_exit", "call_underscore_exit"])
+@pytest.mark.thread_sanitizer
 def test_work_in_flight_at_exit_reaches_the_gpu(fake: Fake, mode: str, scenario: str) -> None:
     assert len(faithful(fake, "process", scenario, mode=mode, status=7).sent_by("cuLaunchKernel")) == 100
 

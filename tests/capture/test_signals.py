@@ -45,6 +45,7 @@ def test_the_programs_handler(fake: Fake, mode: str, scenario: str) -> None:
         "signal_waits_for_us",
     ],
 )
+@pytest.mark.address_sanitizer
 def test_blocked_signals(fake: Fake, mode: str, scenario: str) -> None:
     assert "launches gave" in faithful(fake, "masks", scenario, mode=mode).run.stdout
 

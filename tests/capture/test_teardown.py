@@ -33,17 +33,20 @@ def test_contexts_destroyed_and_made_again(fake: Fake, mode: str, teardown: str)
     assert len({each.channel.number for each in launches}) == 4
 
 
+@pytest.mark.address_sanitizer
 def test_a_new_channel_on_memory_that_stayed_mapped(fake: Fake, mode: str) -> None:
     capture = faithful(fake, "teardown", "channels", mode=mode)
     assert len(capture.process.channels) == 25
     assert len({each.channel.number for each in capture.sent_by("cuLaunchKernel")}) == 4
 
 
+@pytest.mark.thread_sanitizer
 def test_no_ioctl_overtakes_a_submission(fake: Fake, mode: str) -> None:
     capture = faithful(fake, "teardown", "ioctls", mode=mode)
     assert (len(capture.sent_by("cuLaunchKernel")), len(capture.sent_by(None))) == (200, 100)
 
 
+@pytest.mark.thread_sanitizer
 def test_contexts_come_and_go_while_threads_submit(fake: Fake, mode: str) -> None:
     capture = faithful(fake, "threads", 4, 200, "contexts", mode=mode)
     assert (len(capture.process.channels), len(capture.sent_by("cuLaunchKernel"))) == (80, 1600)

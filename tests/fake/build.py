@@ -24,9 +24,13 @@ class Build:
             name, SOURCES / "programs" / f"{name}.c", "-Wl,--as-needed", self.libcuda, "-ldl"
         )
 
+    def variant(self, name: str, flag: str) -> Path:
+        """`programs/NAME.c` with one more flag, and without libcuda."""
+        return self._compile(name + flag.replace("=", "-"), flag, SOURCES / "programs" / f"{name}.c")
+
     def preload(self, name: str) -> Path:
-        """`programs/NAME.c` as a shared library."""
-        return self._compile(f"{name}.so", *SHARED, SOURCES / "programs" / f"{name}.c", "-ldl")
+        """`preloads/NAME.c` as a shared library."""
+        return self._compile(f"{name}.so", *SHARED, SOURCES / "preloads" / f"{name}.c", "-ldl")
 
     def _library(self, name: str, folder: str, *needed: Path) -> Path:
         sources = sorted((SOURCES / folder).glob("*.c"))

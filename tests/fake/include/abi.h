@@ -128,6 +128,9 @@ _Static_assert(sizeof(struct device_params) == 56, "NV0080_ALLOC_PARAMETERS");
 _Static_assert(offsetof(struct memory_params, size) == 64, "NV_MEMORY_ALLOCATION_PARAMS");
 _Static_assert(offsetof(struct channel_params, userd_offset) == 64, "NV_CHANNEL_ALLOC_PARAMS");
 
+/* How far FAKE_MOVED_MEMBERS moves a channel's parameters, as a new member at their start would. */
+enum { NEW_MEMBER_SIZE = 8 };
+
 static inline size_t memory_params_size(unsigned release)
 {
     return release >= 545 ? 128 : 120;

@@ -94,3 +94,13 @@ CUresult cuCtxSynchronize(void)
     context_wait(current_context);
     return CUDA_SUCCESS;
 }
+
+CUresult cuProfilerStart(void)
+{
+    return CUDA_SUCCESS;
+}
+
+CUresult cuProfilerStop(void)
+{
+    return CUDA_SUCCESS;
+}

@@ -1,6 +1,7 @@
 /* Modules, launches and graphs. A module has whatever kernel it is asked for. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "driver.h"
 
@@ -54,8 +55,20 @@ static CUresult new_function(CUfunction *handle, const struct module *module, co
     return CUDA_SUCCESS;
 }
 
+/* Nothing reads what is uploaded. It only gives the call an entry. */
+static void upload(struct stream *stream, const char *text)
+{
+    struct submission submission = submission_begin_in(stream);
+
+    push_inline(&submission, stream->channel->context->code->address, text, strnlen(text, CODE_SIZE));
+    submission_end(&submission);
+}
+
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
+    ENTER();
+    if (image && fake_config()->upload_modules)
+        upload(stream_of(NULL, false), image);
     return load(module, image);
 }
 
@@ -132,6 +145,8 @@ CUresult launch(const CUlaunchConfig *config, bool per_thread, CUfunction functi
         .arguments = {.cell = *(const CUdeviceptr *)parameters[0], .value = *(const uint32_t *)parameters[1]},
     };
 
+    if (strcmp(function->name, SCALE_KERNEL_NAME) == 0)
+        node.arguments.floats = *(const uint32_t *)parameters[2];
     if (!stream->capture)
         submit_nodes(stream, &node, 1);
     else if (stream->capture->count < MAX_NODES)
@@ -183,6 +198,14 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, uns
 {
     *executable = graph;
     return flags ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+}
+
+CUresult cuGraphUpload(CUgraphExec executable, CUstream stream)
+{
+    ENTER();
+    (void)executable;
+    upload(stream_of(stream, false), "graph");
+    return CUDA_SUCCESS;
 }
 
 /* One doorbell, like the real one; but nothing was uploaded beforehand, so it carries every node. */

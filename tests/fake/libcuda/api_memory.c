@@ -1,4 +1,5 @@
 /* Allocation, copies and fills. All host memory counts as pageable. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "driver.h"
@@ -21,6 +22,12 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *address = allocation->address;
     return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocHost_v2(void **address, size_t size)
+{
+    *address = malloc(size);
+    return *address ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address)
@@ -151,6 +158,12 @@ CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char value, size_t count)
 {
     ENTER();
     return fill(to, value, sizeof value, count, NULL);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream)
+{
+    ENTER();
+    return fill(to, value, sizeof value, count, stream);
 }
 
 CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream)

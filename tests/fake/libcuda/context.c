@@ -1,5 +1,6 @@
 /* Building devices, contexts and channels out of RM objects. */
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "driver.h"
@@ -8,7 +9,7 @@ enum { LARGEST_RM_PARAMS = 368, ENGINE_PARAMS_SIZE = 16, LAUNCH_AREA_SIZE = PAGE
 
 _Thread_local struct context *current_context;
 
-static struct device devices[MAX_GPUS];
+static struct device devices[MAX_GPUS] = {{.index = 0}, {.index = 1}, {.index = 2}, {.index = 3}};
 static struct context *contexts[MAX_CONTEXTS];
 
 /* For parameters whose size depends on the release. */
@@ -22,7 +23,6 @@ struct device *device_at(CUdevice index)
 {
     if (index < 0 || (unsigned)index >= fake_config()->gpus)
         return NULL;
-    devices[index].index = (unsigned)index;
     return &devices[index];
 }
 
@@ -119,6 +119,8 @@ void channel_open(struct channel *channel)
     params.channel.ring_entries = (uint32_t)config->ring_entries;
     params.channel.context_share = channel->copy_only ? 0 : channel->context->share;
     params.channel.userd_offset[0] = channel->userd - channel->memory->address;
+    if (config->moved_members)
+        memmove(params.bytes + NEW_MEMBER_SIZE, params.bytes, sizeof params.channel);
     channel->handle =
         rm_allocate(channel->group, generation->channel_class, &params, channel_params_size(config->release));
     if (!channel->copy_only)

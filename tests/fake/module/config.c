@@ -22,7 +22,11 @@ static struct config config = {
     .store = "plain",
     .teardown = "orderly",
     .gpus = 1,
+#ifdef __SANITIZE_ADDRESS__
+    .base = 0x5000000000, /* above its shadow memory */
+#else
     .base = 0x200000000,
+#endif
     .compute_channels = 8,
     .copy_channels = 12,
     .first_channel = 10,
@@ -55,6 +59,8 @@ static const struct variable {
     {"FAKE_SHARED_USERD=", .number = &config.shared_userd},
     {"FAKE_READABLE_USERMODE=", .number = &config.readable_usermode},
     {"FAKE_WAIT_ON_GP_GET=", .number = &config.wait_on_gp_get},
+    {"FAKE_UPLOAD_MODULES=", .number = &config.upload_modules},
+    {"FAKE_MOVED_MEMBERS=", .number = &config.moved_members},
 };
 
 void fake_die(const char *format, ...)

@@ -65,6 +65,15 @@ static void load_inline(struct channel *channel, uint32_t word)
     decoder->inline_remaining -= size;
 }
 
+static void scale(const struct channel *channel, const struct kernel_arguments *arguments)
+{
+    float factor, *values = uvm_translate(channel->gpu, arguments->cell, arguments->floats * sizeof *values);
+
+    memcpy(&factor, &arguments->value, sizeof factor);
+    for (size_t i = 0; values && i < arguments->floats; i++)
+        values[i] *= factor;
+}
+
 static void run_kernel(const struct channel *channel, uint64_t qmd_address)
 {
     const uint32_t *qmd = uvm_translate(channel->gpu, qmd_address, QMD_WORDS * sizeof *qmd);
@@ -80,7 +89,9 @@ static void run_kernel(const struct channel *channel, uint64_t qmd_address)
     uint32_t threads = qmd[QMD_GRID] * qmd[QMD_GRID + 1] * qmd[QMD_GRID + 2] * (qmd[QMD_BLOCK_XY] & 0xffff) *
                        (qmd[QMD_BLOCK_XY] >> 16) * (qmd[QMD_BLOCK_Z] & 0xffff);
 
-    if (cell)
+    if (cell && arguments->floats)
+        scale(channel, arguments);
+    else if (cell)
         *cell = *cell * KERNEL_MULTIPLIER + arguments->value + threads;
 }
 

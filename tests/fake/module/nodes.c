@@ -147,6 +147,12 @@ EXPORT void _exit(int status)
         syscall(SYS_exit_group, status);
 }
 
+EXPORT int execve(const char *path, char *const arguments[], char *const environment[])
+{
+    settle_before_exit();
+    return (int)syscall(SYS_execve, path, arguments, environment);
+}
+
 /* The GPU's thread may have held the lock, and does not exist in the child. */
 static void reset_lock(void)
 {

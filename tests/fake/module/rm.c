@@ -107,7 +107,7 @@ static uint32_t construct(struct object *object, void *params)
     if (!params)
         return NV_ERR_INVALID_ARGUMENT;
     if (class == generation->channel_class)
-        return construct_channel(object, params);
+        return construct_channel(object, (void *)((char *)params + fake_config()->moved_members * NEW_MEMBER_SIZE));
     if (class == CLASS_HOST_MEMORY || class == CLASS_VIDEO_MEMORY)
         return construct_memory(object, params);
     if (class == CLASS_DEVICE) {

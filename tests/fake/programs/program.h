@@ -43,6 +43,17 @@ __attribute__((constructor)) static void prepare_to_die(void)
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
 }
 
+/* One of the sizes in /proc/self/status, such as "VmSize:". */
+static inline long status_bytes(const char *key)
+{
+    char text[4096] = "";
+    FILE *file = fopen("/proc/self/status", "re");
+
+    REQUIRE(file && fread(text, 1, sizeof text - 1, file) && strstr(text, key));
+    fclose(file);
+    return 1024 * atol(strstr(text, key) + strlen(key));
+}
+
 /* A word of GPU memory that kernels update in one stream, and what it should hold by now. */
 struct job {
     CUfunction kernel;

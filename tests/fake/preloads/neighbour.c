@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <sys/ioctl.h>
 
-#include "program.h"
+#include "../programs/program.h"
 
 static unsigned launches;
 static _Atomic unsigned ioctls;

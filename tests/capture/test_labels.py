@@ -1,0 +1,88 @@
+"""What is recorded beside the commands: NVTX ranges, marks, call sites and the GPU's progress."""
+
+import json
+import struct
+import subprocess
+from collections import Counter
+
+import pytest
+
+import pushtrace
+from pushtrace.trace.events import Progress
+from tests.capture.checks import PYTHON_JOB, Capture, faithful
+from tests.fake.runner import PUSHTRACE, Fake
+
+LABELLED = [
+    *["open", "launch=1", "push=outer", "launch=1", "push_wide=wide", "launch=1", "pop"],
+    *["push_registered=known", "launch=1", "pop_domain", "start=across", "pop", "launch=1", "end"],
+    *["mark=phase", "launch=1", "report"],
+]
+LABELS = [(), ("outer",), ("outer", "wide µ€🚀"), ("outer", "known"), ("across",), ("phase",)]
+
+
+@pytest.mark.address_sanitizer
+def test_nvtx_labels_calls(fake: Fake, mode: str) -> None:
+    launches = faithful(fake, "script", *LABELLED, mode=mode).calls("cuLaunchKernel")
+    assert [call.ranges for call in launches] == LABELS
+
+
+def test_an_earlier_nvtx_tool_still_hears_everything(fake: Fake) -> None:
+    tool = {"NVTX_INJECTION64_PATH": fake.build.preload("nvtx_tool")}
+    alone, run = fake.run("script", *LABELLED, env=tool), fake.record("script", *LABELLED, env=tool)
+    assert {"tool: end 7700", "tool: push 8800 in 9900"} < set(alone.stdout.splitlines())
+    assert (run.status, run.stdout, run.stderr) == (0, alone.stdout, "")
+    assert [call.ranges for call in Capture(run, pushtrace.open(run.path)).calls("cuLaunchKernel")] == LABELS
+
+
+@pytest.mark.address_sanitizer
+def test_stacks_lead_to_the_line_of_c(fake: Fake, mode: str) -> None:
+    capture = faithful(fake, "call_sites", mode=mode, stacks=True)
+    frames, program = (
+        [call.stack[0] for call in capture.calls("cuLaunchKernel")],
+        fake.build.program("call_sites"),
+    )
+    assert {(frame.kind, frame.file) for frame in frames} == {("native", str(program))}
+    command = ["addr2line", "-e", program, *(hex(frame.offset - 1) for frame in frames)]
+    places = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert [place.split("call_sites.c:")[1].split()[0] for place in places] == capture.run.stdout.split()
+
+
+def test_stacks_name_the_line_of_python(fake: Fake) -> None:
+    run = fake.record(*PYTHON_JOB, "lines", options=["--stacks"])
+    launches = Capture(run, pushtrace.open(run.path)).calls("cuLaunchKernel")
+    stacks = [[frame for frame in call.stack if frame.kind == "python"] for call in launches]
+    assert [stack[1].line for stack in stacks] == [call.arguments["block_x"] for call in launches]
+    assert {frame.file for stack in stacks for frame in stack} == {str(PYTHON_JOB[1])}
+    assert Counter(tuple(frame.function for frame in stack) for stack in stacks) == {
+        ("launch", "lines", "<module>"): 80,
+        ("launch", "schrittgröße", "lines", "<module>"): 1,
+    }
+
+    stats = fake.run(*PUSHTRACE, "stats", run.path, "--by", "line", "--json")
+    (row,) = [row for row in json.loads(stats.stdout)["calls"] if row["function"] == "launch"]
+    assert (row["file"], row["line"], row["entries"]) == (stacks[0][0].file, stacks[0][0].line, 81)
+
+
+def released_by(data: bytes) -> int:
+    """The value of the release that ends an entry, on the compute engine or the copy engine."""
+    *_, on_copy_engine, on_compute_engine, flags = struct.unpack_from("<3I", data, len(data) - 12)
+    return on_copy_engine if flags else on_compute_engine
+
+
+@pytest.mark.address_sanitizer
+def test_progress_follows_the_gpus_counters(fake: Fake, mode: str) -> None:
+    capture = faithful(fake, "launches", 30, 3, "lockstep", mode=mode)
+    for each in capture.recording.submissions():
+        released, progress = released_by(each.data), each._progress
+        assert progress.submitted == released
+        assert progress.value in (released - 1, released)  # The program had waited for the one before.
+
+    samples = {}
+    for event in capture.process._events():
+        if sample := event if isinstance(event, Progress) else getattr(event, "_progress", None):
+            samples.setdefault(sample.channel.token, []).append(sample)
+    fetched = Counter(each.token for each in capture.run.log.entries)
+    assert {token: series[-1].value for token, series in samples.items()} == fetched
+    for series in samples.values():
+        times = [sample.gpu_ns for sample in series]
+        assert (times, times[-1] > 0) == (sorted(times), True)

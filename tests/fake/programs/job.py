@@ -1,0 +1,72 @@
+"""job.py SCENARIO: Python programs that launch through ctypes."""
+
+import ctypes
+import multiprocessing
+import sys
+import threading
+
+
+class Gpu:
+    """Each launch's block is as wide as it is told, so that tests can tell launches apart."""
+
+    def __init__(self) -> None:
+        self.cuda = cuda = ctypes.CDLL("libcuda.so.1")
+        self.context, module, self.kernel = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_void_p()
+        self.arguments = ctypes.c_uint64(), ctypes.c_uint32(3)
+        assert cuda.cuInit(0) == 0
+        assert cuda.cuCtxCreate_v2(ctypes.byref(self.context), 0, 0) == 0
+        assert cuda.cuModuleLoadData(ctypes.byref(module), b"image") == 0
+        assert cuda.cuModuleGetFunction(ctypes.byref(self.kernel), module, b"from_python") == 0
+        assert cuda.cuMemAlloc_v2(ctypes.byref(self.arguments[0]), ctypes.c_size_t(4)) == 0
+
+    def launch(self, width: int) -> None:
+        parameters = (ctypes.c_void_p * 2)(*map(ctypes.addressof, self.arguments))
+        assert self.cuda.cuCtxSetCurrent(self.context) == 0
+        assert self.cuda.cuLaunchKernel(self.kernel, 1, 1, 1, width, 1, 1, 0, None, parameters, None) == 0
+
+
+def worker(width: int) -> None:
+    Gpu().launch(width)
+
+
+def workers(method: str) -> None:
+    for width in (1, 2):
+        process = multiprocessing.get_context(method).Process(target=worker, args=(width,))
+        process.start()
+        process.join()
+        assert process.exitcode == 0
+    worker(3)
+
+
+def blocks() -> None:
+    import pushtrace
+
+    gpu = Gpu()
+    gpu.launch(1)
+    with pushtrace.recording():
+        gpu.launch(2)
+        pushtrace.mark("étape\0one")
+        with pushtrace.recording():
+            gpu.launch(3)
+        pushtrace.mark("two")
+        thread = threading.Thread(target=gpu.launch, args=(4,))
+        thread.start()
+        thread.join()
+    gpu.launch(5)
+
+
+def lines() -> None:
+    """Each launch is as wide as the number of its line."""
+    gpu = Gpu()
+
+    def schrittgröße():
+        yield gpu.launch(sys._getframe().f_lineno)
+
+    for _ in range(40):  # Often enough for the interpreter to specialise the calls.
+        gpu.launch(sys._getframe().f_lineno)
+        gpu.launch(sys._getframe().f_lineno)
+    list(schrittgröße())
+
+
+if __name__ == "__main__":
+    {"workers": workers, "blocks": blocks, "lines": lines}[sys.argv[1]](*sys.argv[2:])
