@@ -13,6 +13,7 @@ if(NOT HAVE_GLIBC)
 endif()
 
 option(PUSHTRACE_WERROR "Treat warnings as errors" OFF)
+set(PUSHTRACE_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 find_package(Python REQUIRED COMPONENTS Interpreter)
 
 add_custom_command(
@@ -34,9 +35,14 @@ target_compile_options(pushtrace PRIVATE
 target_link_options(pushtrace PRIVATE LINKER:-z,now LINKER:-z,defs LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 target_link_libraries(pushtrace PRIVATE dl pthread)
 
-# Every driver call crosses several small files.
-include(CheckIPOSupported)
-check_ipo_supported(RESULT have_ipo LANGUAGES C)
-set_target_properties(pushtrace PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${have_ipo})
+if(PUSHTRACE_SANITIZE)
+  target_compile_options(pushtrace PRIVATE -O1 -g -fsanitize=${PUSHTRACE_SANITIZE} -fno-sanitize-recover=all)
+  target_link_options(pushtrace PRIVATE -fsanitize=${PUSHTRACE_SANITIZE})
+else()
+  # Every driver call crosses several small files.
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT have_ipo LANGUAGES C)
+  set_target_properties(pushtrace PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${have_ipo})
+endif()
 
 install(TARGETS pushtrace LIBRARY DESTINATION pushtrace/lib)

@@ -2,9 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+COMMA := ,
 NATIVE := CMakeLists.txt $(shell find native -type f -not -name '*.pyc')
 
-.PHONY: build demo test test-gpu lint clean
+.PHONY: build demo test test-gpu soak sanitize sanitize-address sanitize-thread lint clean
 
 build: $(VENV)/.built
 
@@ -16,6 +17,30 @@ test: build
 
 test-gpu: build
 	$(BIN)/python -m pytest -m gpu $(PYTEST_FLAGS)
+
+soak: build
+	SOAK_SUBMISSIONS=10000000 $(BIN)/python -m pytest -s tests/capture/test_soak.py $(PYTEST_FLAGS)
+
+sanitize: sanitize-address sanitize-thread
+
+# The library and the fake driver are built with the sanitizers $(1), for the tests that $(2) selects.
+define sanitized
+	PATH="$(BIN):$$PATH" cmake -S . -B build/$@ -G Ninja -DPUSHTRACE_SANITIZE=$(1) --log-level=WARNING
+	$(BIN)/cmake --build build/$@ -- --quiet
+	PUSHTRACE_LIBRARY=$(abspath build/$@/libpushtrace.so) \
+		$(BIN)/python -m pytest tests/capture --fake-cflags=-fsanitize=$(1) $(2) $(PYTEST_FLAGS)
+endef
+
+# GPU addresses lie in ASan's shadow gap, as under CUDA, and the programs' own SIGSEGVs must reach them.
+sanitize-address: export ASAN_OPTIONS = protect_shadow_gap=0:handle_segv=0:detect_leaks=0:verify_asan_link_order=0
+sanitize-address: export UBSAN_OPTIONS = halt_on_error=1:print_stacktrace=1
+sanitize-address: build
+	$(call sanitized,address$(COMMA)undefined,-m address_sanitizer)
+
+# TSan's symbolizer would call our mmap before TSan is ready. Give a report's offsets to addr2line.
+sanitize-thread: export TSAN_OPTIONS = halt_on_error=1:symbolize=0
+sanitize-thread: build
+	$(call sanitized,thread,-m thread_sanitizer -k relay)
 
 lint: build
 	$(BIN)/ruff check .

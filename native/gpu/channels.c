@@ -167,7 +167,8 @@ static void set_protection(const struct channel *channel, int protection)
     next_mprotect((void *)userd.start, userd.length, protection);
 }
 
-void channel_protect_shadow(struct channel *channel)
+/* mprotect orders the program's stores before our reads, and TSan cannot know that. */
+__attribute__((no_sanitize("thread"))) void channel_protect_shadow(struct channel *channel)
 {
     if (!channel->real_put)
         return;
