@@ -23,7 +23,7 @@ from pushtrace.hw.packets import decode_packets
 from pushtrace.hw.qmd import Qmd
 from pushtrace.trace import blocks
 from pushtrace.trace.bare import parse_bare
-from pushtrace.views.dump import Dump
+from pushtrace.views.dump import LEVELS, Dump
 from pushtrace.views.methods import method_json, method_lines
 from pushtrace.views.stats import stats_json, stats_lines
 from tests.cli.runner import run_in_process
@@ -38,7 +38,7 @@ def _exhaust(items: Iterable[object]) -> None:
 
 def _read_every_way(path: Path) -> None:
     recording = pushtrace.open(path)
-    for level in ("calls", "methods", "raw", "ioctls"):
+    for level in LEVELS:
         _exhaust(Dump(recording, Selection(), level).lines())
         _exhaust(Dump(recording, Selection(calls=range(5, 7)), level).documents())
     for by in ("kernel", "range", "line"):

@@ -57,8 +57,6 @@ def expectations() -> dict[str, int]:
         "RECORD_ALIGNMENT": layout.ALIGNMENT,
         "RECORD_MAX_SIZE": layout.LARGEST_RECORD,
         "RING_OFFSET": layout.RING_OFFSET,
-        "RECORD_WHILE_PAUSED": layout.WHILE_PAUSED,
-        "RECORD_KEPT": layout.KEPT,
         "LASTING_RECORD_TYPES": sum(1 << number for number in layout.LASTING_TYPES),
     }
     enums = {"FILE": layout.FileFlag, "RECORD": layout.RecordType, "MARK": layout.MarkKind, "API": Kind}
@@ -68,6 +66,8 @@ def expectations() -> dict[str, int]:
     for name, value in vars(layout).items():
         if name.startswith(("ENTRY_", "IOCTL_", "NOTE_")) and isinstance(value, int):
             expected[name] = value
+        elif name in ("UNCHOSEN", "WHILE_PAUSED", "KEPT"):
+            expected[f"RECORD_{name}"] = value
     for name, (fixed, members) in MEMBERS.items():
         start = layout.RECORD.size if name.endswith("_record") else 0
         expected[f"sizeof(struct {name})"] = start + fixed.size

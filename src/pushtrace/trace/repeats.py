@@ -65,6 +65,7 @@ class _Chunk:
         is_usual &= (entries.bytes % WORD == 0) & np.isin(
             entries.channel, list(self._scan.inventory.channels)
         )
+        is_usual &= (entries.thread == 0) | (entries.doorbell != 0)  # Else it was not observed.
         return np.where(is_inside & is_usual & (calls.rows[owners] < entries.rows), owners, -1)
 
     def _plain_calls(self, owners: Numbers, owned: Numbers, observed: Numbers) -> Mask:
@@ -73,7 +74,7 @@ class _Chunk:
         is_here = (calls.first >= self._base) & (calls.entries_end <= self._base + self._size)
         plain: Mask = (calls.count == 0) | is_here & (unsettled[self._begins] == unsettled[self._ends])
         plain &= calls.is_known & calls.has_ended & ~calls.changes_streams
-        plain &= self._columns.flags[calls.rows] & layout.WHILE_PAUSED == 0
+        plain &= self._columns.flags[calls.rows] & ~layout.KEPT == 0
         plain &= (observed == 0) | (observed == owned)
         plain &= (owned > 0) | ~np.isin(calls.kind, LAUNCHES)
         return plain & ~np.isin(calls.number, np.array(list(self._scan.sites), np.uint64).astype(np.int64))
