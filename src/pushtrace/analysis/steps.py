@@ -98,6 +98,10 @@ class StepFinder:
 
     def _follow_call(self, call: Call) -> list[Step]:
         changed: list[Step] = []
+        if call.number > self._next_call:  # Calls were not recorded.
+            for step in self.open_steps:
+                if step.calls.start == self._next_call:
+                    step.calls = range(call.number, 0)
         is_work = call._signature.kind in WORKING
         if call._is_setup or call.depth:
             pass

@@ -1,0 +1,141 @@
+"""Finding steps, and their statistics."""
+
+import pytest
+
+from pushtrace.analysis.selection import Selection
+from pushtrace.analysis.step_stats import gather_steps
+from pushtrace.analysis.steps import SYNC_STEP, steps_of
+from pushtrace.views.steps import steps_json, steps_lines
+from tests.analysis.programs import MS, US, Program
+
+
+def steps(program, folder):
+    return [(s.name, s.index, list(s.calls)) for s in steps_of(program.recording(folder).processes[0])]
+
+
+def kinds(program, folder, **selection):
+    return {kind.name: kind for kind in gather_steps(program.recording(folder), Selection(**selection))}
+
+
+def test_ranges_nest_and_numbered_ones_are_of_one_kind(tmp_path):
+    program = Program()
+    for number in (7, 8):
+        program.mark("push", f"step {number}")
+        program.run()
+        program.mark("push", "conv2", 1)
+        program.run()
+        program.mark("pop", number=1)
+        program.mark("pop")
+    program.mark("start", "never ended", 5)
+    program.run()
+    program.synchronise()
+    expected = [("conv2", 0, [2]), ("step 7", 0, [1, 2]), ("conv2", 1, [4]), ("step 8", 1, [3, 4])]
+    assert steps(program, tmp_path) == expected
+    assert {name: kind.count for name, kind in kinds(program, tmp_path).items()} == {"step *": 2, "conv2": 2}
+
+
+def test_a_mark_lasts_to_the_next_and_the_last_leaves_out_the_teardown(tmp_path):
+    program = Program()
+    for _ in range(2):
+        program.mark("instant", "token")
+        program.run()
+        program.synchronise()
+    program.call("cuCtxGetCurrent")
+    assert steps(program, tmp_path) == [("token", 0, [1, 2]), ("token", 1, [3, 4])]
+
+
+def test_without_marks_steps_end_at_synchronisations_that_follow_work(tmp_path):
+    program = Program()
+    program.synchronise()
+    program.run()
+    program.synchronise()
+    program.synchronise()
+    program.run()
+    program.copy_out(64)
+    program.run()
+    assert steps(program, tmp_path) == [(SYNC_STEP, 0, [2, 3]), (SYNC_STEP, 1, [4, 5, 6])]
+    assert kinds(program, tmp_path)[SYNC_STEP].spread("entries") == (1, 2)
+
+
+def test_a_step_that_a_pause_cuts_is_left_out(tmp_path):
+    program = Program()
+    program.mark("push", "cut")
+    program.run()
+    program.pause()
+    program.skip(3)
+    program.pause(False)
+    program.mark("pop")
+    program.mark("push", "whole")
+    program.run()
+    program.mark("pop")
+    assert steps(program, tmp_path) == [("whole", 0, [5])]
+
+
+def test_percentiles_tell_the_slow_step_from_the_usual_one(tmp_path):
+    program = Program()
+    program.run()
+    program.synchronise()
+    for number in range(20):
+        program.mark("push", "step")
+        program.sleep(50 * MS if number == 11 else MS)
+        program.launches(9 if number == 3 else 2, takes=2 * MS)
+        program.synchronise()
+        program.mark("pop")
+    kind = kinds(program, tmp_path)["step"]
+    assert kind.spread("entries") == (2, 9)
+    for measure in ("host_gap_ns", "starved_at_least_ns", "starved_at_most_ns"):
+        assert kind.spread(measure) == pytest.approx((MS, 50 * MS), abs=50 * US)
+
+
+def test_many_different_values_are_kept_to_a_fraction_of_a_percent(tmp_path):
+    program = Program()
+    for number in range(5000):
+        program.mark("push", "step")
+        program.sleep(MS + number * US)
+        program.mark("pop")
+    assert kinds(program, tmp_path)["step"].spread("duration_ns") == pytest.approx((3.5e6, 5.95e6), rel=0.005)
+
+
+def test_the_share_of_kernels_in_graphs(tmp_path):
+    program = Program()
+    program.graph("cuGraphUpload", uploads=True)
+    program.run()
+    program.copy_on_device(64, by_kernel=True)
+    program.graph("cuGraphLaunch")
+    program.synchronise()
+    (kind,) = kinds(program, tmp_path).values()
+    assert (kind.graph_kernels, kind.kernels) == (3, 4)
+    assert any("75%" in line for line in steps_lines([kind]))
+
+
+def test_a_range_counts_its_own_threads_work_and_that_of_helpers(tmp_path):
+    program = Program()
+    program.mark("push", "loader", thread=2)
+    program.mark("push", "backward")
+    program.run(thread=2)
+    program.launches(2, thread=1)
+    program.launches(4, thread=3)
+    program.mark("pop")
+    program.mark("pop", thread=2)
+    entries = {name: kind.spread("entries").median for name, kind in kinds(program, tmp_path).items()}
+    assert entries == {"loader": 1, "backward": 6}
+
+
+def test_a_selection_keeps_whole_steps(tmp_path):
+    program = Program()
+    for name in ("first", "second"):
+        program.mark("instant", name)
+        program.launches(3)
+    (kind,) = kinds(program, tmp_path, calls=range(5, 6)).values()
+    assert (kind.name, kind.spread("entries").median) == ("second", 3)
+
+
+def test_without_samples_starvation_is_not_measured_and_names_stay_text(tmp_path):
+    program = Program(samples=False)
+    program.mark("instant", "a\x1b[2Jb")
+    program.launches(3)
+    found = list(kinds(program, tmp_path).values())
+    assert steps_json(found)[0]["starved_at_most_ns"] is None
+    text = "\n".join(steps_lines(found))
+    assert "not measured" in text
+    assert "\x1b" not in text
