@@ -10,7 +10,21 @@ import click
 from pushtrace.errors import PushtraceError
 from pushtrace.views.terminal import warn
 
-VERBS = ("demo", "doctor", "record", "start", "stop", "stats", "dump", "decode", "check", "diff", "trim", "snapshot")
+VERBS = (
+    "demo",
+    "doctor",
+    "record",
+    "start",
+    "stop",
+    "stats",
+    "dump",
+    "decode",
+    "explain",
+    "check",
+    "diff",
+    "trim",
+    "snapshot",
+)
 TROUBLE = 2
 
 

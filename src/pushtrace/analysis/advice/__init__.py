@@ -1,0 +1,51 @@
+"""Costly patterns in a run, each with its evidence and a cure. docs/explain.md lists their thresholds."""
+
+from pushtrace.analysis.activity import Activity, Deed
+from pushtrace.analysis.advice.channels import FullRing, SharedChannels
+from pushtrace.analysis.advice.copies import CopiesAsKernels, PageableCopies, TinyCopies
+from pushtrace.analysis.advice.launches import LaunchBound, ProfilerCommands
+from pushtrace.analysis.advice.pattern import Advice, Detector
+from pushtrace.analysis.advice.warm_up import LateGraphUploads, LateLoading, SteadyState
+from pushtrace.trace.events import Progress
+
+__all__ = ["Advice", "Advisor"]
+
+
+class Advisor:
+    """Feed it one process's deeds and samples, in order."""
+
+    def __init__(self, activity: Activity) -> None:
+        self._steady = SteadyState()
+        self._shared = SharedChannels()
+        self._detectors: tuple[Detector, ...] = (
+            LaunchBound(self._steady),
+            TinyCopies(),
+            PageableCopies(activity.model),
+            CopiesAsKernels(),
+            LateLoading(self._steady),
+            LateGraphUploads(self._steady),
+            self._shared,
+            FullRing(),
+            ProfilerCommands(),
+        )
+
+    @property
+    def steady_from(self) -> int | None:
+        """The call after which the program was repeating itself."""
+        return self._steady.since
+
+    def follow(self, deed: Deed) -> None:
+        if not (call := deed.call):
+            return
+        if deed.is_chosen and not call.depth:
+            for detector in self._detectors:
+                detector.follow(deed, call)
+        self._steady.follow(deed, call)
+
+    def follow_sample(self, sample: Progress) -> None:
+        self._shared.follow_sample(sample)
+
+    def finish(self) -> list[Advice]:
+        """The costliest first, and last those whose cost the recording does not show."""
+        found = [advice for detector in self._detectors if (advice := detector.finish())]
+        return sorted(found, key=lambda advice: -(advice.cost_ns or 0))
