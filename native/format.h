@@ -77,6 +77,7 @@ enum record_type {
 
 /* For calls and entries. The lower flags of a record depend on its type. */
 enum record_flag {
+    RECORD_UNCHOSEN = 1 << 13,     /* set by the Python side: set-up that a trimmed file's calls need */
     RECORD_WHILE_PAUSED = 1 << 14, /* written only because it is set-up that later commands may need */
     RECORD_KEPT = 1 << 15,         /* such set-up: the flight recorder does not drop it */
 };

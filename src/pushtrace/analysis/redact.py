@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePosixPath
 
 from pushtrace.analysis import call_sites
@@ -70,10 +70,10 @@ class Redactor:
             RecordType.STACK: self._stack,
         }
 
-    def records(self) -> Iterator[Record]:
-        """It may raise `Damage`."""
+    def records(self, source: Iterable[Record] | None = None) -> Iterator[Record]:
+        """Of `source`, or else of the whole file. It may raise `Damage`."""
         yield from ((RecordType.FACT, 0, fact.encode()) for fact in self._facts())
-        for record_type, flags, body in self._process._file.records():
+        for record_type, flags, body in source or self._process._file.records():
             try:
                 if rule := self._rules.get(record_type):
                     yield record_type, flags, rule(flags, body)

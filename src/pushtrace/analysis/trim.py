@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from pushtrace.analysis.excerpt import Excerpt, excerpt_records, find_excerpt
 from pushtrace.analysis.redact import Aliases, Redactor
+from pushtrace.analysis.selection import Selection
 from pushtrace.errors import PushtraceError
 from pushtrace.trace import folder, layout, writer
 from pushtrace.trace.blocks import Block, Damage, blocks_of
@@ -53,16 +55,36 @@ def _copy(
     return written
 
 
-def trim(recording: Recording, source: Path, out: Path, *, force: bool, redact: bool) -> list[Path]:
+def _excerpts(recording: Recording, selection: Selection) -> dict[Process, Excerpt]:
+    found = {process: find_excerpt(process, selection) for process in recording.processes}
+    found = {process: each for process, each in found.items() if each.chosen.calls or each.chosen.entries}
+    if not found:
+        raise PushtraceError("the selection matches no calls: `pushtrace dump --level calls` lists them")
+    return found
+
+
+def trim(
+    recording: Recording,
+    source: Path,
+    out: Path,
+    *,
+    force: bool,
+    redact: bool,
+    selection: Selection | None = None,
+) -> list[Path]:
     """Write these processes of the recording at `source`, as small as they go. Return the new files."""
     _refuse_to_replace_input(source, out)
+    excerpts = _excerpts(recording, selection) if selection and selection.narrows_calls else {}
     old, aliases = folder.prepare(out, force=force), Aliases()
 
     def blocks(process: Process) -> Iterable[Block]:
-        return blocks_of(Redactor(process, aliases).records()) if redact else process._file.blocks()
+        records = excerpt_records(process, excerpts[process]) if excerpts else None
+        if redact:
+            records = Redactor(process, aliases).records(records)
+        return blocks_of(records) if records else process._file.blocks()
 
     flags = FileFlag.TRIMMED | FileFlag.REDACTED if redact else FileFlag.TRIMMED
-    return _copy(recording, out, old, blocks, flags, writer.SMALL)
+    return _copy(Recording(excerpts or recording.processes), out, old, blocks, flags, writer.SMALL)
 
 
 def snapshot(recording: Recording, source: Path, out: Path, *, force: bool) -> list[Path]:

@@ -7,7 +7,7 @@ import click
 import pushtrace
 from pushtrace.analysis.selection import Selection
 from pushtrace.analysis.trim import trim
-from pushtrace.cli.reading import reading, report_copy, selects_processes
+from pushtrace.cli.reading import reading, report_copy, selects_calls
 
 
 @click.command("trim", short_help="Copy a recording, smaller or fit to share.")
@@ -26,10 +26,13 @@ from pushtrace.cli.reading import reading, report_copy, selects_processes
     is_flag=True,
     help="Blank data, kernel arguments, code, paths, host names and marks. Function names stay.",
 )
-@selects_processes
+@selects_calls
 def command(trace: Path, output: Path, force: bool, redact: bool, selection: Selection) -> None:
-    """Copy TRACE's chosen processes to OUT, compressed harder. TRACE stays as it is."""
+    """Copy TRACE to OUT, compressed harder. TRACE stays as it is.
+
+    With a selection, OUT has only the chosen calls and the earlier state that they need.
+    """
     recording = selection.processes_of(pushtrace.open(trace))
     with reading(recording, "Redacting" if redact else "Trimming"):
-        files = trim(recording, trace, output, force=force, redact=redact)
+        files = trim(recording, trace, output, force=force, redact=redact, selection=selection)
     report_copy(recording, output, files)

@@ -95,10 +95,12 @@ class Call:
     _is_setup: bool = field(default=False, repr=False)
     """It was made while recording was paused, or before the flight recorder's window."""
     _repeats: Repeats | None = field(default=None, repr=False)
+    _is_unchosen: bool = field(default=False, repr=False)
+    """`trim` kept it only because the chosen calls need it."""
 
     @property
     def _is_hidden(self) -> bool:
-        return self._is_setup and self._signature.kind in LAUNCHES
+        return self._is_unchosen or (self._is_setup and self._signature.kind in LAUNCHES)
 
     @property
     def arguments(self) -> dict[str, int | str]:
@@ -161,6 +163,8 @@ class Submission:
 
     @property
     def _is_hidden(self) -> bool:
+        if self._flags & layout.UNCHOSEN:
+            return True
         if self.call:
             return self.call._is_hidden
         return self._is_setup and any(call._is_hidden for call in self.candidates)
@@ -237,6 +241,7 @@ class Ioctl:
     """The block that an allocation or a control points to."""
     _status: int | None = field(repr=False)
     _size_assumed: bool = field(repr=False)
+    _is_hidden: bool = field(default=False, repr=False)
 
     @property
     def name(self) -> str:

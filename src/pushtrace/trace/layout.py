@@ -130,6 +130,8 @@ ARGUMENT_BYTES = 8
 SATURATED_ENTRY_COUNT = 0xFFFF_FFFF
 NEVER = (1 << 64) - 1
 
+UNCHOSEN = 1 << 13
+"""Set by `trim`, on set-up that is there only because the chosen calls need it."""
 WHILE_PAUSED = 1 << 14
 KEPT = 1 << 15
 NOTE_WARNING = 1 << 0

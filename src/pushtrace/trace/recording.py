@@ -120,9 +120,8 @@ class Process:
         return (event for event in self._events() if isinstance(event, Submission) and not is_hidden(event))
 
     def ioctls(self) -> Iterator[Ioctl]:
-        return (
-            event for event in self._events(follow_channels=False, ioctls=True) if isinstance(event, Ioctl)
-        )
+        events = self._events(follow_channels=False, ioctls=True)
+        return (event for event in events if isinstance(event, Ioctl) and not is_hidden(event))
 
     def _events(self, *, follow_channels: bool = True, ioctls: bool = False) -> Iterator[Event]:
         """Everything in the file's order, with the launches that are kept only as set-up."""

@@ -232,6 +232,7 @@ class Scan:
             self.inventory.stacks.get(self.sites.pop(number), ()) if number in self.sites else (),
             bool(flags & layout.WHILE_PAUSED),
             self.repeats.get(number),
+            bool(flags & layout.UNCHOSEN),
         )
 
     def _call(self, flags: int, body: bytes) -> Call:
@@ -302,7 +303,8 @@ class Scan:
         if submission.thread is None:
             self.attributor.attribute(submission, calls, is_unsure=number < self.first_sure_entry)
         elif call := next((call for call in calls if call.number == rung_in), None):
-            submission.call, submission.attribution = call, "observed"
+            # `trim` writes down what evidence showed, since it may leave that evidence out.
+            submission.call, submission.attribution = call, "observed" if submission.doorbell else "evidence"
             call.submissions.append(submission)
 
     def _note_gap(self, next_entry: int) -> None:
@@ -333,6 +335,7 @@ class Scan:
             blocks[size:],
             status if flags & layout.IOCTL_HAS_STATUS else None,
             bool(flags & layout.IOCTL_SIZE_ASSUMED),
+            bool(flags & layout.UNCHOSEN),
         )
 
 

@@ -13,8 +13,8 @@ def time_of(event: Event) -> int:
 
 
 def is_hidden(event: Event) -> bool:
-    """A launch that is in the file only for the code or graph that it uploaded, or one of its entries."""
-    return isinstance(event, Call | Submission) and event._is_hidden
+    """A launch kept only for the code or graph that it uploaded, or what `trim` had to keep."""
+    return isinstance(event, Call | Submission | Ioctl) and event._is_hidden
 
 
 def timeline(events: Iterable[Event], most_held_back: int = MOST_HELD_BACK) -> Iterator[Event]:

@@ -189,7 +189,7 @@ def stats_lines(stats: Stats) -> Iterator[str]:
         yield f"{stats.fetched_early:,} were fetched by a busy channel before trap mode had copied them"
     if (kept := stats.kept_setup).calls or kept.entries:
         sent = f"{counted(kept.entries, 'entry', 'entries')}, {size(kept.bytes)}"
-        yield f"not counted: {counted(kept.calls, 'launch', 'launches')} kept only as set-up ({sent})"
+        yield f"not counted: {counted(kept.calls, 'call')} kept only as set-up ({sent})"
     yield ""
     by, silent = stats.by, [row for row in stats.rows if not row.entries]
     rows = [["calls", "entries", "bytes", "per call", "host time", *["entered"] * (by == "range"), by]]
