@@ -100,8 +100,8 @@ class Lap:
 def write_raw(path: Path, process: pushtrace.Process, lap: Lap, laps: int) -> None:
     with path.open("wb") as file:
         file.seek(layout.HEADER.size)
-        lasting = (record for record in process._file.records() if record[0] in layout.LASTING_TYPES)
-        file.writelines(map(layout.encode_record, lasting))
+        setup = layout.LASTING_TYPES | {RecordType.IOCTL}
+        file.writelines(layout.encode_record(each) for each in process._file.records() if each[0] in setup)
         file.writelines(map(lap.records, range(laps)))
         flags = FileFlag.EXITED | FileFlag.USED_DRIVER | FileFlag.RELAY
         header = process._file.header._replace(flags=flags, end=file.tell(), ring_bytes=0)

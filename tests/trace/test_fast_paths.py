@@ -161,6 +161,7 @@ def test_only_the_middle_is_read_and_a_damaged_index_is_done_without(tmp_path: P
         ]
 
     assert 300 in calls_read()
+    assert seek.end_of_setup(RecordFile(path), seek.Span(range(300, 301))) == 0
     assert len(calls_read()) < 150
     content = bytearray(path.read_bytes())
     content[-40] ^= 0xFF

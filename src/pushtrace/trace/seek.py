@@ -50,7 +50,7 @@ def end_of_setup(file: RecordFile, span: Span) -> int | None:
     None if there is no such stretch to skip.
     """
     passed = set(_checkpoints_before(file, span)[:-1])
-    end = None
+    end = 0
     can_skip = False
     for position, (_, flags, body) in enumerate(
         itertools.islice(file.index_records(), max(passed, default=-1) + 1)
