@@ -19,7 +19,7 @@ profiled_runs = pytest.mark.parametrize(
 )
 
 LATENCY_NS = 10_000
-"""From a doorbell to a kernel's start. CUPTI counts it as idle, and the counters do not."""
+"""How far the two views of one entry may differ: a call returns a little after its doorbell."""
 GPU_ACTIVITIES = ("kernel", "gpu_memcpy", "gpu_memset")
 
 Span = tuple[int, int]
@@ -34,6 +34,8 @@ class Profiled:
     kernels: dict[int, Span]
     """By entry, for those launched outside a graph."""
     busy: list[Span]
+    pending: list[Span]
+    """From each activity's call to its end. Waiting for another process's time slice is not idleness."""
 
 
 def read_profiled(run: Run) -> Profiled:
@@ -53,7 +55,11 @@ def read_profiled(run: Run) -> Profiled:
     # CUPTI's clock is tied to ours as the GPU's is: the quickest kernel starts when its entry is sent.
     shift = max(entry.time_ns - start for entry, (start, _) in zip(entries, kernels, strict=True))
     by_entry = {entry.number: (a + shift, b + shift) for entry, (a, b) in zip(entries, kernels, strict=True)}
-    return Profiled(activity, deeds, by_entry, sorted((a + shift, b + shift) for a, b in spans))
+    calls = (e for e in events if e.get("cat") in ("cuda_runtime", "cuda_driver"))
+    returned = {e["args"]["correlation"]: round((e["ts"] + e["dur"]) * 1000) for e in calls}
+    pending = [(min(a, returned[e["args"]["correlation"]]), b) for e, (a, b) in zip(work, spans, strict=True)]
+    shifted = (sorted((a + shift, b + shift) for a, b in each) for each in (spans, pending))
+    return Profiled(activity, deeds, by_entry, *shifted)
 
 
 def busy_within(busy: list[Span], begin: int, end: int) -> int:
@@ -71,7 +77,7 @@ def test_idle_stretches_agree_with_cupti(run, record_property):
     sent = [each for deed in profiled.deeds if deed.call for each in deed.sent]
     begin, end = sent[0].submission.time_ns, sent[-1].submission.time_ns
     found = profiled.activity.idle.totals_before(end).since(profiled.activity.idle.totals_before(begin))
-    truth = end - begin - busy_within(profiled.busy, begin, end)
+    truth = end - begin - busy_within(profiled.pending, begin, end)
     stretches = [each.idle_before for each in sent[1:] if each.idle_before]
     wrongly_certain = sum(busy_within(profiled.busy, idle.certain_ns, idle.end_ns) for idle in stretches)
     errors = [busy_within(profiled.busy, idle.begin_ns, idle.end_ns) for idle in stretches]

@@ -11,8 +11,11 @@ from typing import NamedTuple
 
 from pushtrace.analysis.gpu_clock import GpuClock
 from pushtrace.trace.events import Event, Pause, Progress, Submission, Window
+from pushtrace.trace.layout import RecordType
 from pushtrace.trace.recording import Process
+from pushtrace.trace.scan import Scan
 
+_COUNTER_RECORDS = frozenset(RecordType[name] for name in ("CHANNEL", "ENTRY", "PROGRESS", "PAUSE", "WINDOW"))
 _COUNTER_VALUES = 1 << 32
 _MOST_OUTSTANDING = 1 << 14
 """More than any ring holds, so older entries belong to a counter that is no longer read."""
@@ -40,12 +43,18 @@ def queue_depth(submission: Submission) -> int | None:
     return max(ahead(sample.submitted, sample.value), 0)
 
 
+def _counter_events(process: Process) -> Iterator[Event]:
+    """Without the calls, and the attribution that they bring, a pass takes half the time."""
+    records = (record for record in process._file.records() if record[0] in _COUNTER_RECORDS)
+    return Scan(process._file.header, follow_channels=False).read(records)
+
+
 def read_clocks(process: Process) -> dict[int, GpuClock]:
     """By GPU. Empty if the recording has no samples."""
     clocks: dict[int, GpuClock] = defaultdict(GpuClock)
     outstanding: dict[int, deque[tuple[int, int]]] = defaultdict(lambda: deque(maxlen=_MOST_OUTSTANDING))
     previous: Progress | None = None
-    for event in process._events(follow_channels=False):
+    for event in _counter_events(process):
         if not (sample := sample_of(event)):
             continue
         waiting = outstanding[sample.channel.number]
@@ -175,7 +184,7 @@ class _LullFinder:
 def lulls_of(process: Process, clocks: dict[int, GpuClock]) -> Iterator[Lull]:
     """In order, from the process's first entry to its last, over all of its GPUs."""
     finder = _LullFinder(clocks)
-    for event in process._events(follow_channels=False):
+    for event in _counter_events(process):
         finder.feed(event)
         if type(event) is Submission or type(event) is Progress:
             yield from finder.lulls()
