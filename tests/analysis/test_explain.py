@@ -111,3 +111,14 @@ def test_a_short_run_is_told_call_by_call(tmp_path):
         "run 3 kernels (sca\\x1ble ×3) from descriptors already on the GPU",
     ]
     assert pushtrace("explain", tmp_path, "--each").stdout.splitlines() == lines
+
+
+def test_stats_by_range_has_the_steps(tmp_path):
+    program = Program()
+    for count in (2, 2, 5):
+        program.launches(count)
+        program.synchronise()
+    program.recording(tmp_path)
+    (kind,) = json.loads(pushtrace("stats", tmp_path, "--by", "range", "--json").stdout)["steps"]
+    assert (kind["source"], kind["count"], kind["entries"]) == ("sync", 3, {"median": 2, "p99": 5})
+    assert "(sync to sync)" in pushtrace("stats", tmp_path, "--by", "range").stdout

@@ -69,7 +69,8 @@ def test_totals_remain(run: Run, tmp_path: Path, redacted: pushtrace.Process, by
     def totals(name: str) -> dict:
         (stats,) = run("stats", tmp_path / name, "--by", by, "--json").documents
         rows = [row | {"range": None, "file": None} for row in stats["calls"]]
-        return stats | {"processes": None, "calls": rows}
+        steps = [kind | {"name": None} for kind in stats.get("steps", [])]
+        return stats | {"processes": None, "calls": rows, "steps": steps}
 
     assert totals("out") == totals("in")
 

@@ -9,7 +9,7 @@ from pushtrace.analysis.activity import Activity, Deed
 from pushtrace.analysis.idle import IdleTotals
 from pushtrace.analysis.selection import Selection
 from pushtrace.analysis.spans import Spans
-from pushtrace.analysis.steps import Source, Step, StepFinder, has_marks
+from pushtrace.analysis.steps import Source, Step, StepFinder
 from pushtrace.model import Launch
 from pushtrace.trace.recording import Process, Recording
 from pushtrace.trace.signature import Kind
@@ -113,7 +113,7 @@ class _Measurer:
     def __init__(self, process: Process, selection: Selection) -> None:
         self.kinds: dict[str, StepKind] = {}
         self._activity = Activity(process, selection)
-        self._finder = StepFinder(by_marks=has_marks(process))
+        self._finder = StepFinder.of(process)
         self._keeps_all = not selection.narrows_calls
         self._counts: dict[int | None, _Counts] = {None: _Counts()}
         """For the whole process, and for each thread that has pushed a range."""

@@ -5,11 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 from pushtrace.trace.blocks import Damage
 from pushtrace.trace.events import Call, Event, Mark, Pause
-from pushtrace.trace.layout import MarkKind, RecordType
+from pushtrace.trace.layout import FileFlag, MarkKind, RecordType
 from pushtrace.trace.ranges import MOST_OPEN
 from pushtrace.trace.recording import Process
 from pushtrace.trace.signature import Kind
@@ -59,8 +59,8 @@ class StepFinder:
     A step that a pause cuts, or a range that is never closed, is not returned the second time.
     """
 
-    def __init__(self, *, by_marks: bool) -> None:
-        self._by_marks = by_marks
+    def __init__(self, *, by_marks: bool, folds_numbers: bool = True) -> None:
+        self._by_marks, self._folds_numbers = by_marks, folds_numbers
         self._counts: Counter[str] = Counter()
         self._ranges: dict[tuple[int | None, int], Step] = {}
         self._stretch: Step | None = None
@@ -70,6 +70,11 @@ class StepFinder:
         """The stretch's latest call that sent work or waited for it."""
         self._ending_call: Call | None = None
         self._is_paused = False
+
+    @classmethod
+    def of(cls, process: Process) -> Self:
+        # Redaction turns each name into a number, which is then all that tells kinds apart.
+        return cls(by_marks=has_marks(process), folds_numbers=not process._file.flags & FileFlag.REDACTED)
 
     @property
     def open_steps(self) -> list[Step]:
@@ -147,7 +152,7 @@ class StepFinder:
         return [step]
 
     def _begin(self, name: str, source: Source, time_ns: int) -> Step:
-        kind = _NUMBER.sub("*", name)
+        kind = _NUMBER.sub("*", name) if self._folds_numbers else name
         if kind not in self._counts and len(self._counts) >= _MOST_KINDS:
             kind = "*"
         self._counts[kind] += 1
@@ -165,7 +170,7 @@ def steps_of(process: Process) -> Iterator[Step]:
     With any NVTX range or mark in the recording, those are the steps. Without, a step runs from one
     synchronisation to the next that follows some work, and the first starts at the first work.
     """
-    finder = StepFinder(by_marks=has_marks(process))
+    finder = StepFinder.of(process)
     for event in process._events(follow_channels=False):
         yield from (step for step in finder.feed(event) if step.end_ns is not None)
     yield from finder.finish()
