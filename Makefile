@@ -26,7 +26,7 @@ sanitize: sanitize-address sanitize-thread
 # The library and the fake driver are built with the sanitizers $(1), for the tests that $(2) selects.
 define sanitized
 	PATH="$(BIN):$$PATH" cmake -S . -B build/$@ -G Ninja -DPUSHTRACE_SANITIZE=$(1) --log-level=WARNING
-	$(BIN)/cmake --build build/$@ -- --quiet
+	MAKEFLAGS= $(BIN)/cmake --build build/$@ -- --quiet
 	PUSHTRACE_LIBRARY=$(abspath build/$@/libpushtrace.so) \
 		$(BIN)/python -m pytest tests/capture --fake-cflags=-fsanitize=$(1) $(2) $(PYTEST_FLAGS)
 endef

@@ -210,7 +210,7 @@ def test_doctor_names_what_forbids_watchpoints(fake: Fake) -> None:
     assert (watch["verdict"], "perf_event_" in watch["detail"]) == ("note", True)
 
 
-@pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machine has a driver")
+@pytest.mark.skipif(Path("/sys/module/nvidia").exists(), reason="this machine has a driver")
 def test_doctor_without_a_driver(fake: Fake) -> None:
     found = findings(
         fake.run(*PUSHTRACE, "doctor", "--json", env={"LD_PRELOAD": None, "LD_LIBRARY_PATH": None})
