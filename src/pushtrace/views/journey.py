@@ -189,7 +189,7 @@ def _passed(leg: Leg) -> list[str]:
         return []
     has_kernel = any(isinstance(op, Launch) for op in leg.sent.work.operations)
     delay = duration(leg.passed_ns - leg.sent.submission.time_ns)
-    kernels = ", which does not wait for the kernels" * has_kernel
+    kernels = ", when its kernels may still be running" * has_kernel
     return [f"released at least {delay} after it was sent{kernels}"]
 
 
