@@ -1,6 +1,6 @@
 """How fast recordings are packed and read.
 
-    python -m benchmarks.reading TRACE [--launches 1000000]
+    python -m benchmarks.reading TRACE [--launches 1000000] [--decode-only]
 
 The input is synthetic. TRACE's longest run of launches, with the queries between them, is repeated until
 there are enough. Each lap goes on where the last ended: numbers, times and the words that count up from
@@ -18,7 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +37,7 @@ PACK = (
     "writer.pack(file.RecordFile(pathlib.Path(sys.argv[1])))"
 )
 DECODED_LAUNCHES = 10_000
+DECODING_TURNS = 5
 
 
 class Timing(NamedTuple):
@@ -153,22 +154,49 @@ def measure_reading(path: Path, process: pushtrace.Process, lap: Lap, launches: 
     return stats.seconds
 
 
-def measure_decoding(path: Path, process: pushtrace.Process, lap: Lap) -> None:
-    size = path.write_bytes(b"".join(itertools.islice(itertools.cycle(lap.commands), DECODED_LAUNCHES)))
-    arch = architecture_of(process.channels[0].engine_classes[0]) or "hopper"
-    print(f"{DECODED_LAUNCHES:,} launches as a bare file, {size / 1e6:.1f} MB (repeated unchanged)")
-    report_timing("decode", ours := measure(*PUSHTRACE, "decode", path, "--arch", arch))
+def cpu_seconds(*command: str | Path) -> float:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"{command} failed")
+    return usage.ru_utime + usage.ru_stime
+
+
+def time_decoding(path: Path, arch: str, label: str, commands: Iterable[bytes]) -> None:
+    """Medians of the whole process's CPU time. The two programs take turns, so both meet the same load."""
+    size = path.write_bytes(b"".join(commands))
+    print(f"{label}, as a bare file of {size / 1e6:.1f} MB")
+    programs: list[tuple[str | Path, ...]] = [(*PUSHTRACE, "decode", path, "--arch", arch)]
     if peer := os.environ.get("NV_PUSH_DUMP"):
-        theirs = measure(peer, path, "BLACKWELL_A" if arch == "blackwell" else arch.upper())
-        report(
-            "nv_push_dump", f"{theirs.seconds:.2f} s: decode is {theirs.seconds / ours.seconds:.2f}× as fast"
-        )
+        programs.append((peer, path, "BLACKWELL_A" if arch == "blackwell" else arch.upper()))
+    turns = [[cpu_seconds(*program) for program in programs] for _ in range(DECODING_TURNS)]
+    ours, *others = map(statistics.median, zip(*turns, strict=True))
+    report("decode", f"{ours:.2f} s")
+    for theirs in others:
+        report("nv_push_dump", f"{theirs:.2f} s: decode is {theirs / ours:.2f}× as fast")
+
+
+def counting_on(commands: Sequence[bytes]) -> Iterator[bytes]:
+    steps = counter_steps(commands)
+    for lap, data in ((lap, data) for lap in itertools.count() for data in commands):
+        is_usual = len(data) == steps.nbytes
+        yield (np.frombuffer(data, "<u4") + steps * np.uint32(lap)).tobytes() if is_usual else data
+
+
+def measure_decoding(path: Path, process: pushtrace.Process, lap: Lap) -> None:
+    """`decode` remembers the text of values that it has seen, so it matters whether counters repeat."""
+    arch = architecture_of(process.channels[0].engine_classes[0]) or "hopper"
+    sources = {"repeated unchanged": itertools.cycle(lap.commands), "counting on": counting_on(lap.commands)}
+    for how, commands in sources.items():
+        label = f"{DECODED_LAUNCHES:,} launches, {how}"
+        time_decoding(path, arch, label, itertools.islice(commands, DECODED_LAUNCHES))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("trace", type=Path, help="a recording with a long loop of launches")
     parser.add_argument("--launches", type=int, default=1_000_000)
+    parser.add_argument("--decode-only", action="store_true")
     options = parser.parse_args()
     process = max(pushtrace.open(options.trace).processes, key=lambda each: each._file.size)
     lap = Lap(process)
@@ -177,8 +205,9 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, f"1{layout.SUFFIX}")
-        small, large = (measure_reading(path, process, lap, options.launches // part) for part in (10, 1))
-        report("ten times the input", f"{large / small:.1f}× the time")
+        if not options.decode_only:
+            small, large = (measure_reading(path, process, lap, options.launches // part) for part in (10, 1))
+            report("ten times the input", f"{large / small:.1f}× the time")
         measure_decoding(Path(scratch, "bare"), process, lap)
     print(f"load at the end {os.getloadavg()[0]:.1f}")
 

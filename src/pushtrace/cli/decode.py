@@ -8,10 +8,10 @@ import click
 from pushtrace.errors import PushtraceError
 from pushtrace.hw.classes import ARCHITECTURES
 from pushtrace.hw.methods import ChannelDecoder
-from pushtrace.model import BareModel, Operation
+from pushtrace.hw.runs import RunDecoder
 from pushtrace.trace.bare import display_name, read_bare
-from pushtrace.views.methods import method_json, method_lines
-from pushtrace.views.ops import op_json, op_lines
+from pushtrace.views.methods import method_json
+from pushtrace.views.runs import text_blocks
 from pushtrace.views.terminal import print_json_lines, print_lines, warn
 
 _BLOCK_LINES = 512
@@ -35,17 +35,13 @@ def command(file: str, arch: str, level: str, as_json: bool) -> None:
 
     FILE is binary, or text with 32-bit words in hex.
     """
-    decoder, data = ChannelDecoder.for_arch(arch), read_bare(file)
+    decoder, data = RunDecoder.for_arch(arch), read_bare(file)
     if level == "ops":
-        operations = _operations(data, arch, decoder)
-        if as_json:
-            print_json_lines(map(op_json, operations))
-        else:
-            print_lines(_in_blocks(op_lines(operations)))
+        _print_operations(data, arch, decoder, as_json)
     elif as_json:
         print_json_lines(map(method_json, decoder.decode(data)))
     else:
-        print_lines(_in_blocks(method_lines(decoder.decode(data))))
+        print_lines(text_blocks(decoder, data))
     if decoder.no_op_words:
         warn(f"{_counted(decoder.no_op_words, 'word')} wrote no method (NOPs, or headers with a count of 0)")
     if decoder.unknown_methods:
@@ -57,17 +53,27 @@ def command(file: str, arch: str, level: str, as_json: bool) -> None:
         )
 
 
-def _operations(data: bytes, arch: str, decoder: ChannelDecoder) -> Iterator[Operation]:
-    """With their positions counted from the start of the file."""
-    decoder.skip(data)
-    model = BareModel(arch)
-    for work in model.feed_files([data]):
-        for operation in work.operations:
-            operation.position += work.origin.start
-            yield operation
-    # A packet that is cut short is trouble at every level, and is reported as that.
-    if (owed := model.unfinished()) and not decoder.pending_words:
-        warn(f"{owed}, so it is not listed")
+def _print_operations(data: bytes, arch: str, decoder: ChannelDecoder, as_json: bool) -> None:
+    # Importing the model takes as long as decoding the methods of a megabyte or two.
+    from pushtrace.model import BareModel, Operation
+    from pushtrace.views.ops import op_json, op_lines
+
+    def operations() -> Iterator[Operation]:
+        """With their positions counted from the start of the file."""
+        decoder.skip(data)
+        model = BareModel(arch)
+        for work in model.feed_files([data]):
+            for operation in work.operations:
+                operation.position += work.origin.start
+                yield operation
+        # A packet that is cut short is trouble at every level, and is reported as that.
+        if (owed := model.unfinished()) and not decoder.pending_words:
+            warn(f"{owed}, so it is not listed")
+
+    if as_json:
+        print_json_lines(map(op_json, operations()))
+    else:
+        print_lines(_in_blocks(op_lines(operations())))
 
 
 def _counted(number: int, noun: str) -> str:

@@ -99,6 +99,14 @@ class QmdFinder:
             return self._load_inline_qmd(int(name[len(INLINE_QMD_DATA) : -1]), data, compute_class)
         return None
 
+    def write_whole(self, upper: int, lower: int, length: int, lines: int, launch: int, data: bytes) -> None:
+        """LAUNCH_DMA and LOAD_INLINE_DATA in one step, with these values in place of the registers'."""
+        engine, address = self.engine, upper << 32 | lower
+        written = data[:length] if launch & _LAUNCH_DMA_PITCH_LAYOUT and lines == 1 else b""
+        engine.address = address + len(written)
+        engine.bytes_left = length - len(written) if written else 0
+        self._write(address, written)
+
     def _load_inline_qmd(self, index: int, data: bytes, compute_class: int | None) -> Qmd | None:
         before = self._inline_qmd[: index * WORD]
         self._inline_qmd = before + data[-WORD:] if len(before) == index * WORD else b""
@@ -118,11 +126,12 @@ class QmdFinder:
         if len(self._blocks) > _MOST_BLOCKS:
             self._age()
         block, start = divmod(address, ALIGNMENT)
-        position = 0
-        while position < len(data):
-            piece = data[position : position + ALIGNMENT - start]
-            if len(piece) == ALIGNMENT:
-                self._blocks[block] = piece
-            elif len(known := self._block(block)) >= start:
-                self._blocks[block] = known[:start] + piece + known[start + len(piece) :]
-            block, start, position = block + 1, 0, position + len(piece)
+        blocks, position, size = self._blocks, 0, len(data)
+        while position < size:
+            stop = position + ALIGNMENT - start
+            piece = data[position:stop]
+            if not start and stop <= size:
+                blocks[block] = piece
+            elif len(known := blocks.get(block) or self._older_blocks.get(block, b"")) >= start:
+                blocks[block] = known[:start] + piece + known[start + len(piece) :]
+            block, start, position = block + 1, 0, stop

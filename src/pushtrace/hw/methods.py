@@ -69,7 +69,7 @@ def _control_fields(values: tuple[int, ...]) -> dict[str, int | str]:
     return {}
 
 
-class _Slot(NamedTuple):
+class Slot(NamedTuple):
     """One method of a packet: all that does not depend on the data, and where its data lies."""
 
     subchannel: int
@@ -84,17 +84,17 @@ class _Slot(NamedTuple):
     """The name again if the QMD finder acts on it."""
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
     """A header's meaning under one set of bindings. Streams use a few dozen headers again and again."""
 
     size: int
     unknown: int
     immediate: bytes
-    slots: tuple[_Slot, ...]
+    slots: tuple[Slot, ...]
 
 
 @functools.lru_cache(maxsize=64)
-def _shared_plans(host_class: int, bindings: tuple[int | None, ...]) -> dict[int, _Plan]:
+def _shared_plans(host_class: int, bindings: tuple[int | None, ...]) -> dict[int, Plan]:
     return {}
 
 
@@ -172,8 +172,7 @@ class ChannelDecoder:
         """`feed`, one method at a time, for segments too large to hold decoded. Read it to its end."""
         require_whole_words(data)
         data = bytes(data)
-        finder = self._finder = self._finder or inline.QmdFinder()
-        finder.start_segment(len(data))
+        finder = self._start_segment(data)
         registers, act = finder.engine.registers, finder.act
         words, end, position = memoryview(data).cast("I"), len(data), 0
         new = tuple.__new__  # Twice as fast as Method(...), and this loop is most of the decoder's time.
@@ -209,7 +208,12 @@ class ChannelDecoder:
             else:
                 position = self._step(data, position)[0]
 
-    def _step(self, data: bytes, position: int) -> tuple[int, bytes, tuple[_Slot, ...]]:
+    def _start_segment(self, data: bytes) -> inline.QmdFinder:
+        finder = self._finder = self._finder or inline.QmdFinder()
+        finder.start_segment(len(data))
+        return finder
+
+    def _step(self, data: bytes, position: int) -> tuple[int, bytes, tuple[Slot, ...]]:
         """Take one packet, or the part of one that is here: the next position, its data, its methods."""
         if self.pending_words:
             return self._take_data(data, position)
@@ -230,10 +234,10 @@ class ChannelDecoder:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             unknown = sum(slot.name is None for slot in slots)
-            self._plans[word] = _Plan(after - position, unknown, immediate, slots)
+            self._plans[word] = Plan(after - position, unknown, immediate, slots)
         return after, body, slots
 
-    def _take_data(self, data: bytes, position: int) -> tuple[int, bytes, tuple[_Slot, ...]]:
+    def _take_data(self, data: bytes, position: int) -> tuple[int, bytes, tuple[Slot, ...]]:
         body = data[position : position + self.pending_words * WORD]
         slots = self._slots(self._open_header, self._words_done, body)
         self._words_done += len(body) // WORD
@@ -241,14 +245,14 @@ class ChannelDecoder:
 
     def _take_control(
         self, header: Header, data: bytes, position: int
-    ) -> tuple[int, bytes, tuple[_Slot, ...]]:
+    ) -> tuple[int, bytes, tuple[Slot, ...]]:
         after = len(data) if header.form is Form.END_PB_SEGMENT else position + WORD
         name = None if header.form is Form.RESERVED else header.form.name
         self.unknown_methods += name is None
-        slot = _Slot(NOT_A_METHOD, NOT_A_METHOD, name, None, 0, after - position, "", "")
+        slot = Slot(NOT_A_METHOD, NOT_A_METHOD, name, None, 0, after - position, "", "")
         return after, data[position:after], (slot,)
 
-    def _slots(self, header: Header, first_word: int, body: bytes) -> tuple[_Slot, ...]:
+    def _slots(self, header: Header, first_word: int, body: bytes) -> tuple[Slot, ...]:
         slots, start = [], 0
         for offset, count in header.runs(first_word, len(body) // WORD):
             stop = start + count * WORD
@@ -258,7 +262,7 @@ class ChannelDecoder:
             spec = methods_of(number).get(offset)
             self.unknown_methods += spec is None
             name = spec.name if spec else None
-            slots.append(_Slot(header.subchannel, offset, name, number, start, stop, *_roles(number, spec)))
+            slots.append(Slot(header.subchannel, offset, name, number, start, stop, *_roles(number, spec)))
             start = stop
         return tuple(slots)
 

@@ -59,6 +59,16 @@ def layout_of(version: str) -> Layout:
     return Layout({field.name: field for field in fields}, covered_bits(fields))
 
 
+@functools.lru_cache(maxsize=64)
+def _versions_for(compute_class: int | None) -> tuple[tuple[int, dict[int, tuple[str, int]]], ...]:
+    """Each place of a stamp, with the name and size of the versions that the class takes, by their stamps."""
+    places: dict[int, dict[int, tuple[str, int]]] = {}
+    for name, (size, stamp_offset, stamp, first_class) in _VERSIONS.items():
+        if (compute_class or first_class) >= first_class:
+            places.setdefault(stamp_offset, {})[stamp] = name, size
+    return tuple(places.items())
+
+
 def _unknown_word(index: int) -> str:
     return f"{UNKNOWN_BITS}({index})"
 
@@ -77,13 +87,11 @@ class Qmd:
         V05 moved the version field, so other fields can imitate either one. The class rules out
         versions that are too new for it; of two that remain, the one that explains more bits wins.
         """
-        found = [
-            cls(name, data[:size])
-            for name, (size, stamp_offset, stamp, first_class) in _VERSIONS.items()
-            if len(data) >= size
-            and data[stamp_offset] == stamp
-            and (compute_class or first_class) >= first_class
-        ]
+        found = []
+        for stamp_offset, stamps in _versions_for(compute_class) if len(data) >= SMALL_SIZE else ():
+            name, size = stamps.get(data[stamp_offset], ("", 0))
+            if name and len(data) >= size:
+                found.append(cls(name, data[:size]))
         if len(found) > 1:
             found.sort(key=lambda qmd: qmd.unknown_bits.bit_count())
         return found[0] if found else None

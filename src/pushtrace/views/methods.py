@@ -12,14 +12,15 @@ from pushtrace.hw.qmd import LARGE_SIZE, Qmd, layout_of
 
 _ENGINES = {Kind.HOST: "host", Kind.COMPUTE: "compute", Kind.COPY: "copy", Kind.INLINE_TO_MEMORY: "inline"}
 _NAME_WIDTH = 34
-_SHOWN_BYTES = 4 * WORD
+SHOWN_BYTES = 4 * WORD
+_WORD_BITS = 32
 _FULL_WORD = 0xFFFF_FFFF
 _LARGEST_DECIMAL = 0xFFFF
 _ADDRESS_WORDS = ("ADDR", "POINTER", "OFFSET", "UPPER", "LOWER", "MASK", "NVCLASS", "UNKNOWN")
 
 _QMD_INDENT = " " * 6
 _QMD_LINE_WIDTH = 100
-_QMD_PART = 32
+QMD_PART = 32
 """A QMD is shown, and cached, in parts of this many bytes: launches differ in only a few of them."""
 _MOST_CACHED = 1 << 15
 
@@ -60,7 +61,7 @@ def _lines(methods: Iterable[Method]) -> Iterator[str]:
             yield from _inline_qmd_lines(qmd_words)
             qmd_words = []
         subchannel, offset, name, class_number, data, qmd = method
-        is_short = len(data) <= _SHOWN_BYTES
+        is_short = len(data) <= SHOWN_BYTES
         if is_short and not qmd and (line := _line_cache.get(method)):
             yield line
         elif _is_qmd_word(method):
@@ -68,11 +69,11 @@ def _lines(methods: Iterable[Method]) -> Iterator[str]:
         elif offset == NOT_A_METHOD:
             yield _control_line(method)
         else:
-            label, spec = _label(subchannel, offset, name, class_number)
+            label, spec = label_of(subchannel, offset, name, class_number)
             if spec and len(data) > WORD:
-                yield from (label + _described(spec, word) for word in words_of(data))
+                yield from (label + described(spec, word) for word in words_of(data))
             else:
-                line = label + (_described(spec, last_word(data)) if spec else _run(data))
+                line = label + (described(spec, last_word(data)) if spec else _run(data))
                 if is_short and not qmd:
                     if len(_line_cache) >= _MOST_CACHED:
                         _line_cache.clear()
@@ -94,7 +95,7 @@ def _inline_qmd_lines(words: list[Method]) -> Iterator[str]:
     name = (
         first.name if first is last else f"{str(first.name)[:-1]}..{str(last.name)[len(INLINE_QMD_DATA) :]}"
     )
-    label = _label(first.subchannel, first.offset, name, first.class_number)[0]
+    label = label_of(first.subchannel, first.offset, name, first.class_number)[0]
     yield label + _run(b"".join(word.data for word in words))
     for word in words:
         if word.qmd:
@@ -102,7 +103,7 @@ def _inline_qmd_lines(words: list[Method]) -> Iterator[str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _label(
+def label_of(
     subchannel: int, offset: int, name: str | None, number: int | None
 ) -> tuple[str, MethodSpec | None]:
     """The start of a method's line, and its fields if they say more than the word itself does."""
@@ -125,7 +126,7 @@ def _is_plain_number(spec: MethodSpec, word: int) -> bool:
     return len(fields) == 1 and not fields[0].low and not fields[0].enums and word <= fields[0].mask
 
 
-def _described(spec: MethodSpec, word: int) -> str:
+def described(spec: MethodSpec, word: int) -> str:
     if _is_plain_number(spec, word):
         return f"{word:08x}"
     fields = spec.decode(word)
@@ -137,8 +138,12 @@ def _described(spec: MethodSpec, word: int) -> str:
 def _run(data: bytes) -> str:
     if len(data) == WORD:
         return data[::-1].hex()
-    shown = " ".join(reversed(data[:_SHOWN_BYTES][::-1].hex(" ", WORD).split()))
-    return f"{shown}{' ...' if len(data) > _SHOWN_BYTES else ''}  ({len(data):,} B)"
+    return folded(data[:SHOWN_BYTES], len(data))
+
+
+def folded(start: bytes, size: int) -> str:
+    shown = " ".join(reversed(start[::-1].hex(" ", WORD).split()))
+    return f"{shown}{' ...' if size > len(start) else ''}  ({size:,} B)"
 
 
 @functools.cache
@@ -154,10 +159,14 @@ def _pair(name: str, value: int | str) -> str:
 
 def _qmd_lines(qmd: Qmd) -> list[str]:
     version, data = qmd.version, qmd.data
-    lines = [_qmd_title(version, int.from_bytes(data, "little") & _shape_bits(version))]
-    for start in range(0, len(data), _QMD_PART):
-        lines += _qmd_part(version, start, data[start : start + _QMD_PART])
+    lines = [qmd_title(qmd)]
+    for start in range(0, len(data), QMD_PART):
+        lines += qmd_part(version, start, data[start : start + QMD_PART])
     return lines
+
+
+def qmd_title(qmd: Qmd) -> str:
+    return _title(qmd.version, int.from_bytes(qmd.data, "little") & _shape_bits(qmd.version))
 
 
 @functools.cache
@@ -169,7 +178,7 @@ def _shape_bits(version: str) -> int:
 
 
 @functools.lru_cache(maxsize=4096)
-def _qmd_title(version: str, shape: int) -> str:
+def _title(version: str, shape: int) -> str:
     qmd = Qmd(version, shape.to_bytes(LARGE_SIZE, "little"))
     title = f"    QMD {version} {qmd.type}: "
     if not qmd.runs_kernel:
@@ -179,31 +188,40 @@ def _qmd_title(version: str, shape: int) -> str:
 
 
 @functools.cache
-def _fields_in_part(version: str, start: int) -> tuple[tuple[Field, ...], int]:
-    """The fields of one part, numbered from its first bit, and the bits that they cover."""
-    low, high = start * 8, (start + _QMD_PART) * 8
-    fields = tuple(
-        f._replace(low=f.low - low) for f in layout_of(version).fields.values() if low <= f.low < high
-    )
-    return fields, covered_bits(fields)
+def _fields_by_word(version: str) -> list[tuple[list[Field], int]]:
+    """The fields of each word, numbered from its first bit, and the bits that they cover."""
+    words: list[list[Field]] = [[] for _ in range(LARGE_SIZE // WORD)]
+    for field in layout_of(version).fields.values():
+        words[field.low // _WORD_BITS].append(field._replace(low=field.low % _WORD_BITS))
+    return [(fields, covered_bits(fields)) for fields in words]
 
 
 @functools.lru_cache(maxsize=_MOST_CACHED)
-def _qmd_part(version: str, start: int, data: bytes) -> tuple[str, ...]:
-    fields, covered = _fields_in_part(version, start)
-    bits = int.from_bytes(data, "little")
+def _qmd_word(version: str, index: int, word: int) -> tuple[list[str], list[str]]:
+    """Its non-zero fields, and its unknown bits. A part that is new is mostly made of words that are not."""
+    fields, covered = _fields_by_word(version)[index]
     pairs = [
         _pair(name, enums.get(number, number))
         for name, low, mask, enums in fields
-        if (number := bits >> low & mask)
+        if (number := word >> low & mask)
     ]
-    if unknown := bits & ~covered:
-        words = enumerate(words_of(unknown.to_bytes(_QMD_PART, "little")), start // WORD)
-        pairs += [_pair(f"{UNKNOWN_BITS}({index})", word) for index, word in words if word]
-    lines: list[str] = []
-    for pair in pairs:
-        if lines and len(lines[-1]) + len(pair) < _QMD_LINE_WIDTH:
-            lines[-1] += f" {pair}"
+    return pairs, [_pair(f"{UNKNOWN_BITS}({index})", word & ~covered)] if word & ~covered else []
+
+
+@functools.lru_cache(maxsize=_MOST_CACHED)
+def qmd_part(version: str, start: int, data: bytes) -> tuple[str, ...]:
+    pairs: list[str] = []
+    unknown: list[str] = []
+    for index, word in enumerate(words_of(data), start // WORD):
+        if word:
+            named, unnamed = _qmd_word(version, index, word)
+            pairs += named
+            unknown += unnamed
+    lines, line = [], ""
+    for pair in pairs + unknown:
+        if line and len(line) + len(pair) < _QMD_LINE_WIDTH:
+            line = f"{line} {pair}"
         else:
-            lines.append(_QMD_INDENT + pair)
-    return tuple(lines)
+            lines.append(line)
+            line = _QMD_INDENT + pair
+    return (*lines, line)[1:]
