@@ -17,7 +17,8 @@ _VARYING = ("_POINTER", "_ADDR_LOWER", "_ADDRESS_LOWER", "_PAYLOAD", "LATCH_ID",
 _WORD_BITS = 32
 
 
-class ReleaseShape(NamedTuple):
+@dataclass(slots=True)
+class ReleaseShape:
     upper: int
     """Of the address, in place. The other three are indexes of links."""
     lower: int

@@ -46,6 +46,7 @@ _POINTER_BYTES = 8
 _LARGEST_KEPT_COPY = 64
 """Of the program's own data, only what could be a semaphore is worth keeping."""
 _LARGEST_FOLLOWED_COPY = 1 << 20
+_number_of = int.from_bytes  # Binding a class method takes as long as calling this one.
 
 
 @dataclass(slots=True, eq=False)
@@ -147,27 +148,27 @@ class FrontEnd:
             if type(step) is WriteStep:
                 address = values[step.upper] << 32 | values[step.lower]
                 data = values[step.data]
-                use: Category
-                if is_payload or step.lines:
-                    use = "payload"
-                elif address == arguments_end and address not in uses:
-                    # A launch writes its bank's head and then all its arguments. Anything else is a patch.
-                    use = "constants"
-                    arguments_end += step.size
-                    self._argument_sizes[arguments_start] = arguments_end - arguments_start
-                else:
-                    use = uses.get(address) or self._use_of(address, step.size, plan, values)
-                    if use == "synchronisation":
-                        self.semaphores.store(origin, address, int.from_bytes(data[:8], "little"), step.size)
-                    elif address in self._banks:
-                        arguments_start = arguments_end = self._banks[address]
-                        if address + step.size > arguments_start:
-                            arguments_end = address + step.size
+                use: Category | None = "payload" if is_payload or step.lines else uses.get(address)
+                if use is None:
+                    if address == arguments_end:
+                        # A launch writes its bank's head, then all its arguments. Anything else is a patch.
+                        use = "constants"
+                        arguments_end += step.size
                         self._argument_sizes[arguments_start] = arguments_end - arguments_start
+                    else:
+                        use = self._use_of(address, step.size, plan, values)
                 categories.append(use)
                 if use == "payload":
                     self._write_payload(step, address, data, values, is_payload)
-                elif len(extents.get(address, b"")) == step.size:
+                    continue
+                if use == "synchronisation":
+                    self.semaphores.store(origin, address, _number_of(data[:8], "little"), step.size)
+                elif address in self._banks:
+                    arguments_start = arguments_end = self._banks[address]
+                    if address + step.size > arguments_start:
+                        arguments_end = address + step.size
+                    self._argument_sizes[arguments_start] = arguments_end - arguments_start
+                if len(extents.get(address, b"")) == step.size:
                     extents[address] = data
                 else:
                     self.memory.write(address, data)
@@ -323,18 +324,21 @@ class FrontEnd:
             )
         elif shape.is_queue:
             self._fail(address, "unseen", "is a queue, whose work the GPU reads from memory")
-        for upper, lower, value_link, upper_link, timestamp, reduction in shape.releases:
-            semaphore, value, width = upper | links[lower], links[value_link], 4
-            if upper_link is not None:
-                value, width = links[upper_link] << 32 | value, 8
-            self._operations.append(Release(position, semaphore, value, "qmd", width, timestamp, reduction))
+        for each in shape.releases:
+            semaphore, value, width = each.upper | links[each.lower], links[each.value], 4
+            if each.value_upper is not None:
+                value, width = links[each.value_upper] << 32 | value, 8
+            reduction = each.reduction
+            self._operations.append(
+                Release(position, semaphore, value, "qmd", width, each.timestamp, reduction)
+            )
             self.semaphores.store(self._origin, semaphore, value, width, reduction)
 
     def code_of(self, descriptor: Descriptor, reader: DescriptorReader) -> int:
         offset = reader.own_address_offset
         if offset is None or descriptor.bank is None:
             return descriptor.shape.program
-        own = int.from_bytes(
+        own = _number_of(
             self.memory.extents.get(descriptor.bank, b"")[offset : offset + _POINTER_BYTES], "little"
         )
         return own if own >> 32 and not own % CODE_ALIGNMENT else descriptor.shape.program

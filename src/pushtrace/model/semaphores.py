@@ -110,10 +110,11 @@ class Semaphores:
     def store(
         self, origin: Origin, address: int, value: int | None, size: int, reduction: str | None = None
     ) -> None:
-        if reduction or self._queues or address not in self._values:
+        values = self._values.get(address)
+        if values is None or reduction or self._queues:
             self._take(_Store(origin, address, value, size, reduction))
         else:
-            self._values[address].append((value, origin))
+            values.append((value, origin))
 
     def acquire(self, origin: Origin, acquire: Acquire) -> None:
         self._take(Wait(origin, acquire))
