@@ -11,10 +11,7 @@ from pushtrace.hw import inline
 from pushtrace.hw.classes import Kind, architecture_of, is_kind
 from pushtrace.hw.methods import ChannelDecoder, Method, writes_inline
 from pushtrace.hw.packets import WORD, Form, Header, decode_header, require_whole_words
-from pushtrace.hw.qmd import ALIGNMENT, Qmd
-
-ARGUMENTS_OFFSET = {"turing": 0x160, "ampere": 0x160, "ada": 0x160, "hopper": 0x210, "blackwell": 0x380}
-"""Where a kernel's arguments start in constant bank 0, as nvcc lays it out. Below is the driver's own."""
+from pushtrace.hw.qmd import ALIGNMENT, ARGUMENTS_OFFSET, Qmd
 
 _BLANKED_METHODS = frozenset(
     {
