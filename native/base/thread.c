@@ -75,8 +75,20 @@ void lock_acquire(struct lock *lock)
         wait_for_lock(lock);
 }
 
+__attribute__((cold, noinline)) static void let_signals_in(void)
+{
+    uint64_t signals = atomic_exchange(&this_thread.held_back, 0);
+    int saved_errno = errno;
+    syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &signals, NULL, sizeof signals);
+    errno = saved_errno;
+}
+
 void lock_release(struct lock *lock)
 {
     atomic_store_explicit(&lock->held, false, memory_order_release);
-    this_thread.locks_held--;
+    atomic_signal_fence(memory_order_seq_cst);
+    bool was_last = --this_thread.locks_held == 0;
+    atomic_signal_fence(memory_order_seq_cst);
+    if (was_last && atomic_load_explicit(&this_thread.held_back, memory_order_relaxed))
+        let_signals_in();
 }

@@ -7,6 +7,7 @@ struct thread {
     uint32_t id;
     uint16_t depth;               /* driver calls now open; a profiler's callback can nest them */
     volatile uint16_t locks_held; /* read by wrappers that a signal handler may enter */
+    _Atomic uint64_t held_back;   /* signals that stay blocked until the last lock is released */
     uint64_t call;                /* the number of the innermost open call that is recorded, or 0 */
 };
 

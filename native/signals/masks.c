@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/next.h"
 #include "control.h"
@@ -19,23 +18,9 @@ static _Thread_local struct hidden {
     uint64_t deferred;
 } hidden;
 
-/* The kernel's 64 signals are a set's first word. */
-static uint64_t bits_of(const sigset_t *set)
-{
-    uint64_t bits;
-    memcpy(&bits, set, sizeof bits);
-    return bits;
-}
-
-static void set_bits(sigset_t *set, uint64_t bits)
-{
-    memcpy(set, &bits, sizeof bits);
-}
-
 /* Less those that the kernel or glibc never lets a program block. */
 static uint64_t blockable(uint64_t bits)
 {
-    enum { GLIBC_CANCEL = 32, GLIBC_SETXID = 33 };
     return bits & ~(signal_bit(SIGKILL) | signal_bit(SIGSTOP) | signal_bit(GLIBC_CANCEL) | signal_bit(GLIBC_SETXID));
 }
 
