@@ -113,10 +113,12 @@ static void deliver_to_program(int number, siginfo_t *info, ucontext_t *context)
     if (!(action.sa_flags & SA_NODEFER))
         sigaddset(&mask, number);
     next_pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    struct hidden outer = masks_enter_handler(bits_of(&mask) & ~bits_of(&context->uc_sigmask));
     if (action.sa_flags & SA_SIGINFO)
         action.sa_sigaction(number, info, context);
     else
         action.sa_handler(number);
+    masks_leave_handler(outer);
 }
 
 static void on_signal(int number, siginfo_t *info, void *context)
@@ -167,7 +169,9 @@ static void on_asynchronous_signal(int number, siginfo_t *info, void *context)
 {
     if (thread_is_reentering() && hold_back(number, info, context))
         return;
+    struct hidden outer = masks_enter_handler(0);
     wrapped[number].handler(number, info, context);
+    masks_leave_handler(outer);
 }
 
 static void wrap(int number, struct sigaction *action)

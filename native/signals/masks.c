@@ -8,15 +8,7 @@
 #include "process.h"
 #include "signals/handlers.h"
 
-/*
- * siglongjmp and the return from a handler change masks unseen. So the blocks that we hide count only
- * while the real mask is still the one that we set in their place.
- */
-static _Thread_local struct hidden {
-    uint64_t blocks;
-    uint64_t real_mask;
-    uint64_t deferred;
-} hidden;
+static _Thread_local struct hidden hidden;
 
 /* Less those that the kernel or glibc never lets a program block. */
 static uint64_t blockable(uint64_t bits)
@@ -32,6 +24,32 @@ uint64_t masks_hidden_blocks(const sigset_t *real)
 void masks_defer_signal(int number)
 {
     hidden.deferred |= signal_bit(number);
+}
+
+struct hidden masks_enter_handler(uint64_t added)
+{
+    struct hidden outer = hidden;
+    hidden.for_handler |= added & handlers_shared_signals();
+    return outer;
+}
+
+void masks_leave_handler(struct hidden outer)
+{
+    uint64_t due = hidden.deferred & ~outer.blocks;
+    outer.deferred = hidden.deferred & outer.blocks;
+    hidden = outer;
+    for (int number = 1; due && number <= SIGSEGV; number++)
+        if (due & signal_bit(number))
+            raise(number);
+}
+
+/* Once such a block is gone, the handler has lifted it or jumped out. */
+static uint64_t blocks_for_handler(void)
+{
+    sigset_t real;
+    if (hidden.for_handler && next_pthread_sigmask(SIG_BLOCK, NULL, &real) == 0)
+        hidden.for_handler &= bits_of(&real);
+    return hidden.for_handler;
 }
 
 static void hide(uint64_t blocks)
@@ -58,7 +76,8 @@ void masks_adopt(void)
     sigemptyset(&shared);
     set_bits(&shared, handlers_shared_signals());
     if (next_pthread_sigmask(SIG_UNBLOCK, &shared, &before) == 0 && (bits_of(&before) & bits_of(&shared)))
-        hide((bits_of(&before) & bits_of(&shared)) | masks_hidden_blocks(&before));
+        hide((bits_of(&before) & bits_of(&shared) & ~hidden.for_handler) | masks_hidden_blocks(&before));
+    hidden.for_handler = 0;
 }
 
 EXPORT int pthread_sigmask(int how, const sigset_t *set, sigset_t *previous)
@@ -67,6 +86,8 @@ EXPORT int pthread_sigmask(int how, const sigset_t *set, sigset_t *previous)
     if (!(hidden.blocks || (named && how != SIG_UNBLOCK)) || !process_is_ours())
         return next_pthread_sigmask(how, set, previous);
 
+    if (how != SIG_UNBLOCK)
+        named &= ~blocks_for_handler();
     sigset_t passed, before;
     if (set) {
         passed = *set;

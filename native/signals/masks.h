@@ -8,6 +8,21 @@
 
 #include "base/base.h"
 
+/*
+ * siglongjmp and the return from a handler change masks unseen. So the blocks that we hide count only
+ * while the real mask is still the one that we set in their place.
+ */
+struct hidden {
+    uint64_t blocks;
+    uint64_t real_mask;
+    uint64_t deferred;
+    uint64_t for_handler; /* really blocked while a handler runs. They end with it, so they are never hidden */
+};
+
+/* Around a handler of the program's, for which we have blocked `added`. It may never return. */
+struct hidden masks_enter_handler(uint64_t added);
+void masks_leave_handler(struct hidden outer);
+
 /* Takes over blocks that no wrapper saw: inherited ones, a raw system call's, or a handler's sa_mask. */
 void masks_adopt(void);
 
