@@ -4,10 +4,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "api/calls.h"
 #include "api/handles.h"
+#include "api/nvtx.h"
 #include "api/stacks.h"
 #include "base/next.h"
 #include "base/system.h"
@@ -20,12 +23,18 @@
 #include "signals/handlers.h"
 #include "signals/masks.h"
 
+#ifndef MADV_WIPEONFORK
+#define MADV_WIPEONFORK 18 /* Linux 4.14 */
+#endif
+
 enum { COMMAND_LINE_LIMIT = 64 << 10 };
 
-atomic_bool recording_started;
+struct unforked unforked;
 uint32_t fork_generation;
 
 static _Atomic pid_t owner;
+static _Atomic pid_t recorder; /* the process whose recording our memory describes, or 0 */
+static bool fork_wipes;
 static struct lock starting;
 static atomic_bool start_failed;
 
@@ -36,8 +45,11 @@ static void forget_parent(void)
     this_thread = (struct thread){0};
     starting = (struct lock){0};
     handlers_reset_lock();
-    if (recording_started) {
-        recording_started = false;
+    nvtx_reset_lock();
+    if (recorder) {
+        unforked.recording_started = false;
+        recorder = 0;
+        calls_forget();
         driver_forget();
         handles_forget();
         stacks_forget();
@@ -53,6 +65,12 @@ bool process_is_ours(void)
     if (!owner)
         owner = getpid();
     return getpid() == owner;
+}
+
+bool process_has_started(void)
+{
+    return atomic_load_explicit(&unforked.recording_started, memory_order_acquire) &&
+           (fork_wipes || recorder == getpid());
 }
 
 static void write_fact(const char *key, const char *value, size_t length)
@@ -100,7 +118,9 @@ static void start(void)
         describe_process();
         sink_calibrate();
         scope_start();
-        recording_started = true;
+        fork_wipes = madvise(&unforked, sizeof unforked, MADV_WIPEONFORK) == 0;
+        recorder = getpid();
+        unforked.recording_started = true;
         return;
     }
     int error = errno;
@@ -114,22 +134,25 @@ bool process_start_recording(void)
 {
     if (start_failed || thread_is_reentering() || !control_is_present())
         return false;
+    /* A child that our fork handler has not cleaned still has its parent's channels and locks. */
+    if (recorder && recorder != getpid())
+        return false;
     int saved_errno = errno, cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     next_resolve_all();
     lock_acquire(&starting);
-    if (!recording_started && !start_failed)
+    if (!unforked.recording_started && !start_failed)
         start();
     lock_release(&starting);
     pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
-    return recording_started;
+    return unforked.recording_started;
 }
 
 /* No lock is held across the fork: an allocator's own fork handler could deadlock with it. */
 static void before_fork(void)
 {
-    if (recording_started && !thread_is_reentering())
+    if (process_has_started() && !thread_is_reentering())
         driver_drain();
 }
 
@@ -147,7 +170,7 @@ __attribute__((constructor)) static void on_load(void)
 
 static bool may_finish_file(void)
 {
-    return recording_started && !thread_is_reentering() && process_is_ours();
+    return process_has_started() && !thread_is_reentering() && process_is_ours();
 }
 
 /* Recording goes on afterwards, since later destructors may still use the GPU. */

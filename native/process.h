@@ -3,7 +3,10 @@
 
 #include "base/base.h"
 
-extern atomic_bool recording_started;
+/* A child finds this page zeroed, however it was made, and before any fork handler has run. */
+extern struct unforked {
+    _Alignas(PAGE_BYTES) atomic_bool recording_started;
+} unforked;
 /* Rises in a forked child, where whatever was learned about the parent's file no longer holds. */
 extern uint32_t fork_generation;
 
@@ -11,11 +14,13 @@ extern uint32_t fork_generation;
 bool process_is_ours(void);
 
 bool process_start_recording(void);
+/* Whether this very process has begun to record. Before Linux 4.14 that takes a system call. */
+bool process_has_started(void);
 
 /* The file is made on first use, so a process that never touches CUDA leaves none. */
 static inline bool process_is_recording(void)
 {
-    return atomic_load_explicit(&recording_started, memory_order_acquire) || process_start_recording();
+    return atomic_load_explicit(&unforked.recording_started, memory_order_acquire) || process_start_recording();
 }
 
 /* Before exit or exec: sends on all that was submitted, and marks the file as whole. */

@@ -1,4 +1,5 @@
-/* Records each driver call. thunks.S runs call_begin, the real function, and call_end. */
+#include "api/calls.h"
+
 #include <errno.h>
 #include <string.h>
 
@@ -260,4 +261,9 @@ uint64_t call_end(struct call_frame *frame, uint64_t returned)
         errno = saved_errno;
     }
     return returned;
+}
+
+void calls_forget(void)
+{
+    stream_captures = 0;
 }

@@ -3,6 +3,8 @@
  * lets it fill tables of functions. A tool that was named there before us still gets every call.
  * The numbers and layouts are facts from NVTX's nvtxTypes.h and nvToolsExt.h.
  */
+#include "api/nvtx.h"
+
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,6 +72,11 @@ struct hook {
 
 static struct lock strings_lock;
 static struct table registered_strings;
+
+void nvtx_reset_lock(void)
+{
+    strings_lock = (struct lock){0};
+}
 
 static const char *text_of(enum operand operand, uint64_t word, char buffer[LONGEST_WIDE_LABEL])
 {

@@ -10,7 +10,7 @@
 
 static bool is_following(void)
 {
-    return atomic_load_explicit(&recording_started, memory_order_acquire) && !thread_is_reentering();
+    return process_has_started() && !thread_is_reentering();
 }
 
 static struct range pages_at(void *address, size_t length)
