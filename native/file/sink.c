@@ -1,7 +1,9 @@
 #include "file/sink.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -12,6 +14,7 @@
 #include "base/system.h"
 #include "base/thread.h"
 #include "file/ring.h"
+#include "signals/handlers.h"
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23 /* Linux 5.14 */
@@ -150,16 +153,33 @@ void sink_start_housekeeper(void (*chore)(void))
     thread_spawn("pushtrace-file", keep_house);
 }
 
+/* strerror translates, and so may allocate. */
+static const char *describe_growth_error(int error)
+{
+    switch (error) {
+    case ENOSPC:
+        return "No space left on device";
+    case EDQUOT:
+        return "Disk quota exceeded";
+    case EFBIG:
+        return "File too large";
+    case EBADF:
+        return "Bad file descriptor";
+    case ENOMEM:
+        return "Cannot allocate memory";
+    default:
+        return "Input/output error";
+    }
+}
+
 __attribute__((cold)) static void give_up(void)
 {
     sink_count_lost(1);
     if (atomic_fetch_or(&sink.storage.header->flags, FILE_FULL) & FILE_FULL)
         return;
     char text[160];
-    int saved_errno = errno;
-    errno = sink.growth_error;
-    snprintf(text, sizeof text, "the recording cannot grow (%m); the program runs on unrecorded");
-    errno = saved_errno;
+    snprintf(text, sizeof text, "the recording cannot grow (%s); the program runs on unrecorded",
+             describe_growth_error(sink.growth_error));
     print_warning(text);
 }
 
@@ -246,12 +266,28 @@ void sink_warn(const char *text)
     print_warning(text);
 }
 
+/* Gives up rather than wait for a reader, and takes back any signal that the write brings on. */
+static void write_to_stderr(const struct iovec *parts, size_t count)
+{
+    struct pollfd room = {.fd = STDERR_FILENO, .events = POLLOUT};
+    if (syscall(SYS_poll, &room, 1, 0) != 1 || room.revents != POLLOUT)
+        return;
+    uint64_t raised = signal_bit(SIGPIPE) | signal_bit(SIGXFSZ), mask, pending;
+    syscall(SYS_rt_sigprocmask, SIG_BLOCK, &raised, &mask, sizeof mask);
+    syscall(SYS_rt_sigpending, &pending, sizeof pending);
+    if (syscall(SYS_writev, STDERR_FILENO, parts, count) < 0 && (errno == EPIPE || errno == EFBIG)) {
+        raised = signal_bit(errno == EPIPE ? SIGPIPE : SIGXFSZ) & ~pending;
+        syscall(SYS_rt_sigtimedwait, &raised, NULL, &(struct timespec){0}, sizeof raised);
+    }
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
+}
+
 void print_warning(const char *text)
 {
     if (atomic_exchange(&sink.warned, true))
         return;
     int saved_errno = errno;
     struct iovec line[] = {{"pushtrace: ", strlen("pushtrace: ")}, {(char *)text, strlen(text)}, {"\n", 1}};
-    syscall(SYS_writev, STDERR_FILENO, line, COUNT(line));
+    write_to_stderr(line, COUNT(line));
     errno = saved_errno;
 }
