@@ -135,6 +135,16 @@ static void classify(struct call_frame *frame)
     frame->fate = scope_fate_of_call(frame->role != ROLE_WORK);
 }
 
+/* Relay may fall back to trap in mid-call, but a launch can afford no system call. So it looks only once. */
+static void adopt_mask(void)
+{
+    static _Thread_local bool adopted_in_relay;
+    bool is_relay = mode_current() == MODE_RELAY;
+    if (!is_relay || !adopted_in_relay)
+        masks_adopt();
+    adopted_in_relay = is_relay;
+}
+
 static void begin(struct call_frame *frame, uint32_t id)
 {
     frame->signature = entry_point_signature(id);
@@ -143,8 +153,7 @@ static void begin(struct call_frame *frame, uint32_t id)
     bool is_query = frame->manner == MANNER_QUERY;
     if (!is_query) {
         relay_call_begins(frame->manner);
-        if (mode_current() != MODE_RELAY)
-            masks_adopt();
+        adopt_mask();
     }
     if (frame->manner >= MANNER_ASYNC)
         scope_enter_call(frame->fate);

@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 
 #include "gpu/driver.h"
+#include "gpu/mode.h"
 #include "gpu/parameter_sizes.h"
 #include "base/next.h"
 #include "gpu/node.h"
@@ -13,6 +14,7 @@
 #include "file/sink.h"
 #include "base/system.h"
 #include "base/thread.h"
+#include "signals/masks.h"
 
 /* RM refuses a control with more. */
 enum { LARGEST_BLOCK = 1 << 20 };
@@ -204,6 +206,7 @@ static int pass_nvidia_ioctl(int fd, unsigned long number, void *argument, bool 
 {
     struct request request = (uvm ? describe_uvm : describe_rm)((uint32_t)number, argument);
     sink_set_flag(FILE_USED_DRIVER);
+    enum mode mode_before = mode_current();
     driver_drain();
     (uvm ? before_uvm : before_rm)(&request);
     struct ioctl_record *record = begin_record(&request);
@@ -216,6 +219,8 @@ static int pass_nvidia_ioctl(int fd, unsigned long number, void *argument, bool 
         end_record(record, &request, result < 0 ? -errno_after : result);
     if (!uvm && result >= 0)
         after_rm(&request);
+    if (mode_current() != mode_before)
+        masks_adopt();
     sink_calibrate();
     errno = errno_after;
     return result;
