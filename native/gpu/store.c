@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/system.h"
+
 /* Intel's Software Developer's Manual, volume 2, chapter 2. */
 enum {
     REX = 0x40,
@@ -35,10 +37,9 @@ static const uint8_t *skip_memory_operand(const uint8_t *code)
     return mod == MOD_DISP32 || base == BASE_DISP32 ? code + sizeof(int32_t) : code;
 }
 
-bool store_decode(const ucontext_t *context, struct store *store)
+static bool decode(const uint8_t *start, const greg_t *registers, struct store *store)
 {
-    const greg_t *registers = context->uc_mcontext.gregs;
-    const uint8_t *start = (const uint8_t *)registers[REG_RIP], *code = start;
+    const uint8_t *code = start;
     uint8_t rex = (*code & REX_MASK) == REX ? *code++ : 0;
     uint8_t opcode = *code++;
     bool non_temporal = opcode == TWO_BYTE_ESCAPE && *code++ == MOVNTI;
@@ -55,4 +56,27 @@ bool store_decode(const ucontext_t *context, struct store *store)
     }
     store->length = (size_t)(code - start);
     return true;
+}
+
+bool store_decode(const ucontext_t *context, struct store *store)
+{
+    const greg_t *registers = context->uc_mcontext.gregs;
+    return decode((const uint8_t *)registers[REG_RIP], registers, store);
+}
+
+size_t store_decode_previous(const ucontext_t *context, uint32_t values[LONGEST_STORE])
+{
+    const greg_t *registers = context->uc_mcontext.gregs;
+    uintptr_t end = (uintptr_t)registers[REG_RIP];
+    uint8_t code[2 * LONGEST_STORE] = {0}; /* a wrong start may read on past the end */
+    if (end % PAGE_BYTES >= LONGEST_STORE)
+        memcpy(code, (const void *)(end - LONGEST_STORE), LONGEST_STORE);
+    else if (!memory_read_safely(code, end - LONGEST_STORE, LONGEST_STORE))
+        return 0;
+    size_t count = 0;
+    struct store store;
+    for (size_t length = 1; length <= LONGEST_STORE; length++)
+        if (decode(code + LONGEST_STORE - length, registers, &store) && store.length == length)
+            values[count++] = store.value;
+    return count;
 }

@@ -13,6 +13,7 @@
 #include "base/system.h"
 #include "gpu/mode.h"
 #include "gpu/nvidia.h"
+#include "gpu/store.h"
 #include "gpu/submit.h"
 #include "scope.h"
 #include "signals/handlers.h"
@@ -50,12 +51,25 @@ static void close_breakpoint(const struct breakpoint *breakpoint)
         descriptor_close(breakpoint->fd);
 }
 
-static void ring(uintptr_t address)
+/* A thread outside any call may have overwritten the word, and its own signal may be yet to come. */
+static bool is_own_token(const struct doorbell *doorbell, uint32_t token, const ucontext_t *context)
+{
+    uint32_t values[LONGEST_STORE];
+    bool stored = false;
+    for (size_t i = store_decode_previous(context, values); i-- > 0;)
+        if (values[i] == token)
+            stored = true;
+        else if (channels_by_token(doorbell->gpu, values[i]))
+            return false;
+    return stored;
+}
+
+static void ring(uintptr_t address, const ucontext_t *context)
 {
     struct doorbell *doorbell = doorbells_holding(address);
     /* Threads that race on the word overwrite each other's tokens. Only one that is alone can trust it. */
     uint32_t token = doorbell && scope_thread_is_alone() ? doorbell_take(doorbell) : (uint32_t)NO_TOKEN;
-    if (token != (uint32_t)NO_TOKEN && scope_thread_is_alone()) {
+    if (token != (uint32_t)NO_TOKEN && scope_thread_is_alone() && is_own_token(doorbell, token, context)) {
         submit_witnessed(doorbell, token);
         return;
     }
@@ -66,14 +80,13 @@ static void ring(uintptr_t address)
 
 static bool on_trap(const siginfo_t *info, ucontext_t *context)
 {
-    (void)context;
     uint64_t data; /* si_perf_data, which follows si_addr */
     memcpy(&data, (const char *)&info->si_addr + sizeof info->si_addr, sizeof data);
     if (info->si_code != TRAP_FROM_PERF || data != SIGNAL_DATA)
         return false;
     lock_acquire(&gpu_lock);
     if (mode_current() == MODE_WATCH)
-        ring((uintptr_t)info->si_addr);
+        ring((uintptr_t)info->si_addr, context);
     lock_release(&gpu_lock);
     return true;
 }
