@@ -22,6 +22,7 @@ enum { CUDA_SUCCESS = 0, LONGEST_TEXT = 64 << 10 };
 struct call_frame {
     uint64_t registers[REGISTER_ARGUMENTS];
     const uint64_t *stack;
+    uint64_t stack_words;
 
     const struct signature *signature; /* NULL if the call is only passed on */
     struct call_record *record;        /* NULL if it is not recorded */
@@ -36,6 +37,7 @@ struct call_frame {
 static _Atomic int32_t stream_captures;
 
 _Static_assert(offsetof(struct call_frame, stack) == FRAME_STACK_POINTER, "thunks.S fills this in");
+_Static_assert(offsetof(struct call_frame, stack_words) == FRAME_STACK_WORDS, "thunks.S reads this");
 _Static_assert(sizeof(struct call_frame) <= FRAME_BYTES, "thunks.S makes room for it");
 
 void *call_begin(struct call_frame *frame, uint32_t id);
@@ -170,10 +172,24 @@ static void begin(struct call_frame *frame, uint32_t id)
     this_thread.depth++;
 }
 
+/* A coroutine's stack may end with the page that holds the return address. */
+static uint64_t stack_words_to_pass(const struct call_frame *frame, uint32_t id)
+{
+    uintptr_t page_end = align_up((uintptr_t)frame->stack, PAGE_BYTES);
+    int in_page = (int)((page_end - (uintptr_t)frame->stack) / sizeof(uint64_t));
+    if (in_page >= STACK_ARGUMENTS)
+        return STACK_ARGUMENTS;
+    int count = entry_point_signature(id)->word_count;
+    uint64_t word;
+    bool goes_on = count >= 0 ? count - REGISTER_ARGUMENTS > in_page : memory_read_safely(&word, page_end, sizeof word);
+    return goes_on ? STACK_ARGUMENTS : (uint64_t)in_page;
+}
+
 void *call_begin(struct call_frame *frame, uint32_t id)
 {
     int saved_errno = errno;
     void *target = entry_point_target(id);
+    frame->stack_words = stack_words_to_pass(frame, id);
     frame->signature = NULL;
     if (!thread_is_reentering() && process_is_recording())
         begin(frame, id);

@@ -22,6 +22,7 @@ static const struct signature unknown = {
     .manner = MANNER_BLOCKING,
     .text_position = -1,
     .kernel_index = -1,
+    .word_count = -1,
 };
 
 enum { EXPORTED_STUBS = COUNT(known), ALL_STUBS = EXPORTED_STUBS + SPARE_STUBS, LONGEST_NAME = 79 };

@@ -41,6 +41,7 @@ struct signature {
     enum call_manner manner;
     int8_t text_position; /* among the call's arguments, or -1 */
     int8_t kernel_index;  /* among the recorded ones, or -1 */
+    int8_t word_count;    /* no argument on the stack lies beyond this many of the call's; -1 if that is not known */
     uint8_t argument_count;
     const struct argument *arguments;
 };

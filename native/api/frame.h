@@ -5,9 +5,10 @@
 #define SPARE_STUBS 2048
 
 #define REGISTER_ARGUMENTS 6
-/* Passed on without knowing how many there are. The longest signature has 9 words on the stack. */
+/* The most that are passed on. How many a call really has is seldom known. */
 #define STACK_ARGUMENTS 12
 
 /* struct call_frame starts with the integer argument registers, then the caller's stack arguments. */
 #define FRAME_STACK_POINTER (8 * REGISTER_ARGUMENTS)
+#define FRAME_STACK_WORDS (FRAME_STACK_POINTER + 8) /* call_begin says how many of them to copy */
 #define FRAME_BYTES 112

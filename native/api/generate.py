@@ -23,6 +23,16 @@ ASYNC = re.compile(
     r"cuLaunch(Kernel|CooperativeKernel$)|cuGraphLaunch|cuEventRecord|cuStreamWaitEvent|cuMemset\w+Async"
     r"|cuMemcpyDtoDAsync"
 )
+# Signatures leave out trailing arguments. Outside [other] those are in registers, but for these.
+WORD_COUNTS = {
+    "cuLaunchKernel": 11,
+    "cuLaunchCooperativeKernel": 10,
+    "cuStreamGetCaptureInfo_v3": 7,
+    "cuTensorMapEncodeTiled": 12,
+    "cuTensorMapEncodeIm2col": -1,
+    "cuTensorMapEncodeIm2colWide": -1,
+}
+PER_THREAD_SUFFIX = re.compile(r"_pt(sz|ds)$")
 MEMBER = re.compile(r"(\w+:\w+)@(?:attribute(\d+)\+)?(\d+)")
 
 
@@ -32,6 +42,7 @@ class Signature:
     hook: str = "none"
     text_position: int = -1
     kernel_index: int = -1
+    words: int = 0
     described: list[str] = field(default_factory=list)
     arguments: list[str] = field(default_factory=list)
 
@@ -54,10 +65,12 @@ class Signature:
         manner = "async" if ASYNC.match(name) else "blocking"
         if self.kind in ("query", "wait"):
             role, manner = "work", self.kind
+        is_counted = self.kind != "other" or (manner == "async" and self.described)
+        words = WORD_COUNTS.get(PER_THREAD_SUFFIX.sub("", name), self.words if is_counted else -1)
         enums = f"API_{self.kind}, HOOK_{hook}, ROLE_{role}, MANNER_{manner}".upper()
         return (
             f'{{"{name}", "{" ".join(self.described)}", {enums}, '
-            f"{self.text_position}, {self.kernel_index}, {len(self.arguments)}, {arguments}}},"
+            f"{self.text_position}, {self.kernel_index}, {words}, {len(self.arguments)}, {arguments}}},"
         )
 
 
@@ -68,7 +81,7 @@ def statements(path: Path) -> list[str]:
 
 
 def parse_signature(kind: str, words: list[str], structs: dict[str, list[str]]) -> Signature:
-    signature = Signature(kind)
+    signature = Signature(kind, words=len(words))
     for position, word in enumerate(words):
         if word.startswith("!"):
             signature.hook = word[1:]
@@ -103,7 +116,7 @@ def main(output: Path) -> None:
     signatures = dict(read_signatures())
     if strangers := signatures.keys() - set(names):
         sys.exit(f"signatures.txt names what entry_points.txt does not: {', '.join(sorted(strangers))}")
-    rows = [signatures.get(re.sub(r"_pt(sz|ds)$", "", name), Signature()).initializer(name) for name in names]
+    rows = [signatures.get(PER_THREAD_SUFFIX.sub("", name), Signature()).initializer(name) for name in names]
     (output / "signatures.inc").write_text("\n".join(rows) + "\n")
     (output / "exports.inc").write_text("".join(f"exported_stub {name}\n" for name in names))
 

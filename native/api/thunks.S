@@ -62,12 +62,16 @@ record_call:
         call call_begin
         movq %rax, %r11
 
+        movq FRAME + FRAME_STACK_WORDS(%rsp), %rcx
         .set slot, 0
         .rept STACK_ARGUMENTS
+        cmpl $slot, %ecx
+        je 1f
         movq 16 + 8 * slot(%rbp), %rax
         movq %rax, 8 * slot(%rsp)
         .set slot, slot + 1
         .endr
+1:
         .set slot, 0
         .irp register, rdi, rsi, rdx, rcx, r8, r9
         movq FRAME + 8 * slot(%rsp), %\register
