@@ -120,11 +120,18 @@ static void before_uvm(const struct request *request)
         driver_will_map_for_gpu(tail.client, tail.memory);
 }
 
+static bool frees_from_heap(const struct request *request)
+{
+    return request->escape == NV_ESC_RM_VID_HEAP_CONTROL && request->rm.heap.function == NVOS32_FUNCTION_FREE;
+}
+
 static void before_rm(const struct request *request)
 {
     const union rm_arguments *rm = &request->rm;
     if (request->escape == NV_ESC_RM_FREE)
         driver_will_free(rm->free.client, rm->free.object);
+    else if (frees_from_heap(request))
+        driver_will_free(rm->heap.client, rm->heap.memory);
     else if (request->escape == NV_ESC_RM_UNMAP_MEMORY)
         driver_will_unmap(rm->unmap.client, rm->unmap.memory, rm->unmap.address);
     else if (request->escape == NV_ESC_RM_MAP_MEMORY_DMA)
@@ -134,6 +141,8 @@ static void before_rm(const struct request *request)
 static void after_rm(struct request *request)
 {
     read_rm_arguments(request);
+    if (frees_from_heap(request) && request->rm.heap.status == NV_OK)
+        driver_freed(request->rm.heap.client, request->rm.heap.memory);
     if (request->status_offset < 0 || rm_word(request, (size_t)request->status_offset) != NV_OK)
         return;
     const union rm_arguments *rm = &request->rm;

@@ -13,6 +13,7 @@ enum {
     NV_ESC_RM_FREE = 0x29,
     NV_ESC_RM_CONTROL = 0x2a,
     NV_ESC_RM_ALLOC = 0x2b,
+    NV_ESC_RM_VID_HEAP_CONTROL = 0x4a,
     NV_ESC_RM_MAP_MEMORY = 0x4e,
     NV_ESC_RM_UNMAP_MEMORY = 0x4f,
     NV_ESC_RM_MAP_MEMORY_DMA = 0x57,
@@ -29,6 +30,7 @@ enum {
     NV01_DEVICE_0 = 0x0080,
     HOPPER_CHANNEL_GPFIFO_A = 0xc86f,
 
+    NVOS32_FUNCTION_FREE = 3,
     NV_OK = 0,
     NV_MAX_DEVICES = 32,
     NV_MAX_SUBDEVICES = 8,
@@ -104,7 +106,13 @@ union rm_arguments {
     struct { /* NVOS34 */
         uint32_t client, device, memory;
         uint64_t address;
+        uint32_t status;
     } unmap;
+    struct { /* NVOS32, as it is for a free */
+        uint32_t client, parent, function, address_space, heap_number, status;
+        uint64_t total_bytes, free_bytes;
+        uint32_t owner, memory;
+    } heap;
     struct { /* NVOS46 */
         uint32_t client, device, address_space, memory;
     } map_dma;
