@@ -119,8 +119,8 @@ void driver_controlled(uint32_t client, uint32_t handle, uint32_t command, uintp
         name_gpu(client, handle, parameters);
 }
 
-/* Leaves the program's view as the driver made it, and us with no way into that memory. */
-static void retire_mapping(struct mapping *mapping)
+/* Leaves the program's view as the driver made it, and us with no way into that memory. True for a doorbell. */
+static bool retire_mapping(struct mapping *mapping)
 {
     submit_freeze();
     for (size_t i = channel_count; i-- > 0;)
@@ -136,10 +136,12 @@ static void retire_mapping(struct mapping *mapping)
     if (mapping->alias)
         alias_close(mapping->alias);
     mappings_remove(mapping);
+    return doorbell != NULL;
 }
 
-void driver_will_free(uint32_t client, uint32_t handle)
+bool driver_will_free(uint32_t client, uint32_t handle)
 {
+    bool had_doorbell = false;
     lock_acquire(&gpu_lock);
     submit_freeze();
     for (size_t i = channel_count; i-- > 0;)
@@ -152,8 +154,17 @@ void driver_will_free(uint32_t client, uint32_t handle)
         bool at_risk = mapping->alias || mapping->memory == handle;
         if (mapping->client == client && at_risk &&
             (objects_dies_with(client, mapping->memory, handle) || objects_dies_with(client, mapping->device, handle)))
-            retire_mapping(mapping);
+            had_doorbell |= retire_mapping(mapping);
     }
+    lock_release(&gpu_lock);
+    return had_doorbell;
+}
+
+/* The program may go on ringing the real page, which would never move a shadowed channel. */
+void driver_kept_doorbell(void)
+{
+    lock_acquire(&gpu_lock);
+    mode_lose_sight("the driver refused to free a doorbell page that had been let go");
     lock_release(&gpu_lock);
 }
 
@@ -225,7 +236,7 @@ void driver_mapped(int fd, struct range view, int protection)
     lock_release(&gpu_lock);
 }
 
-static size_t retire_mappings_of(uint32_t client, uint32_t memory, const uint64_t *address)
+static size_t retire_mappings_of(uint32_t client, uint32_t memory, const uint64_t *address, bool *had_doorbell)
 {
     size_t retired = 0;
     for (size_t i = mappings_count(); i-- > 0;) {
@@ -233,20 +244,22 @@ static size_t retire_mappings_of(uint32_t client, uint32_t memory, const uint64_
         if (mapping->client != client || mapping->memory != memory)
             continue;
         if (!address || *address == mapping->cookie || range_contains(mapping->view, (struct range){*address, 1})) {
-            retire_mapping(mapping);
+            *had_doorbell |= retire_mapping(mapping);
             retired++;
         }
     }
     return retired;
 }
 
-void driver_will_unmap(uint32_t client, uint32_t memory, uint64_t address)
+bool driver_will_unmap(uint32_t client, uint32_t memory, uint64_t address)
 {
+    bool had_doorbell = false;
     lock_acquire(&gpu_lock);
     /* If we cannot tell which of its mappings is meant, none may be kept. */
-    if (!retire_mappings_of(client, memory, &address))
-        retire_mappings_of(client, memory, NULL);
+    if (!retire_mappings_of(client, memory, &address, &had_doorbell))
+        retire_mappings_of(client, memory, NULL, &had_doorbell);
     lock_release(&gpu_lock);
+    return had_doorbell;
 }
 
 static bool is_submitted_through(struct range range)

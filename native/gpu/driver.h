@@ -12,14 +12,16 @@ void driver_drain(void);
 
 void driver_allocated(uint32_t client, uint32_t parent, uint32_t handle, uint32_t class_number, uintptr_t parameters);
 void driver_controlled(uint32_t client, uint32_t handle, uint32_t command, uintptr_t parameters);
-void driver_will_free(uint32_t client, uint32_t handle);
+/* This and driver_will_unmap say whether a doorbell was let go. If the driver then refuses, tell us. */
+bool driver_will_free(uint32_t client, uint32_t handle);
+void driver_kept_doorbell(void);
 void driver_freed(uint32_t client, uint32_t handle);
 void driver_will_map_for_gpu(uint32_t client, uint32_t memory);
 
 /* The two halves of a CPU mapping: the ioctl, and then the mmap. */
 void driver_prepared_mapping(const union rm_arguments *arguments);
 void driver_mapped(int fd, struct range view, int protection);
-void driver_will_unmap(uint32_t client, uint32_t memory, uint64_t address);
+bool driver_will_unmap(uint32_t client, uint32_t memory, uint64_t address);
 
 enum address_change { ADDRESSES_GO, ADDRESSES_STAY_IN_USE };
 

@@ -27,6 +27,7 @@ struct request {
     struct range parameters; /* what the arguments point to, where its size is known */
     int32_t status_offset;   /* within the arguments, or -1 */
     bool size_assumed;
+    bool let_go_of_doorbell;
     union rm_arguments rm;
 };
 
@@ -125,17 +126,25 @@ static bool frees_from_heap(const struct request *request)
     return request->escape == NV_ESC_RM_VID_HEAP_CONTROL && request->rm.heap.function == NVOS32_FUNCTION_FREE;
 }
 
-static void before_rm(const struct request *request)
+static void before_rm(struct request *request)
 {
     const union rm_arguments *rm = &request->rm;
     if (request->escape == NV_ESC_RM_FREE)
-        driver_will_free(rm->free.client, rm->free.object);
+        request->let_go_of_doorbell = driver_will_free(rm->free.client, rm->free.object);
     else if (frees_from_heap(request))
-        driver_will_free(rm->heap.client, rm->heap.memory);
+        request->let_go_of_doorbell = driver_will_free(rm->heap.client, rm->heap.memory);
     else if (request->escape == NV_ESC_RM_UNMAP_MEMORY)
-        driver_will_unmap(rm->unmap.client, rm->unmap.memory, rm->unmap.address);
+        request->let_go_of_doorbell = driver_will_unmap(rm->unmap.client, rm->unmap.memory, rm->unmap.address);
     else if (request->escape == NV_ESC_RM_MAP_MEMORY_DMA)
         driver_will_map_for_gpu(rm->map_dma.client, rm->map_dma.memory);
+}
+
+static uint32_t status_of_release(const struct request *request)
+{
+    const union rm_arguments *rm = &request->rm;
+    if (request->escape == NV_ESC_RM_FREE)
+        return rm->free.status;
+    return frees_from_heap(request) ? rm->heap.status : rm->unmap.status;
 }
 
 static void after_rm(struct request *request)
@@ -217,7 +226,10 @@ static int pass_nvidia_ioctl(int fd, unsigned long number, void *argument, bool 
     sink_set_flag(FILE_USED_DRIVER);
     enum mode mode_before = mode_current();
     driver_drain();
-    (uvm ? before_uvm : before_rm)(&request);
+    if (uvm)
+        before_uvm(&request);
+    else
+        before_rm(&request);
     struct ioctl_record *record = begin_record(&request);
 
     errno = errno_before;
@@ -228,6 +240,8 @@ static int pass_nvidia_ioctl(int fd, unsigned long number, void *argument, bool 
         end_record(record, &request, result < 0 ? -errno_after : result);
     if (!uvm && result >= 0)
         after_rm(&request);
+    if (request.let_go_of_doorbell && (result < 0 || status_of_release(&request) != NV_OK))
+        driver_kept_doorbell();
     if (mode_current() != mode_before)
         masks_adopt();
     sink_calibrate();
