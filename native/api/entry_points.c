@@ -30,6 +30,7 @@ enum { EXPORTED_STUBS = COUNT(known), ALL_STUBS = EXPORTED_STUBS + SPARE_STUBS, 
 extern char stubs[ALL_STUBS][STUB_BYTES];
 
 static void *_Atomic targets[ALL_STUBS];
+static void *_Atomic in_libcuda[EXPORTED_STUBS];
 static _Atomic uint32_t announced_in[ALL_STUBS]; /* the fork generation, plus one */
 
 /* For a name newer than our list, or a second function behind a name, such as another preload's. */
@@ -44,6 +45,16 @@ const struct signature *entry_point_signature(uint32_t id)
     return id < EXPORTED_STUBS ? &known[id] : &spares[id - EXPORTED_STUBS].signature;
 }
 
+static int compare_name(const void *name, const void *signature)
+{
+    return strcmp(name, ((const struct signature *)signature)->name);
+}
+
+static const struct signature *find_known(const char *name)
+{
+    return bsearch(name, known, COUNT(known), sizeof *known, compare_name);
+}
+
 /* The reference is never given back: a stub must not outlive its target. */
 static void *libcuda(int flags)
 {
@@ -53,11 +64,28 @@ static void *libcuda(int flags)
     return handle;
 }
 
+/* Any search clears the program's pending dlerror, so all are made at once, when libcuda is first seen. */
+static bool resolve_all(void)
+{
+    static atomic_bool resolved;
+    if (resolved)
+        return true;
+    void *library = libcuda(RTLD_NOLOAD);
+    for (size_t id = 0; library && id < EXPORTED_STUBS; id++) {
+        void *next = libc_dlsym(RTLD_NEXT, known[id].name), *none = NULL;
+        in_libcuda[id] = libc_dlsym(library, known[id].name);
+        atomic_compare_exchange_strong(&targets[id], &none, next ? next : in_libcuda[id]);
+    }
+    dlerror(); /* our failures are not the program's */
+    if (library)
+        resolved = true;
+    return library != NULL;
+}
+
 void *libcuda_function(const char *name)
 {
-    void *library = libcuda(RTLD_NOLOAD), *function = library ? libc_dlsym(library, name) : NULL;
-    dlerror(); /* our failures are not the program's */
-    return function;
+    const struct signature *signature = find_known(name);
+    return signature && resolve_all() ? in_libcuda[signature - known] : NULL;
 }
 
 /* What a program linked to this name would have reached without us. */
@@ -65,6 +93,7 @@ static void *resolve(uint32_t id)
 {
     if (!targets[id]) {
         void *next = libc_dlsym(RTLD_NEXT, known[id].name), *own = libcuda_function(known[id].name);
+        dlerror();
         targets[id] = next ? next : own;
     }
     return targets[id];
@@ -110,16 +139,6 @@ BEFORE_SANITIZERS static bool is_entry_point_name(const char *name)
 static bool is_stub(const void *address)
 {
     return range_contains((struct range){(uintptr_t)stubs, sizeof stubs}, (struct range){(uintptr_t)address, 1});
-}
-
-static int compare_name(const void *name, const void *signature)
-{
-    return strcmp(name, ((const struct signature *)signature)->name);
-}
-
-static const struct signature *find_known(const char *name)
-{
-    return bsearch(name, known, COUNT(known), sizeof *known, compare_name);
 }
 
 static void *spare_stub(const char *name, const struct signature *signature, void *function)

@@ -54,7 +54,7 @@ void entry_point_announce(uint32_t id);
 
 /* A stub for a function that cuGetProcAddress gave for `name`, or the function itself if none is left. */
 void *entry_point_wrap(const char *name, void *function);
-/* libcuda's own definition, unrecorded; NULL if it is not loaded or has none. */
+/* libcuda's own definition of a name in our list, unrecorded; NULL if it is not loaded or has none. */
 void *libcuda_function(const char *name);
 
 struct lookup {
