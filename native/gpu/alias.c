@@ -18,7 +18,7 @@ static struct alias {
     char *pages; /* mapped on first use */
 } aliases[MAX_ALIASES];
 
-/* The program may have closed it and opened something else under the same number. */
+/* Catches a number that was closed and reused, unless for the same device: all its opens share an inode. */
 static bool descriptor_is_ours(const struct alias *alias)
 {
     struct stat now;

@@ -193,13 +193,19 @@ void channel_unshadow(struct channel *channel)
     sink_warn("a channel's real pages could not be put back; record with --mode trap");
 }
 
-void channel_check_for_unseen(const struct channel *channel)
+void channel_check_for_unseen(struct channel *channel)
 {
     if (!channel->put)
         return;
     uint32_t put = channel->real_put ? *channel->real_put : *channel->put;
     if (put == channel->claimed || put >= channel->ring_entries)
         return;
-    sink_count_lost(channel_distance(channel, channel->claimed, put));
+    uint32_t unseen = channel_distance(channel, channel->claimed, put);
+    uint32_t counted = channel->unseen_from == channel->claimed ? channel->unseen : 0;
+    if (unseen <= counted)
+        return;
+    channel->unseen = unseen;
+    channel->unseen_from = channel->claimed;
+    sink_count_lost(unseen - counted);
     sink_note("a channel holds entries that the CPU never rang for: the GPU may have submitted them");
 }

@@ -30,6 +30,7 @@ struct channel {
     uint32_t engine_classes[CHANNEL_MAX_ENGINES];
     uint32_t error_notifier, userd_memory;
     uint64_t ring_address, userd_offset;
+    uint32_t unseen, unseen_from; /* entries already counted as lost, and the ring index of the first */
 
     /* Written by whoever forwards, and so kept off the lines that claiming writes. See progress.h. */
     OWN_CACHE_LINE uintptr_t counter;
@@ -66,7 +67,7 @@ void channel_protect_shadow(struct channel *channel);
 void channel_unshadow(struct channel *channel);
 
 /* Counts as lost the entries that reached the ring without a doorbell from this process's CPU. */
-void channel_check_for_unseen(const struct channel *channel);
+void channel_check_for_unseen(struct channel *channel);
 
 static inline uint32_t channel_next_index(const struct channel *channel, uint32_t index)
 {
