@@ -268,6 +268,9 @@ EXPORT int sigaction(int number, const struct sigaction *action, struct sigactio
     /* Copied outside the lock, so that a bad pointer faults as it would in libc. */
     struct sigaction wanted = action ? *action : (struct sigaction){0}, before;
     struct shared_signal *sharing = &shared[number];
+    /* A block that the kernel made for the program's handler could not be told from one that lasts. */
+    if (wanted.sa_handler != SIG_DFL && wanted.sa_handler != SIG_IGN)
+        handlers_intercept(number, NULL);
     int result = 0;
     sigset_t mask;
     lock_actions(&mask);
