@@ -50,6 +50,13 @@ def test_one_open_call(builder: Builder, judge: Judge) -> None:
     assert judge(RELEASE, call) == ("alone", [call])
 
 
+@pytest.mark.parametrize(("width", "channel"), [(3, 1), (7, 2)])
+def test_a_lone_launch_is_not_given_anothers_kernel(builder: Builder, judge: Judge, width, channel) -> None:
+    builder.launch(7, stream=0x10)
+    call = builder.begin_launch(7, stream=0x10)
+    assert judge(launch_commands(width), call, channel=channel) == ("ambiguous", [call])
+
+
 def test_a_query_is_no_candidate(builder: Builder, judge: Judge) -> None:
     assert judge(RELEASE, builder.begin("cuCtxGetCurrent")) == ("none", [])
 

@@ -170,12 +170,14 @@ class Attributor:
             return
         has_rival = is_unsure or bool(submission._flags & layout.ENTRY_UNSEEN_RIVAL)
         # A call that only waits is open for long, and so is a likely bystander to a profiler's thread.
-        if len(candidates) == 1 and not has_rival and candidates[0]._signature.kind is not Kind.WAIT:
+        is_lone = len(candidates) == 1 and candidates[0]._signature.kind is not Kind.WAIT
+        if is_lone and not has_rival and not self._is_foreign(submission, candidates[0]):
             self._settle(submission, candidates[0])
             submission.attribution = "alone"
             return
         remaining = self._weigh(submission, candidates)
-        if len(remaining) == 1 and not is_unsure and (not has_rival or _matches(remaining[0], submission)):
+        is_settled = len(remaining) == 1 and not is_unsure and not self._is_foreign(submission, remaining[0])
+        if is_settled and (not has_rival or _matches(remaining[0], submission)):
             self._settle(submission, remaining[0])
             submission.attribution = "evidence"
             return
@@ -183,6 +185,24 @@ class Attributor:
         submission.candidates = tuple(remaining or candidates)
         for call in submission.candidates:
             call._contested = True
+
+    def _is_foreign(self, submission: Submission, call: Call) -> bool:
+        """Whether it runs a kernel that is not this launch's: a thread outside any call may have sent it."""
+        _, _, _, _, entry_count, *_ = layout.CALL.unpack_from(call._body)
+        if call._signature.kind is not Kind.LAUNCH or entry_count == 1:
+            return False
+        shape, shapes = _shape_of(call), _content_of(submission).shapes
+        if shape is None or not shapes:
+            return False
+        usual_channel = self._channel_of_stream.get(_stream_key(call)) if self._streams_stay else None
+        is_elsewhere = usual_channel not in (None, submission.channel.number)
+        return shape not in shapes or is_elsewhere or _has_sent_its_kernel(call)
+
+    @property
+    def _streams_stay(self) -> bool:
+        """While there is a channel for each stream. With fewer, libcuda moves streams about."""
+        streams = max(self._streams, len(self._channel_of_stream))
+        return not self._streams_move and streams <= self._compute_channels
 
     def _settle(self, submission: Submission, call: Call) -> None:
         submission.call, submission.thread = call, call.thread
@@ -205,12 +225,8 @@ class Attributor:
         return self._on_channel(remaining, submission) if content.shapes else remaining
 
     def _on_channel(self, calls: list[Call], submission: Submission) -> list[Call]:
-        """Drop launches whose stream uses another channel, if some candidate's stream uses this one.
-
-        That holds only while there is a channel for each stream. With fewer, libcuda moves streams about.
-        """
-        streams = max(self._streams, len(self._channel_of_stream))
-        if self._streams_move or streams > self._compute_channels:
+        """Drop launches whose stream uses another channel, if some candidate's stream uses this one."""
+        if not self._streams_stay:
             return calls
         used = {
             call: self._channel_of_stream.get(_stream_key(call))

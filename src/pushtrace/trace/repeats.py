@@ -53,7 +53,8 @@ class _Chunk:
                 open_calls[max(first - self._base, 0) : max(call._entries_end - self._base, 0)] += 1
         lone = np.where(open_calls == 1, _running_sum(size, begins, ends, senders + 1) - 1, -1)
         is_sure = np.arange(size) >= max(min(self._scan.first_sure_entry - self._base, size), 0)
-        return np.where(is_sure & (calls.kind[lone] != Kind.WAIT), lone, -1)
+        needs_evidence = (calls.kind == Kind.WAIT) | (calls.kind == Kind.LAUNCH) & (calls.count != 1)
+        return np.where(is_sure & ~needs_evidence[lone], lone, -1)
 
     def _owners(self) -> Numbers:
         """For each entry, its call if that is here and needs no weighing of evidence. Else -1."""
