@@ -168,6 +168,9 @@ static void begin(struct call_frame *frame, uint32_t id)
         if (settings.stacks && !is_query)
             stacks_write_call_site(this_thread.call);
         frame->record = begin_record(frame, id);
+        /* Frameworks ask about ten questions for each launch. */
+        if (is_query)
+            sink_prepare_gradually();
     }
     this_thread.depth++;
 }

@@ -21,7 +21,7 @@ SETUP = re.compile(
 CHANGES_GRAPH = re.compile(r"cuGraph(Instantiate|ExecUpdate|Exec\w+Set|NodeSetEnabled)")
 ASYNC = re.compile(
     r"cuLaunch(Kernel|CooperativeKernel$)|cuGraphLaunch|cuEventRecord|cuStreamWaitEvent|cuMemset\w+Async"
-    r"|cuMemcpyDtoDAsync"
+    r"|cuMemcpyDtoDAsync|cuEvent(Create|Destroy)|cuFunc|cuKernel|cuOccupancy"
 )
 # Signatures leave out trailing arguments. Outside [other] those are in registers, but for these.
 WORD_COUNTS = {

@@ -210,6 +210,18 @@ void sink_prepare(size_t bytes)
     memory_prepare_for_writing(address_of(atomic_load_explicit(&sink.storage.header->end, memory_order_relaxed)), bytes);
 }
 
+void sink_prepare_gradually(void)
+{
+    enum { BYTES_A_CALL = 4 * CACHE_LINE_BYTES, FURTHEST_AHEAD = 2560 }; /* a launch, and the calls after it */
+    static _Thread_local uint64_t prepared;
+    uint64_t end = atomic_load_explicit(&sink.storage.header->end, memory_order_relaxed);
+    prepared = prepared < end ? end : prepared;
+    if (prepared - end < FURTHEST_AHEAD) {
+        memory_prepare_for_writing(address_of(prepared), BYTES_A_CALL);
+        prepared += BYTES_A_CALL;
+    }
+}
+
 void sink_write(enum record_type type, const void *fixed, size_t fixed_size, const char *text, size_t length)
 {
     length = smaller(length, RECORD_MAX_SIZE - fixed_size);

@@ -23,6 +23,8 @@ void *sink_reserve(size_t size);
 
 /* Brings the room for the next records into this core's cache. */
 void sink_prepare(size_t bytes);
+/* The same, a few lines a call, so that the caller never waits for memory. */
+void sink_prepare_gradually(void);
 
 static inline void sink_commit(struct record *record, enum record_type type)
 {

@@ -9,7 +9,11 @@
 #include "gpu/submit.h"
 
 enum {
-    SPIN_NS = 2 * 1000 * 1000,
+    /*
+     * Short, because spinning is not free for the program: in a virtual machine the scheduler cannot tell
+     * which CPUs share a core, and a thread on the other half of ours runs up to a third slower.
+     */
+    SPIN_NS = 300 * 1000,
     /*
      * Each look at the doorbell takes its line from the launching core. A call that returns claims for
      * itself, so unless one may be blocked, the thread looks only once in this many polls of the queue.
@@ -19,10 +23,11 @@ enum {
      * A store to RAM wakes nobody, and a profiler's thread rings outside any call. So the thread never
      * sleeps outright: it naps for a small part of the time that it has been idle.
      */
-    IDLE_TIME_PER_NAP = 16,
+    IDLE_TIME_PER_NAP = 4,
     LONGEST_NAP_NS = 2 * 1000 * 1000,
-    /* Launches in a row, without a wait, after which the thread is worth waking. */
-    LAUNCHES_BEFORE_WAKING = 4,
+    /* The thread takes over after this many submissions with hardly anything between them. */
+    DENSE_SUBMISSIONS = 16,
+    DENSE_GAP_TICKS = 5000,
     /* What the next call writes itself, when it leaves its commands to the relay and when it does not. */
     CALL_BYTES = 256,
     CALL_AND_LAUNCH_BYTES = 2048,
@@ -36,7 +41,11 @@ static struct relay {
     OWN_CACHE_LINE _Atomic int32_t blocking_calls;
 } relay;
 
-static _Thread_local uint32_t submissions_since_wait;
+static _Thread_local struct {
+    uint64_t last_submission_ticks;
+    uint32_t dense_submissions;
+} pace;
+
 static bool launches_block;
 
 static void forward_under_lock(void (*step)(void))
@@ -77,11 +86,22 @@ static void spin_until_idle(void)
     }
 }
 
+/* A token that we merely caught on its way is taken by its own call in a moment. */
+static bool token_lingers(void)
+{
+    for (int i = 0; i < POLLS_BETWEEN_LOOKS; i++) {
+        if (!doorbells_rung())
+            return false;
+        _mm_pause();
+    }
+    return true;
+}
+
 static void nap_until_needed(void)
 {
     relay.activity = NAPPING;
     uint64_t idle_ns = SPIN_NS;
-    while (relay.activity == NAPPING && !doorbells_rung() && !submit_has_backlog() && mode_current() == MODE_RELAY) {
+    while (relay.activity == NAPPING && !submit_has_backlog() && !token_lingers() && mode_current() == MODE_RELAY) {
         uint64_t nap_ns = smaller(idle_ns / IDLE_TIME_PER_NAP, LONGEST_NAP_NS);
         futex_wait(&relay.activity, NAPPING, (long)nap_ns);
         idle_ns += nap_ns;
@@ -123,15 +143,26 @@ void relay_call_begins(enum call_manner manner)
     if (mode_current() != MODE_RELAY)
         return;
     submit_settle();
-    if (may_block(manner)) {
+    if (may_block(manner))
         wake();
-    } else if (manner == MANNER_WAIT) {
-        submissions_since_wait = 0;
+    if (manner == MANNER_WAIT) {
+        pace.dense_submissions = 0;
         /* This thread is about to spin, perhaps on the very core that the relay is waiting for. */
         if (submit_has_backlog() && !lock_is_held(&gpu_lock))
             forward_under_lock(submit_forward);
         sink_prepare(CALL_AND_LAUNCH_BYTES);
+    } else if (ticks_now() - pace.last_submission_ticks > DENSE_GAP_TICKS) {
+        /* One gap may be an interrupt, and need not send the thread to sleep. */
+        pace.dense_submissions /= 2;
     }
+}
+
+static void leave_to_relay(void)
+{
+    submit_settle();
+    /* It may have begun to nap meanwhile, and waking it would take longer than this. */
+    if ((relay.activity != SPINNING || relay.exiting) && submit_has_backlog())
+        forward_under_lock(submit_forward);
 }
 
 void relay_call_ends(enum call_manner manner)
@@ -140,20 +171,21 @@ void relay_call_ends(enum call_manner manner)
         relay.blocking_calls--;
     if (mode_current() != MODE_RELAY)
         return;
-    bool rung = doorbells_rung();
-    bool relay_is_ready = relay.activity == SPINNING && !relay.exiting;
-    if (rung && (submissions_since_wait == 0 || !relay_is_ready)) {
-        forward_under_lock(submit_drain);
-    } else {
-        submit_settle();
-        if (rung)
-            sink_prepare(CALL_BYTES);
-        /* The relay may have begun to nap meanwhile, and waking it would take longer than this. */
-        if ((relay.activity != SPINNING || relay.exiting) && submit_has_backlog())
-            forward_under_lock(submit_forward);
+    if (!doorbells_rung()) {
+        leave_to_relay();
+        return;
     }
-    if (rung && ++submissions_since_wait >= LAUNCHES_BEFORE_WAKING)
-        wake();
+    bool is_dense = pace.dense_submissions >= DENSE_SUBMISSIONS;
+    if (is_dense && relay.activity == SPINNING) {
+        leave_to_relay();
+        sink_prepare(CALL_BYTES);
+    } else {
+        forward_under_lock(submit_drain);
+        if (is_dense)
+            wake();
+    }
+    pace.dense_submissions += pace.dense_submissions < 4 * DENSE_SUBMISSIONS;
+    pace.last_submission_ticks = ticks_now();
 }
 
 void relay_set_exiting(bool exiting)

@@ -1,7 +1,7 @@
 /*
  * Relay mode: rings and doorbells are RAM, and what lands there is carried to the GPU in one of two ways.
- * A thread that has just waited for the GPU forwards its next submission itself, which is soonest.
- * One that launches without waiting leaves that to the relay's thread, which is cheapest.
+ * Mostly a call forwards its own entries as it returns, which is soonest and needs no other core.
+ * A thread that does little but launch leaves that to the relay's thread, and so keeps its pace.
  */
 #pragma once
 
