@@ -9,9 +9,10 @@
 
 union kernel {
     struct {
-        uint32_t unloads; /* when it was named, plus one */
-        uint16_t type;
-        uint16_t was_launched;
+        uint32_t name_hash;
+        uint16_t unloads; /* when it was named, plus one */
+        uint8_t type;
+        uint8_t was_launched;
     };
     uint64_t word;
 };
@@ -38,27 +39,41 @@ static union kernel recall(uint64_t handle)
 
 static bool is_current(union kernel kernel)
 {
-    return kernel.unloads == unloads + 1;
+    return kernel.name_hash && kernel.unloads == (uint16_t)(unloads + 1);
 }
 
-/* Libraries look the same kernel up again for every launch. */
-static void write_name(uint64_t handle, enum handle_type type, uint64_t same_as, const char *name)
+static uint32_t hash_of(uint64_t same_as, const char *name)
 {
-    if (!handle || is_current(recall(handle)))
-        return;
+    const uint32_t fnv_prime = 16777619;
+    uint32_t hash = same_as ? recall(same_as).name_hash : 0;
+    for (; *name; name++)
+        hash = (hash ^ (uint8_t)*name) * fnv_prime;
+    return hash | 1;
+}
+
+/* Most kernels outlive the unloading of some other module, and need no new record or first launch. */
+static void write_name(uint64_t handle, enum handle_type type, uint64_t same_as, const char *name, bool may_be_new)
+{
+    union kernel before = recall(handle);
+    if (!handle || is_current(before))
+        return; /* libraries look the same kernel up again for every launch */
+    union kernel now = {.name_hash = hash_of(same_as, name), .unloads = (uint16_t)(unloads + 1), .type = (uint8_t)type};
     struct kernel_record record = {.handle = handle, .same_as = same_as};
-    sink_write(RECORD_KERNEL, &record, sizeof record, name, strlen(name));
-    remember(handle, (union kernel){.unloads = unloads + 1, .type = (uint16_t)type});
+    if (now.name_hash != before.name_hash)
+        sink_write(RECORD_KERNEL, &record, sizeof record, name, strlen(name));
+    else
+        now.was_launched = before.was_launched && !may_be_new;
+    remember(handle, now);
 }
 
 void handles_name_kernel(uint64_t handle, enum handle_type type, const char *name)
 {
-    write_name(handle, type, 0, name);
+    write_name(handle, type, 0, name, true);
 }
 
 void handles_alias_kernel(uint64_t function, uint64_t kernel)
 {
-    write_name(function, HANDLE_FUNCTION, kernel, "");
+    write_name(function, HANDLE_FUNCTION, kernel, "", true);
 }
 
 void handles_unload_kernels(void)
@@ -86,11 +101,11 @@ static void find_name(uint64_t handle, enum handle_type likely)
     enum handle_type other = likely == HANDLE_KERNEL ? HANDLE_FUNCTION : HANDLE_KERNEL;
     const char *name = ask_libcuda(handle, likely);
     if (name)
-        write_name(handle, likely, 0, name);
+        write_name(handle, likely, 0, name, false);
     else if ((name = ask_libcuda(handle, other)))
-        write_name(handle, other, 0, name);
+        write_name(handle, other, 0, name, false);
     else
-        write_name(handle, likely, handle, ""); /* the name that it was last given stands */
+        write_name(handle, likely, handle, "", false); /* the name that it was last given stands */
 }
 
 bool handles_use_kernel(uint64_t handle, bool is_launch)
