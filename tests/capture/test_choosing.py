@@ -121,3 +121,9 @@ def test_the_options_reach_the_library(fake: Fake, options: list[str], shown: li
     steps = ["open", "launch=1", "push=step", "launch=1", "pop", "profiler=start", "launch=1", "report"]
     run = fake.record("script", *steps, options=options)
     assert (run.status, run.stderr, widths(pushtrace.open(run.path))) == (0, "", shown)
+
+
+def test_unloading_one_module_makes_no_other_kernels_launch_set_up(fake: Fake) -> None:
+    capture = chosen(fake, "open" + " launch=1 unload_another" * 5, "relay", paused=True)
+    events = capture.process._events()
+    assert sum(getattr(event, "api", None) == "cuLaunchKernel" for event in events) == 1

@@ -43,6 +43,14 @@ STEP(load)
     CU(cuModuleGetFunction(&job.kernel, module, operand));
 }
 
+STEP(unload_another)
+{
+    CUmodule module;
+
+    CU(cuModuleLoadData(&module, "another"));
+    CU(cuModuleUnload(module));
+}
+
 STEP(graph)
 {
     CUgraph captured;
@@ -219,7 +227,7 @@ STEP(check_descriptors)
 
 static const struct scenario steps[] = {
     NAMED(open), NAMED(launch), NAMED(load), NAMED(graph), NAMED(replay), NAMED(report), NAMED(close),
-    NAMED(long_copy), NAMED(gate), NAMED(hang),
+    NAMED(unload_another), NAMED(long_copy), NAMED(gate), NAMED(hang),
     NAMED(profiler), NAMED(mark), NAMED(push), NAMED(pop), NAMED(start), NAMED(end),
     NAMED(push_wide), NAMED(push_registered), NAMED(pop_domain),
     NAMED(file_size), NAMED(descriptors), NAMED(spare_addresses), NAMED(take_descriptors), NAMED(check_descriptors),
