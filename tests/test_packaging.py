@@ -1,0 +1,72 @@
+"""A wheel and a git URL both give a working installation, away from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+import pushtrace
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(*command, **options) -> str:
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def pip(*arguments) -> None:
+    # The build tools beside this Python serve, so nothing is downloaded.
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    options = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation"]
+    run(sys.executable, "-m", "pip", *arguments, *options, env=os.environ | {"PATH": path})
+
+
+def install_wheel(target: Path, scratch: Path) -> None:
+    pip("wheel", "--wheel-dir", scratch, ROOT)
+    (wheel,) = scratch.glob("pushtrace-*.whl")
+    pip("install", "--target", target, wheel)
+
+
+def install_from_git(target: Path, scratch: Path) -> None:
+    if not (shutil.which("git") and (ROOT / ".git").exists()):
+        pytest.skip("this is not a git checkout")
+    pip("install", "--target", target, f"git+{ROOT.as_uri()}")
+
+
+@pytest.mark.parametrize("install", [install_wheel, install_from_git])
+def test_an_installation_records_and_reads(fake, tmp_path, install):
+    pytest.importorskip("scikit_build_core")
+    target = tmp_path / "site packages"  # LD_PRELOAD cannot hold the space
+    install(target, tmp_path)
+
+    # Without `site`, the editable installation's hook is not loaded, but its dependencies are found.
+    python = [sys.executable, "-S"]
+    search = os.pathsep.join([str(target), sysconfig.get_path("purelib")])
+    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": search}}
+    assert run(*python, "-c", "import pushtrace; print(pushtrace.__file__)", **outside).startswith(
+        str(target)
+    )
+    assert "cuGraphLaunch" in run(*python, "-m", "pushtrace", "demo", **outside)
+
+    on_fake = {"cwd": tmp_path, "env": fake.environment | {"PYTHONPATH": search}}
+    run(
+        *python,
+        "-m",
+        "pushtrace",
+        "record",
+        "-o",
+        "run",
+        "--",
+        fake.build.program("launches"),
+        5,
+        1,
+        **on_fake,
+    )
+    calls = pushtrace.open(tmp_path / "run").calls()
+    assert sum(len(call.submissions) for call in calls if call.api == "cuLaunchKernel") == 5
