@@ -1,11 +1,14 @@
 """Running a program as a shell would, and ending the way that it ended."""
 
+import contextlib
+import ctypes
 import errno
 import os
 import resource
 import shutil
 import signal
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pushtrace.errors import PushtraceError
@@ -15,6 +18,7 @@ OWN_FAILURE, NOT_EXECUTABLE, NOT_FOUND = 125, 126, 127
 _FORWARDED = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _ELF_MAGIC = b"\x7fELF"
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 class CannotRun(PushtraceError):
@@ -63,6 +67,38 @@ def _spawn(program: Path, command: Sequence[str], environment: Mapping[str, str]
         raise CannotRun(f"cannot run {command[0]}: {error.strerror}", NOT_EXECUTABLE) from None
 
 
+@contextlib.contextmanager
+def adopting_orphans() -> Iterator[None]:
+    """Meanwhile, a descendant whose parent ends becomes our child."""
+    prctl = ctypes.CDLL(None).prctl
+    prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+    try:
+        yield
+    finally:
+        prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(0))
+
+
+def _reap() -> dict[int, int]:
+    """The wait status of each child that has ended."""
+    statuses = {}
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            statuses[ended[0]] = ended[1]
+    return statuses
+
+
+def any_still_runs() -> bool:
+    """Some, like multiprocessing's tracker, end on seeing that their parent has. They get a moment."""
+    for _ in range(20):
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return False
+        if not _reap():
+            time.sleep(0.01)
+    return True
+
+
 def run(program: Path, command: Sequence[str], environment: Mapping[str, str]) -> int:
     """Return the program's exit status, or minus its signal. Signals sent to us are passed on."""
     awaited = _FORWARDED | {signal.SIGCHLD}
@@ -75,8 +111,7 @@ def run(program: Path, command: Sequence[str], environment: Mapping[str, str]) -
             # What the terminal sends has a positive code, and has reached the program too.
             if received.si_signo != signal.SIGCHLD and received.si_code <= 0 and received.si_pid != pid:
                 os.kill(pid, received.si_signo)
-            ended, status = os.waitpid(pid, os.WNOHANG)
-            if ended:
+            if (status := _reap().get(pid)) is not None:
                 return os.waitstatus_to_exitcode(status)
     finally:
         while signal.sigtimedwait(awaited, 0):

@@ -16,6 +16,10 @@ from pushtrace.trace.layout import FileFlag
 
 _NVTX_VARIABLE = "NVTX_INJECTION64_PATH"
 _NEVER_USED_GPU = "the program never used the GPU; `pushtrace doctor` checks the driver"
+_LEFT_RUNNING = (
+    "the program left processes running, and any that has not yet used the GPU goes unrecorded; "
+    "have it wait for them"
+)
 
 
 @dataclass
@@ -81,7 +85,10 @@ def record(command: Sequence[str], output: Path, options: control.Options, *, fo
         other_tool = _other_nvtx_tool(library)
         with control.created(destination.home, options, destination.for_library, library, other_tool) as run:
             environment = environment_for(library, run.path, child.inherited_environment())
-            outcome = Outcome(child.run(program, command, environment))
+            with child.adopting_orphans():
+                outcome = Outcome(child.run(program, command, environment))
+                if child.any_still_runs():
+                    outcome.remarks.append(_LEFT_RUNNING)
             report = run.report()
 
     for path in report.files:
