@@ -13,7 +13,8 @@ struct storage {
     int fd;
     struct stat identity;
     struct file_header *header;
-    /* Position P of the stream of records is at window + P % window_bytes. No pointer into it goes stale. */
+    /* Position P of the stream of records is at window + P % window_bytes. It stays mapped, but a ring
+       reuses each place after a lap. */
     char *window;
     size_t window_bytes;
 };

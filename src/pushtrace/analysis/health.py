@@ -30,7 +30,7 @@ def _caveats_of(process: Process) -> list[str]:
     if flags & FileFlag.FULL:
         found.append("is incomplete: its file could not grow")
     elif not flags & FileFlag.EXITED and not _breakage_of(process):
-        found.append("is incomplete: it was killed, called exec, or is still running")
+        found.append("is incomplete: it was killed or is still running")
     if process.lost:
         causes = "; ".join(note for note, is_warning in process._latest.notes.items() if is_warning)
         found.append(f"lost at least {process.lost:,} entries or records" + (f": {causes}" if causes else ""))
