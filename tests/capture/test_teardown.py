@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.capture.checks import faithful
+from tests.capture.checks import faithful, unharmed
 from tests.fake.runner import Fake
 
 TEARDOWNS = [
@@ -10,6 +10,7 @@ TEARDOWNS = [
     "free_channel",
     "free_group",
     "free_rings",
+    "free_rings_from_heap",
     "free_usermode",
     "free_subdevice",
     "free_device",
@@ -31,6 +32,13 @@ def test_contexts_destroyed_and_made_again(fake: Fake, mode: str, teardown: str)
     assert (len(launches), len(capture.sent_by(None))) == (98, 4)
     assert len({each.channel.token for each in launches}) == 1
     assert len({each.channel.number for each in launches}) == 4
+
+
+def test_a_doorbell_that_outlives_its_free_strands_no_work(fake: Fake, mode: str) -> None:
+    capture = unharmed(
+        fake, "teardown", "contexts", mode=mode, env={"FAKE_TEARDOWN": "fail_to_free_usermode"}
+    )
+    assert capture.recording.lost > 0
 
 
 @pytest.mark.address_sanitizer

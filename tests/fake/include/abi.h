@@ -17,6 +17,7 @@ enum rm_escape {
     ESC_RM_FREE = 0x29,
     ESC_RM_CONTROL = 0x2a,
     ESC_RM_ALLOC = 0x2b,
+    ESC_RM_VID_HEAP_CONTROL = 0x4a,
     ESC_RM_MAP_MEMORY = 0x4e,
     ESC_RM_UNMAP_MEMORY = 0x4f,
     ESC_RM_UPDATE_DEVICE_MAPPING_INFO = 0x5e,
@@ -56,6 +57,15 @@ struct rm_alloc {
     uint32_t client, parent, handle, class;
     void *params, *rights;
     uint32_t params_size, flags, status;
+};
+
+enum { HEAP_FREE = 3, HEAP_HANDLE_PROVIDED = 1 };
+
+/* NVOS32, as it is for a free. */
+struct rm_heap {
+    uint32_t client, parent, function, address_space, heap_number, status;
+    uint64_t total_bytes, free_bytes;
+    uint32_t owner, memory, flags, rest[33];
 };
 
 struct rm_free {

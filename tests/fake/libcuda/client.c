@@ -82,6 +82,13 @@ void rm_free(uint32_t parent, uint32_t handle)
     escape(control_fd, ESC_RM_FREE, &(struct rm_free){client, parent, handle, 0}, sizeof(struct rm_free));
 }
 
+void rm_free_from_heap(uint32_t parent, uint32_t handle, uint32_t flags)
+{
+    struct rm_heap request = {client, parent, HEAP_FREE, .memory = handle, .flags = flags};
+
+    escape(control_fd, ESC_RM_VID_HEAP_CONTROL, &request, sizeof request);
+}
+
 void rm_unmap(struct allocation *allocation)
 {
     struct rm_unmap request = {client, allocation->mapped_through, allocation->handle,

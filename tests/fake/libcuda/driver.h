@@ -116,6 +116,7 @@ uint32_t rm_allocate(uint32_t parent, uint32_t class, void *params, size_t size)
 void rm_control(uint32_t handle, uint32_t command, void *params, size_t size);
 void rm_free(uint32_t parent, uint32_t handle);
 void rm_map(struct allocation *allocation, uint32_t through, int gpu, int protection);
+void rm_free_from_heap(uint32_t parent, uint32_t handle, uint32_t flags);
 void rm_unmap(struct allocation *allocation);
 void uvm_call(enum uvm_command command, const void *head, size_t head_size);
 void uvm_map(const struct allocation *allocation);

@@ -27,6 +27,18 @@ static void free_rings(struct context *context)
     rm_free(context->device->handle, context->channels[0].memory->handle);
 }
 
+static void free_rings_from_heap(struct context *context)
+{
+    rm_free_from_heap(context->device->handle, context->channels[0].memory->handle, HEAP_HANDLE_PROVIDED);
+}
+
+/* The module refuses, so the next context rings the same page. */
+static void fail_to_free_usermode(struct context *context)
+{
+    context_wait(context);
+    rm_free_from_heap(context->device->subdevice, doorbell_of(context)->handle, 0);
+}
+
 static void free_usermode(struct context *context)
 {
     rm_free(context->device->subdevice, doorbell_of(context)->handle);
@@ -123,6 +135,8 @@ static const struct step {
     {"free_channel", free_channel, false},
     {"free_group", free_group, false},
     {"free_rings", free_rings, false},
+    {"free_rings_from_heap", free_rings_from_heap, false},
+    {"fail_to_free_usermode", fail_to_free_usermode, false},
     {"free_usermode", free_usermode, true},
     {"free_subdevice", free_subdevice, true},
     {"free_device", free_device, true},

@@ -253,6 +253,14 @@ int rm_ioctl(unsigned long request, void *argument, struct ioctl_note *note)
     case RM_REQUEST(ESC_RM_FREE, sizeof(struct rm_free)):
         note->status = ((struct rm_free *)argument)->status = release(argument);
         return 0;
+    case RM_REQUEST(ESC_RM_VID_HEAP_CONTROL, sizeof(struct rm_heap)): {
+        struct rm_heap *heap = argument;
+        struct rm_free named = {heap->client, heap->parent, heap->memory, 0};
+        bool is_valid = heap->function == HEAP_FREE && (heap->flags & HEAP_HANDLE_PROVIDED);
+
+        note->status = heap->status = is_valid ? release(&named) : NV_ERR_INVALID_ARGUMENT;
+        return 0;
+    }
     case RM_REQUEST(ESC_RM_MAP_MEMORY, sizeof(struct rm_map)):
         note->status = ((struct rm_map *)argument)->status = map(argument);
         return 0;
