@@ -5,7 +5,8 @@ import pytest
 from pushtrace.analysis.selection import Selection
 from pushtrace.analysis.story import story_of
 from pushtrace.views.advice import advice_paragraphs
-from tests.analysis.programs import MS, PAGEABLE, PINNED, US, Program
+from tests import streams
+from tests.analysis.programs import MS, PAGEABLE, PINNED, US, VIDEO, Program
 
 
 @pytest.fixture
@@ -35,6 +36,22 @@ def test_long_kernels_are_not(found, samples):
     program = Program(samples=samples)
     program.launches(40, takes=200 * US)
     program.synchronise()
+    assert not found(program)
+
+
+def test_a_queue_that_drains_between_time_slices_is_launch_bound(found):
+    program = Program()
+    for _ in range(6):
+        program.run(takes=300 * US)  # As if another process had the GPU.
+        program.launches(9, gap=40 * US)
+    assert found(program)["launch_bound"].count == 60
+
+
+def test_a_queue_that_drains_only_while_the_host_pauses_is_not(found):
+    program = Program()
+    for _ in range(4):
+        program.launches(20, takes=40 * US)
+        program.sleep(800 * US)
     assert not found(program)
 
 
@@ -75,6 +92,17 @@ def copies_from(source):
 def test_pageable_copies_are_staged_or_inlined(found):
     facts = found(copies_from(PAGEABLE))["pageable_copies"].facts
     assert facts == {"staged": 5, "staged_bytes": 5 << 17, "inlined": 5, "inlined_bytes": 5 << 13}
+
+
+@pytest.mark.parametrize("takes", [0, 20 * MS])
+def test_copies_before_the_first_kernel_are_reported_only_if_costly(found, takes):
+    program = copies_from(PAGEABLE)
+    call = program.begin("cuMemcpyHtoDAsync_v2", VIDEO, PAGEABLE, 64, 0)
+    program.send(streams.inline_write(VIDEO, bytes(64)), call)
+    program.sleep(takes)
+    program.end(call)
+    program.run()
+    assert ("pageable_copies" in found(program)) == bool(takes)
 
 
 def test_pinned_copies_are_not_reported_even_if_inlined(found):

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from pushtrace.analysis import gpu_clock, progress, spans
-from pushtrace.analysis.idle import QUICK_WAIT_NS
+from pushtrace.analysis.idle import CLOCK_LEAD_NS, QUICK_WAIT_NS
 from pushtrace.analysis.progress import lulls_of, queue_depth, read_clocks, released_ns
 from pushtrace.analysis.selection import Selection
 from pushtrace.analysis.story import story_of
@@ -82,6 +82,24 @@ def test_a_kernel_that_nothing_waits_for_gives_only_an_upper_bound(tmp_path):
     assert idle.at_most_ns == pytest.approx(10 * MS, abs=SLACK_NS)
 
 
+def test_a_slow_synchronisation_with_nothing_to_wait_for_hides_no_idleness(tmp_path):
+    program = Program()
+    program.launches(1, gap=10 * MS)
+    call = program.begin("cuCtxSynchronize")
+    program.sleep(40 * US)
+    program.end(call)
+    program.run()
+    assert idle_of(program, tmp_path).at_most_ns > 10 * MS
+
+
+def test_loading_code_is_not_the_programs_queue(tmp_path):
+    program = Program()
+    program.run(takes=MS)
+    program.run("other", loads=True)
+    story = story_of(process_of(program, tmp_path), Selection())
+    assert story.queues[1].deepest == 1
+
+
 def test_a_busy_channel_covers_anothers_lulls(tmp_path, monkeypatch):
     monkeypatch.setattr(progress, "_MOST_BURSTS", 8)
     program = Program()
@@ -91,7 +109,8 @@ def test_a_busy_channel_covers_anothers_lulls(tmp_path, monkeypatch):
         program.sleep(MS)
         program.sample()
     idle = idle_of(program, tmp_path)
-    assert idle.at_least_ns == idle.at_most_ns == pytest.approx(9.2 * MS, abs=0.3 * MS)
+    assert idle.at_most_ns == pytest.approx(9.2 * MS, abs=0.3 * MS)
+    assert idle.at_least_ns == idle.at_most_ns - 10 * CLOCK_LEAD_NS
 
 
 def test_the_bounds_hold_the_truth_in_a_mixed_run(tmp_path):
@@ -150,7 +169,7 @@ def test_a_release_that_was_overwritten_before_it_was_read_is_not_measured(tmp_p
     overwrite_the_release(program)
     program.samples = False
     process = process_of(program, tmp_path)
-    assert [lull.is_measured for lull in lulls_of(process, read_clocks(process))] == [False]
+    assert [lull.is_measured for lull in lulls_of(process, read_clocks(process))] == [False, True]
 
 
 def test_without_samples_nothing_is_measured(tmp_path):

@@ -87,6 +87,29 @@ def test_percentiles_tell_the_slow_step_from_the_usual_one(tmp_path):
         assert kind.spread(measure) == pytest.approx((MS, 50 * MS), abs=50 * US)
 
 
+def test_a_step_after_the_last_entry_is_idle(tmp_path):
+    program = Program()
+    program.run()
+    program.synchronise()
+    program.sample()
+    program.mark("push", "save")
+    program.sleep(5 * MS)
+    program.mark("pop")
+    starved = kinds(program, tmp_path)["save"].spread("starved_at_least_ns")
+    assert starved.median == pytest.approx(5 * MS, abs=50 * US)
+
+
+def test_steps_that_only_copy_are_a_kind_of_their_own(tmp_path):
+    program = Program()
+    for _ in range(5):
+        program.copy_in(1 << 20)
+        program.synchronise()
+    program.run()
+    program.synchronise()
+    counts = {name: kind.count for name, kind in kinds(program, tmp_path).items()}
+    assert counts == {SYNC_STEP: 1, "(sync to sync, no kernels)": 5}
+
+
 def test_many_different_values_are_kept_to_a_fraction_of_a_percent(tmp_path):
     program = Program()
     for number in range(5000):

@@ -1,111 +1,203 @@
-"""The GPU's idle stretches, as the progress counters give them, against CUPTI's times for the same run."""
+"""What the progress counters give, against CUPTI's times for the same run's kernels.
+
+CUPTI's log has no copies, and other processes may share the GPU, so a kernel can start long after its entry.
+"""
 
 import itertools
 import json
 import statistics
+from collections import defaultdict, deque
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pytest
 
 import pushtrace
-from pushtrace.analysis.activity import Activity, Deed
+from pushtrace.analysis.activity import Activity, Deed, Sent
+from pushtrace.analysis.idle import CLOCK_LEAD_NS, QUICK_WAIT_NS, IdleFinder, IdleTotals
+from pushtrace.analysis.progress import queue_depth, released_ns, sample_of
 from pushtrace.analysis.selection import Selection
 from pushtrace.model import Acquire, Launch
-from tests.gpu.runs import Run, case, recorded_runs
+from tests.gpu.runs import Run, case, usual_run
 
 pytestmark = pytest.mark.gpu
-profiled_runs = pytest.mark.parametrize(
-    "run", [case(name) for name in recorded_runs("pytorch_profiled")], indirect=True
-)
 
-LATENCY_NS = 10_000
-"""How far the two views of one entry may differ: a call returns a little after its doorbell."""
-GPU_ACTIVITIES = ("kernel", "gpu_memcpy", "gpu_memset")
+START_NS = 30_000
+"""A kernel starts within this of its entry's release, even when the GPU has just changed process."""
+ROUNDING_NS = 2_000
+"""CUPTI's own times are moved between clocks."""
 
-Span = tuple[int, int]
+
+def under_cupti(*workloads: str) -> pytest.MarkDecorator:
+    return pytest.mark.parametrize(
+        "run", [case(usual_run(name, "cupti")) for name in workloads], indirect=True
+    )
+
+
+every_run = under_cupti("bursts", "pytorch", "llm_eager", "llm_graphs")
+
+
+class Ran(NamedTuple):
+    """An entry, and CUPTI's times for its kernel or its graph."""
+
+    sent: Sent
+    start_ns: int
+    end_ns: int
+    is_graph: bool
+    released_ns: int | None
 
 
 @dataclass
-class Profiled:
-    """The profiled part of a run, with CUPTI's times moved to the recording's clock."""
+class Compared:
+    idle: IdleFinder
+    sent: list[Sent]
+    ran: dict[int, Ran]
+    """By entry."""
+    kernels: list[tuple[int, int]]
 
-    activity: Activity
-    deeds: list[Deed]
-    kernels: dict[int, Span]
-    """By entry, for those launched outside a graph."""
-    busy: list[Span]
-    pending: list[Span]
-    """From each activity's call to its end. Waiting for another process's time slice is not idleness."""
+    def idle_within(self, begin_ns: int, end_ns: int) -> IdleTotals:
+        return self.idle.totals_before(end_ns).since(self.idle.totals_before(begin_ns))
+
+    def gaps(self) -> Iterable[tuple[int, int]]:
+        """From the end of all kernels to the next entry, where the last entry was a kernel's: truly idle."""
+        busy_until = 0
+        for last, following in itertools.pairwise(self.sent):
+            if ran := self.ran.get(last.submission.number):
+                busy_until = max(busy_until, ran.end_ns)
+                if busy_until < following.submission.time_ns:
+                    yield busy_until, following.submission.time_ns
 
 
-def read_profiled(run: Run) -> Profiled:
+@pytest.fixture
+def compared(run: Run) -> Compared:
     run.require_success()
     process = max(pushtrace.open(run.folder / "trace").processes, key=lambda each: each.path.stat().st_size)
-    activity, window = Activity(process, Selection()), range(run.profile["begin_ns"], run.profile["end_ns"])
-    deeds = [d for d in activity if isinstance(d, Deed) and d.sent and d.sent[0].submission.time_ns in window]
-    entries = [d.sent[-1].submission for d in deeds if d.call and d.call.kernel and d.only(Launch)]
-
-    events = json.loads((run.folder / "profile.chrome.json").read_text())["traceEvents"]
-    launches = {e["args"]["correlation"] for e in events if "LaunchKernel" in e["name"] and "args" in e}
-    work = sorted(
-        (e for e in events if e.get("cat") in GPU_ACTIVITIES), key=lambda e: e["args"]["correlation"]
-    )
-    spans = [(round(e["ts"] * 1000), round((e["ts"] + e["dur"]) * 1000)) for e in work]
-    kernels = [span for e, span in zip(work, spans, strict=True) if e["args"]["correlation"] in launches]
-    # CUPTI's clock is tied to ours as the GPU's is: the quickest kernel starts when its entry is sent.
-    shift = max(entry.time_ns - start for entry, (start, _) in zip(entries, kernels, strict=True))
-    by_entry = {entry.number: (a + shift, b + shift) for entry, (a, b) in zip(entries, kernels, strict=True)}
-    calls = (e for e in events if e.get("cat") in ("cuda_runtime", "cuda_driver"))
-    returned = {e["args"]["correlation"]: round((e["ts"] + e["dur"]) * 1000) for e in calls}
-    pending = [(min(a, returned[e["args"]["correlation"]]), b) for e, (a, b) in zip(work, spans, strict=True)]
-    shifted = (sorted((a + shift, b + shift) for a, b in each) for each in (spans, pending))
-    return Profiled(activity, deeds, by_entry, *shifted)
-
-
-def busy_within(busy: list[Span], begin: int, end: int) -> int:
-    ends_before = itertools.accumulate((b for _, b in busy), max, initial=begin)
-    return sum(
-        max(min(b, end) - max(a, before), 0) for (a, b), before in zip(busy, ends_before, strict=False)
-    )
-
-
-@profiled_runs
-def test_idle_stretches_agree_with_cupti(run, record_property):
-    profiled = read_profiled(run)
-    if not profiled.activity.idle.is_measured:
-        pytest.skip("this recording has no progress samples")
-    sent = [each for deed in profiled.deeds if deed.call for each in deed.sent]
-    begin, end = sent[0].submission.time_ns, sent[-1].submission.time_ns
-    found = profiled.activity.idle.totals_before(end).since(profiled.activity.idle.totals_before(begin))
-    truth = end - begin - busy_within(profiled.pending, begin, end)
-    stretches = [each.idle_before for each in sent[1:] if each.idle_before]
-    wrongly_certain = sum(busy_within(profiled.busy, idle.certain_ns, idle.end_ns) for idle in stretches)
-    errors = [busy_within(profiled.busy, idle.begin_ns, idle.end_ns) for idle in stretches]
-
-    figures = {
-        "span": end - begin,
-        "CUPTI idle": truth,
-        **found._asdict(),
-        "certain but busy": wrongly_certain,
+    activity = Activity(process, Selection())
+    sent = [each for deed in activity if isinstance(deed, Deed) for each in deed.sent]
+    sent.sort(key=lambda each: each.submission.number)
+    releases = {
+        (sample.channel.number, sample.value): released_ns(sample, activity.idle.clocks)
+        for sample in filter(None, map(sample_of, process._events(follow_channels=False)))
     }
-    figures |= {"median overlap": statistics.median(errors), "worst overlap": max(errors)}
-    for name, time_ns in figures.items():
-        record_property(name.removesuffix("_ns").replace("_", " "), f"{time_ns / 1000:,.1f} µs")
-    assert found.unmeasured_ns < 0.1 * (end - begin)
-    assert 0 < found.at_least_ns <= truth <= found.at_most_ns + found.unmeasured_ns + LATENCY_NS * len(sent)
-    assert wrongly_certain <= 0.01 * found.at_least_ns
+    kernels = sorted(run.cupti_kernels, key=lambda kernel: kernel["start_ns"])
+    by_name, ran = defaultdict(deque), {}
+    for kernel in kernels:
+        by_name[kernel["name"]].append(kernel)
+    for each in sent:
+        launches = [op for op in each.work.operations if type(op) is Launch and not op.internal]
+        if its := [by_name[launch.kernel].popleft() for launch in launches]:
+            entry = each.submission
+            times = min(kernel["start_ns"] for kernel in its), max(kernel["end_ns"] for kernel in its)
+            released = releases.get((entry.channel.number, sample_of(entry).submitted))
+            ran[entry.number] = Ran(each, *times, bool(its[0]["graph"]), released)
+    return Compared(activity.idle, sent, ran, [(k["start_ns"], k["end_ns"]) for k in kernels])
 
 
-@profiled_runs
-def test_a_launch_waits_for_a_kernel_only_while_that_runs(run, record_property):
+def spread(times_ns: list[int]) -> str:
+    least, median, most = (each(times_ns) / 1000 for each in (min, statistics.median, max))
+    return f"{least:,.1f} to {most:,.1f} µs (median {median:,.1f}) in {len(times_ns)}"
+
+
+def milliseconds(time_ns: int) -> str:
+    return f"{time_ns / 1e6:,.3f} ms"
+
+
+@every_run
+def test_the_counter_marks_a_kernels_start(compared, record_property):
+    """The lead is the clock's error and the kernel's own start-up together, so it bounds the first."""
+    seen = [ran for ran in compared.ran.values() if ran.released_ns and not ran.is_graph]
+    leads = [ran.start_ns - ran.released_ns for ran in seen]
+    record_property("release before the start", spread(leads))
+    assert 0 < min(leads) <= statistics.median(leads) < CLOCK_LEAD_NS
+    assert max(leads) < START_NS
+
+
+@under_cupti("llm_graphs")
+def test_the_counter_does_not_wait_for_a_graph(compared, record_property):
+    seen = [ran for ran in compared.ran.values() if ran.released_ns and ran.is_graph]
+    record_property("release after the start", spread([ran.released_ns - ran.start_ns for ran in seen]))
+    record_property("before the end", spread([ran.end_ns - ran.released_ns for ran in seen]))
+    assert all(ran.released_ns < ran.end_ns - START_NS for ran in seen)
+
+
+@every_run
+def test_queue_depth_counts_the_kernels_yet_to_start(compared, record_property):
+    """Judged where a channel has sent only kernels since one that had started."""
+    channels, errors, deepest = defaultdict(list), [], 0
+    for each, following in itertools.pairwise(compared.sent):
+        entry, ran = each.submission, compared.ran.get(each.submission.number)
+        earlier = channels[entry.channel.number]
+        if not ran or ran.is_graph:
+            earlier.clear()
+            continue
+        earlier.append(ran)
+        depth = queue_depth(entry)
+        if depth is None or earlier[0].start_ns > entry.time_ns:
+            continue
+        # The counter is read between the entry's time and the next entry's.
+        read_by_ns = following.submission.time_ns
+        waiting = sum(other.start_ns > entry.time_ns - ROUNDING_NS for other in earlier)
+        assert sum(other.start_ns > read_by_ns + START_NS for other in earlier) <= depth <= waiting
+        errors.append(abs(depth - sum(other.start_ns > entry.time_ns for other in earlier)))
+        deepest = max(deepest, depth)
+    record_property("exact", f"{errors.count(0)} of {len(errors)}")
+    record_property("worst error", max(errors))
+    record_property("deepest", deepest)
+
+
+@every_run
+def test_no_kernel_runs_in_the_time_that_is_certainly_idle(compared, record_property):
+    overlaps = [compared.idle_within(*kernel) for kernel in compared.kernels]
+    found = compared.idle_within(compared.kernels[0][0], compared.kernels[-1][0])
+    record_property("span", milliseconds(compared.kernels[-1][0] - compared.kernels[0][0]))
+    record_property("at least", milliseconds(found.at_least_ns))
+    record_property("at most", milliseconds(found.at_most_ns))
+    record_property("kernels in at most", milliseconds(sum(each.at_most_ns for each in overlaps)))
+    assert found.at_least_ns > 0
+    assert found.unmeasured_ns < 0.01 * found.at_most_ns
+    assert max(each.at_least_ns for each in overlaps) <= ROUNDING_NS
+
+
+@every_run
+def test_the_upper_bound_covers_the_gaps_after_kernels(compared, record_property):
+    """A synchronisation that returns late hides some idle time, as the host cannot tell it from a wait."""
+    gaps = [(end - begin, compared.idle_within(begin, end)) for begin, end in compared.gaps()]
+    missed = [length - found.at_most_ns - found.unmeasured_ns for length, found in gaps]
+    truth = sum(length for length, _ in gaps)
+    record_property("gaps", f"{milliseconds(truth)} in {len(gaps)}")
+    record_property("missed", f"{milliseconds(sum(missed))} in {sum(map(bool, missed))}")
+    assert sum(missed) < 0.001 * truth
+
+
+@every_run
+def test_a_call_waits_for_a_kernel_only_while_that_runs(compared, record_property):
     """The bounds take an acquire as proof that the GPU was busy when the call began."""
-    profiled = read_profiled(run)
-    overruns = [
-        deed.call.begin_ns - profiled.kernels[acquire.released_by.entry][1]
-        for deed in profiled.deeds
-        for acquire in deed.only(Acquire)
-        if deed.call and acquire.released_by and acquire.released_by.entry in profiled.kernels
+    margins = [
+        compared.ran[op.released_by.entry].end_ns - call.begin_ns
+        for each in compared.sent
+        if (call := each.submission.call)
+        for op in each.work.operations
+        if type(op) is Acquire and op.released_by and op.released_by.entry in compared.ran
     ]
-    record_property("waits", len(overruns))
-    record_property("latest after the kernel's end", f"{max(overruns) / 1000:.1f} µs")
-    assert max(overruns) < LATENCY_NS
+    record_property("call before the kernel's end", spread(margins))
+    assert min(margins) > -ROUNDING_NS
+
+
+@under_cupti("bursts")
+def test_the_bounds_are_tight_where_the_host_waited(run, compared, record_property):
+    lines = run.output("stdout").splitlines()
+    bursts = [json.loads(line.removeprefix("burst ")) for line in lines if line.startswith("burst ")]
+    gaps, under, over = list(compared.gaps()), [], []
+    for burst, following in itertools.pairwise(bursts):
+        # The host may wake before the GPU has run dry.
+        for begin, end in (gap for gap in gaps if gap[0] < following["begin_ns"] < gap[1]):
+            kernel_ns = burst["kernel_us"] * 1000
+            found, truth = compared.idle_within(begin - kernel_ns - START_NS, end), end - begin
+            assert found.at_least_ns <= truth <= found.at_most_ns < truth + kernel_ns + START_NS
+            if burst["waits"]:
+                under.append(truth - found.at_least_ns)
+                over.append(found.at_most_ns - truth)
+    record_property("at least is under by", spread(under))
+    record_property("at most is over by", spread(over))
+    assert max(statistics.median(under), statistics.median(over)) <= QUICK_WAIT_NS

@@ -15,7 +15,11 @@ from pushtrace.trace.events import Call, Submission
 from pushtrace.trace.recording import Process
 
 QUICK_WAIT_NS = 30_000
-"""A synchronisation with nothing to wait for returns sooner than this."""
+"""A synchronisation with nothing to wait for usually returns sooner than this."""
+_REAL_WAIT_NS = 100_000
+"""On a busy host it can take longer, so only one that lasts this long proves that a kernel was running."""
+CLOCK_LEAD_NS = 10_000
+"""More than the latency of the quickest entry nearby, which is how much too early a release seems."""
 _NO_STREAM: StreamKey = (None, 0)
 
 
@@ -72,7 +76,7 @@ class IdleFinder:
         ):
             return
         self._doubtful_until_ns = max(self._doubtful_until_ns, call.end_ns)
-        if call.end_ns - call.begin_ns > QUICK_WAIT_NS:
+        if call.end_ns - call.begin_ns > _REAL_WAIT_NS:
             self._busy_until_ns = max(self._busy_until_ns, call.end_ns - QUICK_WAIT_NS)
 
     def follow_work(self, work: Work, submission: Submission) -> Idle | None:
@@ -96,6 +100,12 @@ class IdleFinder:
             self._running.pop(stream, None)
         return idle
 
+    def finish(self) -> None:
+        """Adds the time after the last entry."""
+        for lull in filter(None, (self._next_lull, *self._lulls)):
+            self._add(lull)
+        self._next_lull = None
+
     def _add(self, lull: Lull) -> Idle | None:
         begin_ns, end_ns = max(lull.begin_ns, self._busy_until_ns), lull.end_ns
         if begin_ns >= end_ns:
@@ -103,7 +113,8 @@ class IdleFinder:
         if not lull.is_measured:
             self._unmeasured.add(begin_ns, end_ns)
             return None
-        certain_ns = end_ns if self._running else min(max(begin_ns, self._doubtful_until_ns), end_ns)
+        certain_ns = max(begin_ns, lull.begin_ns + CLOCK_LEAD_NS, self._doubtful_until_ns)
+        certain_ns = end_ns if self._running else min(certain_ns, end_ns)
         self._at_most.add(begin_ns, end_ns)
         self._at_least.add(certain_ns, end_ns)
         return Idle(begin_ns, certain_ns, end_ns, lull.entry)

@@ -1,7 +1,7 @@
 """What the channels' progress counters show: queue depth, and when every channel had run out of commands.
 
-A counter is released when the front end has passed an entry. The kernel that the entry started may still be
-running then, which `analysis.idle` allows for.
+A counter is released when the front end has passed an entry: as its kernel or graph starts, or when the copy
+engine has done its copy. `analysis.idle` allows for what runs on.
 """
 
 from collections import defaultdict, deque
@@ -19,6 +19,8 @@ _COUNTER_RECORDS = frozenset(RecordType[name] for name in ("CHANNEL", "ENTRY", "
 _COUNTER_VALUES = 1 << 32
 _MOST_OUTSTANDING = 1 << 14
 """More than any ring holds, so older entries belong to a counter that is no longer read."""
+NEVER = 1 << 63
+"""The end and the entry of the lull that follows a process's last entry."""
 _MOST_BURSTS = 1 << 16
 """Twice what can be sent between two samples."""
 
@@ -180,13 +182,19 @@ class _LullFinder:
             self._busy_until = max(self._busy_until or 0, burst.end_ns)
             self._is_end_seen &= burst.is_end_seen
 
+    def finish(self) -> Iterator[Lull]:
+        if self._open:
+            self.lose_track()
+        yield from (lull._replace(is_measured=False) for lull in self.lulls())
+        if self._busy_until is not None:
+            yield Lull(self._busy_until, NEVER, NEVER, self._is_end_seen)
+
 
 def lulls_of(process: Process, clocks: dict[int, GpuClock]) -> Iterator[Lull]:
-    """In order, from the process's first entry to its last, over all of its GPUs."""
+    """In order, from the process's first entry on, over all of its GPUs."""
     finder = _LullFinder(clocks)
     for event in _counter_events(process):
         finder.feed(event)
         if type(event) is Submission or type(event) is Progress:
             yield from finder.lulls()
-    finder.lose_track()
-    yield from (lull._replace(is_measured=False) for lull in finder.lulls())
+    yield from finder.finish()

@@ -14,6 +14,8 @@ from pushtrace.model import Launch
 from pushtrace.trace.recording import Process, Recording
 from pushtrace.trace.signature import Kind
 
+_WITHOUT_KERNELS = "(sync to sync, no kernels)"
+"""Loading a model synchronises after each tensor, and would outnumber the steps that compute."""
 _MOST_DISTINCT = 2048
 _MOST_UNSETTLED = 1 << 16
 """Steps that await the next entry, which tells how long the GPU was idle."""
@@ -135,6 +137,7 @@ class _Measurer:
             if event.sent and self._unread:
                 self._settle(self._activity.idle.known_until_ns)
         self._follow_steps(self._finder.finish())
+        self._activity.idle.finish()
         self._settle(None)
 
     def _count(self, deed: Deed) -> None:
@@ -184,9 +187,8 @@ class _Measurer:
         if not (counts.chosen or self._keeps_all):
             return
         pid = self._activity.process.pid
-        kind = self.kinds.get(step.kind) or self.kinds.setdefault(
-            step.kind, StepKind(pid, step.kind, step.source)
-        )
+        name = _WITHOUT_KERNELS if step.source == "sync" and not counts.kernels else step.kind
+        kind = self.kinds.get(name) or self.kinds.setdefault(name, StepKind(pid, name, step.source))
         kind.count += 1
         kind.total_ns += duration_ns
         kind.kernels += counts.kernels

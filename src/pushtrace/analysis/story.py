@@ -13,7 +13,7 @@ from pushtrace.analysis.progress import queue_depth
 from pushtrace.analysis.selection import Selection
 from pushtrace.analysis.steps import WORKING
 from pushtrace.model import Category, Launch, Upload
-from pushtrace.trace.events import Call, Channel, Progress
+from pushtrace.trace.events import Call, Channel, Progress, Submission
 from pushtrace.trace.recording import Process, Recording
 from pushtrace.trace.signature import Kind
 
@@ -86,7 +86,9 @@ class Story:
     """In that time. None if the recording has no progress samples."""
     longest_idle: list[LongIdle] = field(default_factory=list)
     clock_uncertainty_ns: int | None = None
+    has_samples: bool = False
     queues: dict[int, Queue] = field(default_factory=dict)
+    """As launches, copies and fills found them. Loading code sends hundreds of entries at once."""
     advice: list[Advice] = field(default_factory=list)
 
 
@@ -101,7 +103,7 @@ def purpose_of(deed: Deed) -> Purpose:
 
 class _Teller:
     def __init__(self, activity: Activity) -> None:
-        self.story = Story(activity.process)
+        self.story = Story(activity.process, has_samples=activity.idle.is_measured)
         self._idle = activity.idle
         self._first_work: tuple[int, IdleTotals] | None = None
         self._idle_since_work: list[LongIdle] = []
@@ -123,14 +125,17 @@ class _Teller:
             story.graph_kernels += kernels
         for sent in deed.sent:
             story.bytes_by_category.update(sent.work.bytes)
-            channel, depth = sent.submission.channel, queue_depth(sent.submission)
-            if depth is not None and depth <= channel.ring_entries:
-                queue = story.queues.get(channel.number) or story.queues.setdefault(
-                    channel.number, Queue(channel)
-                )
-                queue.depths[depth] += 1
+        is_work = bool(kernels) or deed.kind in WORKING
+        if is_work and purpose != "loading":
+            self._add_depth(deed.sent[-1].submission)
         if self._idle.is_measured:
-            self._add_idle(deed, is_work=bool(kernels) or deed.kind in WORKING)
+            self._add_idle(deed, is_work=is_work)
+
+    def _add_depth(self, submission: Submission) -> None:
+        queues, channel, depth = self.story.queues, submission.channel, queue_depth(submission)
+        if depth is not None and depth <= channel.ring_entries:
+            queue = queues.get(channel.number) or queues.setdefault(channel.number, Queue(channel))
+            queue.depths[depth] += 1
 
     def _add_call(self, deed: Deed, call: Call, purpose: Purpose) -> None:
         story = self.story

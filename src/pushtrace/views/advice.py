@@ -79,7 +79,7 @@ def _launch_bound(advice: Advice) -> str:
     facts = advice.facts
     proof = "the synchronisation after each found the GPU all but done"
     if facts["sampled"]:
-        proof = f"{facts['shallow'] / facts['sampled']:.0%} of them found at most one entry queued ahead"
+        proof = f"it caught up with {facts['caught_up'] / facts['sampled']:.0%} of them during the stretch"
     stretches = counted(facts["stretches"], "stretch", "stretches")
     return (
         f"{counted(advice.count, 'launch', 'launches')} in {stretches} "

@@ -69,7 +69,7 @@ def _work(story: Story) -> str:
 
 
 def _idle(story: Story) -> str:
-    if not story.queues:
+    if not story.has_samples:
         return "not measured: there are no samples of the channels' progress counters"
     if not (idle := story.idle) or not story.working_ns:
         return "not measured: it takes two launches, copies or fills"
@@ -104,7 +104,7 @@ def _caveats(story: Story) -> Iterator[str]:
         yield "Each cost is time that was measured, not a promised saving."
     if (mode := story.process.mode) != "relay":
         yield f"The times include the microseconds that {mode} mode adds to a doorbell."
-    if not story.queues:
+    if not story.has_samples:
         yield "Without progress samples, a full ring cannot be seen."
     if story.unattributed_entries:
         entries = counted(story.unattributed_entries, "entry", "entries")

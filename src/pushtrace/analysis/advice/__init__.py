@@ -6,9 +6,13 @@ from pushtrace.analysis.advice.copies import CopiesAsKernels, PageableCopies, Ti
 from pushtrace.analysis.advice.launches import LaunchBound, ProfilerCommands
 from pushtrace.analysis.advice.pattern import Advice, Detector
 from pushtrace.analysis.advice.warm_up import LateGraphUploads, LateLoading, SteadyState
+from pushtrace.model import Launch
 from pushtrace.trace.events import Progress
 
 __all__ = ["Advice", "Advisor"]
+
+CHEAP_SET_UP_NS = 10_000_000
+"""Copies before the first kernel happen once. Making a context takes over ten times as long as this."""
 
 
 class Advisor:
@@ -17,17 +21,26 @@ class Advisor:
     def __init__(self, activity: Activity) -> None:
         self._steady = SteadyState()
         self._shared = SharedChannels()
+        self._model = activity.model
+        self._has_run_kernels = False
+        self._of_copies = self._copy_detectors()
         self._detectors: tuple[Detector, ...] = (
             LaunchBound(self._steady),
-            TinyCopies(),
-            PageableCopies(activity.model),
-            CopiesAsKernels(),
             LateLoading(self._steady),
             LateGraphUploads(self._steady),
             self._shared,
             FullRing(),
             ProfilerCommands(),
         )
+
+    def _copy_detectors(self) -> list[Detector]:
+        return [TinyCopies(), PageableCopies(self._model), CopiesAsKernels()]
+
+    def _forget_cheap_set_up(self) -> None:
+        for index, fresh in enumerate(self._copy_detectors()):
+            advice = self._of_copies[index].finish()
+            if not advice or (advice.cost_ns or 0) < CHEAP_SET_UP_NS:
+                self._of_copies[index] = fresh
 
     @property
     def steady_from(self) -> int | None:
@@ -37,8 +50,11 @@ class Advisor:
     def follow(self, deed: Deed) -> None:
         if not (call := deed.call):
             return
+        if not self._has_run_kernels and any(not launch.internal for launch in deed.only(Launch)):
+            self._has_run_kernels = True
+            self._forget_cheap_set_up()
         if deed.is_chosen and not call.depth:
-            for detector in self._detectors:
+            for detector in (*self._detectors, *self._of_copies):
                 detector.follow(deed, call)
         self._steady.follow(deed, call)
 
@@ -47,5 +63,5 @@ class Advisor:
 
     def finish(self) -> list[Advice]:
         """The costliest first, and last those whose cost the recording does not show."""
-        found = [advice for detector in self._detectors if (advice := detector.finish())]
+        found = [advice for detector in (*self._detectors, *self._of_copies) if (advice := detector.finish())]
         return sorted(found, key=lambda advice: -(advice.cost_ns or 0))

@@ -30,17 +30,33 @@ class _Stretch:
     repeated: int = 0
     sampled: int = 0
     shallow: int = 0
+    caught_up: int = 0
+    """Launches that the GPU had passed while the host was still launching."""
+    behind: int = 0
+    """Launches since the queue was last shallow, which was at `shallow_ns`."""
+    shallow_ns: int = 0
     host_ns: int = 0
     command_bytes: int = 0
     waited_ns: int = 0
     """In copies and waits since its last launch."""
+
+    def add_depth(self, depth: int, time_ns: int) -> None:
+        """A queue that another process's time slice built up drains again. The GPU's own backlog stays."""
+        self.sampled += 1
+        if depth > SHALLOW_QUEUE:
+            self.behind += 1
+            return
+        has_drained_in_a_pause = 2 * (time_ns - self.end_ns) > time_ns - self.shallow_ns
+        self.caught_up += 1 if has_drained_in_a_pause else 1 + self.behind
+        self.shallow += 1
+        self.behind, self.shallow_ns = 0, time_ns
 
     def is_launch_bound(self, *, is_synchronised: bool) -> bool:
         """A graph pays only for kernels that run again, and only while the GPU keeps up with the host."""
         if self.launches < FEWEST_LAUNCHES or 2 * self.repeated < self.launches:
             return False
         if self.sampled:
-            return 2 * self.shallow > self.sampled
+            return 2 * self.caught_up > self.sampled
         interval_ns = (self.end_ns - self.begin_ns) // self.launches
         return is_synchronised and self.waited_ns <= 2 * QUICK_WAIT_NS + _SMALL_BACKLOG * interval_ns
 
@@ -50,7 +66,7 @@ class LaunchBound:
         self._steady = steady
         self._evidence = Evidence()
         self._stretch: _Stretch | None = None
-        self._stretches = self._span_ns = self._bytes = self._sampled = self._shallow = 0
+        self._stretches = self._span_ns = self._bytes = self._sampled = self._shallow = self._caught_up = 0
 
     def follow(self, deed: Deed, call: Call) -> None:
         if (stretch := self._stretch) and call.begin_ns - stretch.end_ns - stretch.waited_ns > BREAK_NS:
@@ -66,6 +82,8 @@ class LaunchBound:
 
     def _add(self, deed: Deed, call: Call, launch: Launch) -> None:
         stretch = self._stretch = self._stretch or _Stretch(call.number, 0, call.begin_ns, 0)
+        if (depth := queue_depth(deed.sent[-1].submission)) is not None:
+            stretch.add_depth(depth, call.begin_ns)
         stretch.last, stretch.waited_ns = call.number, 0
         end_ns = max(stretch.end_ns, call.begin_ns + deed.host_ns)
         stretch.host_ns += end_ns - max(stretch.end_ns, call.begin_ns)  # Threads' overlap counts once.
@@ -73,9 +91,6 @@ class LaunchBound:
         stretch.launches += 1
         stretch.repeated += self._steady.has_run(launch)
         stretch.command_bytes += deed.command_bytes
-        if (depth := queue_depth(deed.sent[-1].submission)) is not None:
-            stretch.sampled += 1
-            stretch.shallow += depth <= SHALLOW_QUEUE
 
     def _end(self, *, is_synchronised: bool) -> None:
         stretch, self._stretch = self._stretch, None
@@ -86,6 +101,7 @@ class LaunchBound:
             self._bytes += stretch.command_bytes
             self._sampled += stretch.sampled
             self._shallow += stretch.shallow
+            self._caught_up += stretch.caught_up
 
     def finish(self) -> Advice | None:
         self._end(is_synchronised=False)
@@ -96,6 +112,7 @@ class LaunchBound:
             command_bytes=self._bytes,
             sampled=self._sampled,
             shallow=self._shallow,
+            caught_up=self._caught_up,
         )
 
 
