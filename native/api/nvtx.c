@@ -17,7 +17,7 @@
 #include "base/thread.h"
 #include "control.h"
 
-enum { CALLBACKS_TABLE = 1, CORE_MODULE = 1, DOMAIN_MODULE = 5, LONGEST_WIDE_LABEL = 1024 };
+enum { CALLBACKS_TABLE = 1, CORE_MODULE = 1, DOMAIN_MODULE = 5, PAYLOAD_MODULE = 2, LONGEST_WIDE_LABEL = 1024 };
 enum message_type { MESSAGE_ASCII = 1, MESSAGE_WIDE = 2, MESSAGE_REGISTERED = 3 };
 
 struct attributes {
@@ -33,12 +33,21 @@ struct callbacks {
     int (*get_function_table)(int module, void ****table, unsigned *last_id);
 };
 
+struct extension {
+    uint16_t nvtx_version, size, module, compatibility;
+    size_t segment_count;
+    const struct {
+        size_t id, slot_count;
+        void **slots; /* NULL until a tool fills them */
+    } *segments;
+};
+
 typedef const void *export_table_getter(uint32_t id);
 
 enum action { MARK, START, END, PUSH, POP, REGISTER };
 enum operand { NO_OPERAND, ATTRIBUTES, ASCII, WIDE, RANGE_ID };
 
-/* Every function that we hook takes at most two words, and a domain's functions take it first. */
+/* Every function that we hook takes at most four words, and a domain's functions take it first. */
 #define HOOKS(X)                                   \
     X(mark_ex, CORE_MODULE, 1, MARK, ATTRIBUTES)   \
     X(mark_a, CORE_MODULE, 2, MARK, ASCII)         \
@@ -59,7 +68,13 @@ enum operand { NO_OPERAND, ATTRIBUTES, ASCII, WIDE, RANGE_ID };
     X(register_a, DOMAIN_MODULE, 10, REGISTER, ASCII)    \
     X(register_w, DOMAIN_MODULE, 11, REGISTER, WIDE)
 
-typedef uint64_t nvtx_function(uint64_t first, uint64_t second);
+/* NCCL pushes a plain range and pops it through the payload extension, which has slots of its own. */
+#define PAYLOAD_HOOKS(X)                                \
+    X(payload_push, PAYLOAD_MODULE, 3, PUSH, NO_OPERAND) \
+    X(payload_pop, PAYLOAD_MODULE, 4, POP, NO_OPERAND)   \
+    X(payload_end, PAYLOAD_MODULE, 6, END, RANGE_ID)
+
+typedef uint64_t nvtx_function(uint64_t first, uint64_t second, uint64_t third, uint64_t fourth);
 
 struct hook {
     int module;
@@ -111,11 +126,12 @@ static uint64_t register_string(const char *text, uint64_t handle)
     return handle;
 }
 
-static uint64_t run_hook(const struct hook *hook, uint64_t first, uint64_t second)
+static uint64_t run_hook(const struct hook *hook, uint64_t first, uint64_t second, uint64_t third, uint64_t fourth)
 {
     static _Atomic uint64_t ranges_started;
     nvtx_function *next = hook->next;
-    uint64_t result = next ? next(first, second) : 0, word = hook->module == DOMAIN_MODULE ? second : first;
+    uint64_t result = next ? next(first, second, third, fourth) : 0;
+    uint64_t word = hook->module == CORE_MODULE ? first : second;
     char buffer[LONGEST_WIDE_LABEL];
     const char *text = text_of(hook->operand, word, buffer);
     switch (hook->action) {
@@ -140,17 +156,19 @@ static uint64_t run_hook(const struct hook *hook, uint64_t first, uint64_t secon
     return result;
 }
 
-#define DEFINE_HOOK(name, module, id, action, operand)                          \
-    static nvtx_function on_##name;                                             \
-    static struct hook hook_##name = {module, id, action, operand, on_##name, NULL}; \
-    static uint64_t on_##name(uint64_t first, uint64_t second)                  \
-    {                                                                           \
-        return run_hook(&hook_##name, first, second);                           \
+#define DEFINE_HOOK(name, module, id, action, operand)                                           \
+    static nvtx_function on_##name;                                                              \
+    static struct hook hook_##name = {module, id, action, operand, on_##name, NULL};             \
+    static uint64_t on_##name(uint64_t first, uint64_t second, uint64_t third, uint64_t fourth) \
+    {                                                                                            \
+        return run_hook(&hook_##name, first, second, third, fourth);                             \
     }
 #define LIST_HOOK(name, ...) &hook_##name,
 
 HOOKS(DEFINE_HOOK)
+PAYLOAD_HOOKS(DEFINE_HOOK)
 static struct hook *const hooks[] = {HOOKS(LIST_HOOK)};
+static struct hook *const payload_hooks[] = {PAYLOAD_HOOKS(LIST_HOOK)};
 
 static void **slot_of(const struct callbacks *callbacks, const struct hook *hook)
 {
@@ -168,7 +186,7 @@ static int initialize_next_tool(const char *entry_point, void *argument)
 }
 
 EXPORT int InitializeInjectionNvtx2(export_table_getter *get_export_table);
-EXPORT int InitializeInjectionNvtxExtension(void *module);
+EXPORT int InitializeInjectionNvtxExtension(struct extension *extension);
 
 int InitializeInjectionNvtx2(export_table_getter *get_export_table)
 {
@@ -192,7 +210,22 @@ int InitializeInjectionNvtx2(export_table_getter *get_export_table)
     return 1;
 }
 
-int InitializeInjectionNvtxExtension(void *module)
+int InitializeInjectionNvtxExtension(struct extension *extension)
 {
-    return control_is_present() ? initialize_next_tool(__func__, module) : 0;
+    if (!control_is_present())
+        return 0;
+    bool has_next = initialize_next_tool(__func__, extension);
+    if (extension->module != PAYLOAD_MODULE || !extension->segment_count)
+        return has_next;
+    for (size_t i = 0; i < COUNT(payload_hooks); i++) {
+        struct hook *hook = payload_hooks[i];
+        if (hook->id >= extension->segments->slot_count)
+            continue;
+        void **slot = &extension->segments->slots[hook->id];
+        /* The first page holds no function: small numbers there mean that the slot is off. */
+        if (has_next && (uintptr_t)*slot >= PAGE_BYTES)
+            hook->next = *slot;
+        *slot = (void *)hook->ours;
+    }
+    return 1;
 }

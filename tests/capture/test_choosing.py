@@ -22,6 +22,7 @@ def chosen(fake: Fake, script: str, mode: str, **options: object) -> Capture:
         ("cudaProfilerApi", "profiler=start", "profiler=stop"),
         ("step", "push=step", "pop"),
         ("step", "start=step", "end"),
+        ("step", "push=step", "pop_payload"),
         ("step", "push_registered=step", "pop_domain"),
     ],
 )

@@ -55,4 +55,25 @@ static uintptr_t nvtx(enum nvtx_module module, int id, uintptr_t first, uintptr_
     return nvtx_functions[module][id] == nvtx_stub ? 0 : nvtx_functions[module][id](first, second);
 }
 
+/* The payload extension sets itself up apart, with a table of plain slots. */
+static inline void nvtx_pop_with_payload(void)
+{
+    enum { PAYLOAD_MODULE = 2, POP_PAYLOAD = 4 };
+    nvtx_function *slots[NVTX_FUNCTIONS] = {0};
+    struct {
+        size_t id, count;
+        nvtx_function **slots;
+    } segment = {0, NVTX_FUNCTIONS, slots};
+    struct {
+        uint16_t version, size, module, compatibility;
+        size_t segment_count;
+        void *segments;
+    } extension = {.module = PAYLOAD_MODULE, .segment_count = 1, .segments = &segment};
+    const char *path = getenv("NVTX_INJECTION64_PATH");
+    int (*initialize)(void *) = path ? dlsym(dlopen(path, RTLD_LAZY), "InitializeInjectionNvtxExtension") : NULL;
+
+    if (initialize && initialize(&extension) && slots[POP_PAYLOAD])
+        slots[POP_PAYLOAD](0, 0);
+}
+
 #endif

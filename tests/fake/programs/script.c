@@ -135,6 +135,11 @@ STEP(push)
     nvtx(NVTX_CORE, PUSH_A, (uintptr_t)operand, 0);
 }
 
+STEP(pop_payload)
+{
+    nvtx_pop_with_payload();
+}
+
 STEP(pop)
 {
     nvtx(NVTX_CORE, RANGE_POP, 0, 0);
@@ -229,7 +234,7 @@ static const struct scenario steps[] = {
     NAMED(open), NAMED(launch), NAMED(load), NAMED(graph), NAMED(replay), NAMED(report), NAMED(close),
     NAMED(unload_another), NAMED(long_copy), NAMED(gate), NAMED(hang),
     NAMED(profiler), NAMED(mark), NAMED(push), NAMED(pop), NAMED(start), NAMED(end),
-    NAMED(push_wide), NAMED(push_registered), NAMED(pop_domain),
+    NAMED(push_wide), NAMED(push_registered), NAMED(pop_domain), NAMED(pop_payload),
     NAMED(file_size), NAMED(descriptors), NAMED(spare_addresses), NAMED(take_descriptors), NAMED(check_descriptors),
 };
 
