@@ -85,6 +85,14 @@ def test_structure_and_the_address_map_remain(redacted: pushtrace.Process) -> No
     assert allocation.parameters == struct.pack("<64xQ32x", 0x1000)
 
 
+@pytest.mark.parametrize("options", [[], ["--redact"]])
+def test_a_copy_of_everything_is_checked_as_fully(run: Run, tmp_path: Path, options: list[str]) -> None:
+    source = sample().write(tmp_path / "in")
+    assert run("trim", source, "-o", tmp_path / "out", *options).status == 0
+    assert run("check", tmp_path / "out") == run("check", source)
+    assert not pushtrace.open(tmp_path / "out").processes[0]._file.flags & FileFlag.TRIMMED
+
+
 @pytest.mark.parametrize("verb", ["trim", "snapshot"])
 def test_the_input_is_never_replaced(run: Run, tmp_path: Path, verb: str) -> None:
     path = sample().write(tmp_path / "in")
@@ -121,3 +129,12 @@ def test_a_snapshot_of_a_live_flight_recorder(run: Run, tmp_path: Path) -> None:
     assert copy.flags == FileFlag.RELAY | FileFlag.PACKED | FileFlag.DROPPED
     assert path.read_bytes() == content
     assert "never returned" in run("dump", copy.path).stdout
+
+
+def test_a_snapshot_selects_as_other_verbs_do(run: Run, tmp_path: Path) -> None:
+    builder = Builder()
+    for _ in range(5):
+        builder.launch()
+    builder.set(flags=FileFlag.RELAY)
+    assert run("snapshot", builder.write(tmp_path / "run"), "--calls", "3-4").status == 0
+    assert [call.number for call in pushtrace.open(tmp_path / "run-snapshot").calls()] == [3, 4]

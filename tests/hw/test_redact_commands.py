@@ -174,3 +174,36 @@ def test_the_known_arguments_and_copied_bytes_are_gone():
     for secret in (struct.pack("<fi", 1.5, 600), b"\x01" * 4):
         assert any(secret in old.data for old, _ in pairs)
         assert not any(secret in new.data for _, new in pairs)
+
+
+def test_a_patch_to_any_node_of_a_started_graph_is_kept():
+    one, unrelated = redactor(), NEXT_QMD + 0x200
+    one.redact(inline_write(unrelated, hopper_qmd().data) + schedule(unrelated))
+    one.redact(
+        inline_write(NEXT_QMD, hopper_qmd(bank=BANK_ADDRESS).data)
+        + inline_write(QMD_ADDRESS, hopper_qmd(dependent=NEXT_QMD).data)
+        + schedule(QMD_ADDRESS)
+    )
+
+    def changes(secret):
+        values = {
+            NEXT_QMD + 0x80: 5,
+            BANK_ADDRESS + 8: 5,
+            BANK_ADDRESS + len(HEAD): secret,
+            unrelated: secret,
+        }
+        return b"".join(inline_write(at, words(value)) for at, value in values.items()) + schedule(
+            QMD_ADDRESS
+        )
+
+    assert one.redact(changes(SECRET)) == changes(0)
+
+
+@pytest.mark.parametrize(("index", "count", "is_kept"), [(1, 64, True), (1, 63, False), (0, 64, False)])
+def test_only_the_copying_macro_keeps_its_arguments(index, count, is_kept):
+    def build(*arguments):
+        opened = inline_write(USER_ADDRESS, bytes(256))[: -256 - 4]
+        return opened + streams.increment_once(COMPUTE, streams.CALL_MME_MACRO + 8 * index, *arguments)
+
+    stream = build(0x7E89, 0x80_1000, count)
+    assert redactor().redact(stream) == (stream if is_kept else build(0, 0, 0))

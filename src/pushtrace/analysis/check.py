@@ -102,7 +102,7 @@ def _check_process(process: Process, selection: Selection, checked: Checked) -> 
         )
     if process._file.flags & FileFlag.TRIMMED:
         checked.limits.append(
-            f"process {process.pid} went through `trim`: check its original for a full answer"
+            f"process {process.pid} was trimmed to a selection: check its original for a full answer"
         )
     if entries and not model.knows_mappings:
         checked.limits.append(

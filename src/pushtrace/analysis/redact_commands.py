@@ -4,7 +4,8 @@ Inline data is blanked unless the commands themselves show it to be the driver's
 a write holds is known only from the commands after it, so each entry is read whole before it is judged.
 """
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from pushtrace.hw import inline
@@ -28,6 +29,8 @@ _BLANKED_METHODS = frozenset(
 # A profiler changes an uploaded graph by writing single words and pointers.
 _LARGEST_PATCH = 8
 _BARE_RESERVED_HEADER = 6 << 29
+_COPYING_MACRO = ["LAUNCH_DMA", "CALL_MME_MACRO(1)", "CALL_MME_DATA(1)", "CALL_MME_DATA(1)"]
+"""libcuda's small copy from pinned memory: the source's two halves, and a count of words."""
 
 
 @dataclass
@@ -81,6 +84,7 @@ class CommandRedactor:
         """The next entry's commands, with zeros for data, arguments and code."""
         require_whole_words(data)
         output, entry = bytearray(data), _Entry()
+        latest_words: deque[tuple[str | None, int]] = deque(maxlen=len(_COPYING_MACRO))
         for position, header, method in self._located_methods(data):
             if method.is_control:
                 self._blank_control(method, position, output)
@@ -92,8 +96,18 @@ class CommandRedactor:
                 output[position : position + len(blank)] = blank
             if writes_inline(method.class_number):
                 self._follow(method, None if header else position, entry)
+            starts = range(position, position + len(method.data), WORD)
+            latest_words.extend((method.name, start) for start in starts[-len(_COPYING_MACRO) :])
+            if method.name == _COPYING_MACRO[-1] and self._is_copying_macro(latest_words, method):
+                for _, start in latest_words:
+                    output[start : start + WORD] = data[start : start + WORD]
         self._restore_launch_machinery(entry, output)
         return bytes(output)
+
+    def _is_copying_macro(self, words: Iterable[tuple[str | None, int]], last: Method) -> bool:
+        """Its arguments are an address and a size, which are kept everywhere else too."""
+        count = (self._engine.bytes_left + WORD - 1) // WORD
+        return [name for name, _ in words] == _COPYING_MACRO and 0 < count == inline.last_word(last.data)
 
     def _located_methods(self, data: bytes) -> Iterator[tuple[int, Header | None, Method]]:
         """Each method with the position of its data, and its header if the data is a part of that."""
@@ -150,7 +164,7 @@ class CommandRedactor:
         self._known.semaphores.update(address for qmd in launched for address in qmd.release_addresses)
         head_size = ARGUMENTS_OFFSET.get(architecture_of(self._compute_class or 0) or "", 0)
         banks = {qmd.constant_bank0 for qmd in launched}
-        patchable = self._patchable(entry, head_size)
+        patches = []
         for write in entry.writes:
             size = len(write.data)
             if write.address in banks:
@@ -158,18 +172,32 @@ class CommandRedactor:
             elif size == WORD and write.address in self._known.semaphores:
                 # The start value of a counter that a QMD releases: without it, waits would never end.
                 write.restore(output, size)
-            elif size <= _LARGEST_PATCH and write.address + size <= patchable.get(
-                write.address // ALIGNMENT, 0
-            ):
-                write.restore(output, size)
+            elif size <= _LARGEST_PATCH:
+                patches.append(write)
+        if not patches:
+            return
+        # Only what this entry starts counts: older memory may since have been freed and given to the user.
+        # A new QMD may point at the slot of a launch to come, whose old bank may now hold arguments.
+        started = entry.scheduled if launched else self._chained_to(entry.scheduled)
+        patchable = self._patchable(started, head_size)
+        for write in patches:
+            if write.address + len(write.data) <= patchable.get(write.address // ALIGNMENT, 0):
+                write.restore(output, len(write.data))
 
-    def _patchable(self, entry: _Entry, head_size: int) -> dict[int, int]:
-        """For each block of a scheduled QMD or of its bank's head, the address at which that ends.
+    def _chained_to(self, scheduled: set[int]) -> set[int]:
+        """These QMDs, and the known ones that they lead to."""
+        reached, pending = set(scheduled), list(scheduled)
+        while pending:
+            if qmd := self._known.qmds.get(pending.pop()):
+                followers = set(qmd.dependents) - reached
+                reached |= followers
+                pending += followers
+        return reached
 
-        Only what this entry schedules counts: older memory may since have been freed and given to the user.
-        """
+    def _patchable(self, qmds: set[int], head_size: int) -> dict[int, int]:
+        """For each block of these QMDs or of their banks' heads, the address at which that ends."""
         ends: dict[int, int] = {}
-        for address in entry.scheduled & self._known.qmds.keys():
+        for address in qmds & self._known.qmds.keys():
             qmd = self._known.qmds[address]
             regions = [(address, len(qmd.data))]
             if (bank := qmd.constant_bank0) is not None and bank % ALIGNMENT == 0:

@@ -83,7 +83,7 @@ def trim(
             records = Redactor(process, aliases).records(records)
         return blocks_of(records) if records else process._file.blocks()
 
-    flags = FileFlag.TRIMMED | FileFlag.REDACTED if redact else FileFlag.TRIMMED
+    flags = FileFlag(FileFlag.TRIMMED * bool(excerpts) | FileFlag.REDACTED * redact)
     return _copy(Recording(excerpts or recording.processes), out, old, blocks, flags, writer.SMALL)
 
 

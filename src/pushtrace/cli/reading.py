@@ -52,11 +52,7 @@ def _parse_time(_context: click.Context, _option: click.Parameter, text: str | N
     return range(start_ns, stop_ns + 1)
 
 
-_PROCESS_OPTIONS = (
-    click.option("--rank", type=int, help="Only the process of this rank."),
-    click.option("--pid", type=int, help="Only this process."),
-)
-_CALL_OPTIONS = (
+_OPTIONS = (
     click.option(
         "--calls", metavar="N|A-B", callback=_parse_calls, help="Only the calls with these numbers."
     ),
@@ -75,28 +71,23 @@ _CALL_OPTIONS = (
     ),
     click.option("--device", type=int, metavar="N", help="Only calls that sent commands to this GPU."),
     click.option("--thread", type=int, metavar="ID", help="Only this thread's calls."),
+    click.option("--rank", type=int, help="Only the process of this rank."),
+    click.option("--pid", type=int, help="Only this process."),
 )
-
-
-def _selecting(options: tuple[Callable[[Verb], Verb], ...], verb: Verb) -> Verb:
-    @functools.wraps(verb)
-    def with_selection(**given: Any) -> Any:
-        chosen = {name: given.pop(name) for name in Selection.__dataclass_fields__ if name in given}
-        return verb(selection=Selection(**chosen), **given)
-
-    wrapped: Verb = with_selection
-    for option in reversed(options):
-        wrapped = option(wrapped)
-    return wrapped
 
 
 def selects_calls(verb: Verb) -> Verb:
     """Add every selection option. The verb receives them as `selection`."""
-    return _selecting(_CALL_OPTIONS + _PROCESS_OPTIONS, verb)
 
+    @functools.wraps(verb)
+    def with_selection(**given: Any) -> Any:
+        chosen = {name: given.pop(name) for name in Selection.__dataclass_fields__}
+        return verb(selection=Selection(**chosen), **given)
 
-def selects_processes(verb: Verb) -> Verb:
-    return _selecting(_PROCESS_OPTIONS, verb)
+    wrapped: Verb = with_selection
+    for option in reversed(_OPTIONS):
+        wrapped = option(wrapped)
+    return wrapped
 
 
 def reading(recording: Recording, label: str = "Reading") -> AbstractContextManager[None]:

@@ -77,7 +77,7 @@ class Auditor:
         pitches = step.lines[1:] if step.lines else (None, None)
         names = ("a copy's destination", "a copy's source") if step.src else ("a fill", "")
         for name, halves, pitch in zip(names, (step.dst, step.src), pitches, strict=True):
-            # A remapped source's elements can be smaller, and redaction blanks the source that a macro reads.
+            # A remapped source's elements can be smaller, and a macro's source is only inferred.
             if halves and not (halves is step.src and (step.element_bytes > 1 or step.engine == "inline")):
                 span = span_of(size, count, None if pitch is None else values[pitch])
                 self._reach(name, values[halves[0]] << 32 | values[halves[1]], span, origin, step.position)

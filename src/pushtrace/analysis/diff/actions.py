@@ -32,7 +32,7 @@ def action_of(op: Operation) -> Action | None:
         qmd = nature.comparable_qmd(op.qmd_version, op.qmd_data)
         return Action(op.op, op.kernel, (("grid", op.grid), ("block", op.block)), manner, qmd)
     if type(op) is Copy:
-        # Redaction blanks the source that a macro is given.
+        # Redaction may blank the source that a macro is given.
         direction = op.direction if op.engine == "copy" else op.dst_memory and f"host_to_{op.dst_memory}"
         shape = ("lines", op.lines), ("src_pitch", op.src_pitch), ("dst_pitch", op.dst_pitch)
         return Action(
