@@ -65,6 +65,12 @@ def test_an_update_patches_arguments_and_sizes_in_place():
     assert [(each.grid[0], each.arguments) for each in found] == [(1, b"abcdefgh"), (77, b"ABcdeFGh")]
 
 
+def test_an_update_of_the_sizes_in_a_bank_keeps_the_arguments():
+    upload = node(0, 1, waits=1, arguments=b"abcdefgh")
+    (launch,) = operations(upload, streams.inline_write(GRAPH_BANKS, bytes(24)) + start_graph())
+    assert (launch.argument_bytes, launch.arguments) == (8, b"abcdefgh")
+
+
 def test_a_kernel_that_is_only_in_a_graph_is_named_by_its_upload():
     run = Run()
     (upload, _) = run.call("cuKernelGetFunction", *code_upload(A), kernel="a")
@@ -123,6 +129,17 @@ def test_kernels_that_the_gpu_must_start_are_marked_conditional():
         ("launch", None, 1),
         ("conditional", "body", 6),
     ]
+
+
+def test_conditions_belong_to_the_graph_that_they_were_made_for():
+    run = Run()
+    run.call("cuDevicePrimaryCtxRetain", *code_upload(C))
+    run.call("cuGraphConditionalHandleCreate", condition=1, graph=8)
+    for graph, expected in ((7, []), (8, [True]), (8, [True])):
+        run.call("cuGraphInstantiateWithFlags", executable=9, graph=graph)
+        run.call("cuGraphUpload", chain(A) + node(1, 6, program=C), executable=9)
+        found = run.call("cuGraphLaunch", start_graph(), executable=9)
+        assert [each.internal for each in only("conditional", found)] == expected
 
 
 def test_semaphores_order_a_calls_channels_and_the_file_does_not():

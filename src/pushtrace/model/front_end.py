@@ -163,7 +163,10 @@ class FrontEnd:
                     continue
                 if use == "synchronisation":
                     self.semaphores.store(origin, address, _number_of(data[:8], "little"), step.size)
-                elif address in self._banks:
+                elif address in self._banks and (
+                    # An update of a graph's node rewrites only the head's start, and keeps the arguments.
+                    address + step.size >= self._banks[address] or len(extents.get(address, b"")) <= step.size
+                ):
                     arguments_start = arguments_end = self._banks[address]
                     if address + step.size > arguments_start:
                         arguments_end = address + step.size
@@ -272,7 +275,7 @@ class FrontEnd:
         else:
             src = values[step.src[0]] << 32 | values[step.src[1]]
             copy = Copy(step.position, step.engine, dst, src, size, lines, dst_pitch, src_pitch)
-            if step.engine == "inline" and self._is_redacted:
+            if step.engine == "inline" and self._is_redacted and not src:
                 copy.src = None
             self._add_copy(copy, step.is_code)
             # The CPU may have changed host memory since commands wrote to it.

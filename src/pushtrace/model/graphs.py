@@ -83,8 +83,8 @@ class Graphs:
         self.uploaded: set[int] = set()
         """The executables whose QMDs the commands held."""
         self.has_conditions = False
-        self._has_new_conditions = False
-        """The call that makes a condition does not record its graph, so take it to be the next one's."""
+        self._conditional: set[int] = set()
+        """The graphs that have conditions. 0 is the next to be instantiated, if a call did not say which."""
 
     def lose_track(self) -> None:
         self.captures.clear()
@@ -119,15 +119,20 @@ class Graphs:
         elif name == "cuGraphCreate":
             self._graphs[handle] = _Graph()
         elif name == "cuGraphClone":
-            self._graphs[handle] = self._graph(argument(call, "original")).copy()
+            self._graphs[handle] = self._graph(original := argument(call, "original")).copy()
+            if original in self._conditional:
+                self._conditional.add(handle)
         elif name == "cuGraphDestroy":
             self._graphs.pop(handle, None)
+            self._conditional.discard(handle)
         elif name == "cuGraphConditionalHandleCreate":
-            self.has_conditions = self._has_new_conditions = True
+            self.has_conditions = True
+            self._conditional.add(handle)
         elif name.startswith("cuGraphInstantiate"):
             self.uploaded.discard(executable)
-            self.executables[executable] = Executable(self._graph(handle).copy(), self._has_new_conditions)
-            self._has_new_conditions = False
+            has_conditions = not self._conditional.isdisjoint((handle, 0))
+            self.executables[executable] = Executable(self._graph(handle).copy(), has_conditions)
+            self._conditional.discard(0)
         elif name == "cuGraphExecDestroy":
             self.uploaded.discard(executable)
             self.executables.pop(executable, None)

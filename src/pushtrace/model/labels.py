@@ -139,8 +139,7 @@ class Labeller:
     def _conditionals(self, executable: Executable, position: int) -> list[Conditional]:
         marks = []
         for address, descriptor, reader in executable.not_started():
-            code, shape = self.names.at.get(self._front_end.code_of(descriptor, reader)), descriptor.shape
-            marks.append(
-                Conditional(position, code.kernel if code else None, shape.grid, shape.block, address)
-            )
+            start, shape = self._front_end.code_of(descriptor, reader), descriptor.shape
+            kernel, is_internal = self.names.at.get(start) or Code(None, self.names.is_in_drivers_code(start))
+            marks.append(Conditional(position, kernel, shape.grid, shape.block, address, is_internal))
         return marks or [Conditional(position, None, None, None, None)]

@@ -72,6 +72,7 @@ class Conditional(_Operation):
     """None, like the rest, if the commands held none of the graph's conditional kernels."""
     block: Extent | None
     qmd_address: int | None
+    internal: bool = False
 
 
 @final

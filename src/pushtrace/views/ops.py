@@ -64,7 +64,7 @@ def _described(op: Operation) -> str:
             if op.grid is None or op.block is None:
                 return "the GPU decides what else this graph runs"
             sizes = f"grid {_extent(op.grid)}, block {_extent(op.block)}"
-            return f"{_name(op.kernel)}  {sizes}, if the GPU decides so"
+            return f"{_kernel_name(op)}  {sizes}, if the GPU decides so"
         case Copy():
             source = "" if op.src is None else f" from {op.src:#x}"
             direction = f" ({op.direction.replace('_', ' ')})" if op.direction else ""
@@ -101,8 +101,11 @@ def _launch(op: Launch) -> str:
     parts += [counted(op.registers, "register"), f"{size(op.shared_bytes)} shared"]
     if op.argument_bytes is not None:
         parts.append(f"{size(op.argument_bytes)} of arguments")
-    name = "(the driver's own kernel)" if op.internal else _name(op.kernel)
-    return f"{name}  {', '.join(parts)}, code at {op.code:#x}"
+    return f"{_kernel_name(op)}  {', '.join(parts)}, code at {op.code:#x}"
+
+
+def _kernel_name(op: Launch | Conditional) -> str:
+    return "(the driver's own kernel)" if op.internal else _name(op.kernel)
 
 
 def _name(kernel: str | None) -> str:
