@@ -37,6 +37,13 @@ def files(tmp_path):
     return tmp_path
 
 
+def test_a_lone_channel_is_told_to_bring_the_others(files):
+    (files / "waits.bin").write_bytes(streams.host_semaphore(HEAP, 1) + streams.host_semaphore(HEAP, 2))
+    status, output, _ = run("check", files / "waits.bin", "--arch", "hopper")
+    assert (status, output.count("add that one's file")) == (1, 2)
+    assert "its last value is 1, from outside the commands" in output
+
+
 def test_decode_gives_operations(files):
     status, output, errors = run(
         "decode", files / "launch.bin", "--arch", "hopper", "--level", "ops", "--json"

@@ -73,7 +73,8 @@ class BareModel:
                 )
         for stall in self._front_end.semaphores.stalls():
             verdict: Verdict = "wrong" if stall.is_cycle or is_commands_own(stall) else "waiting"
-            self._report(stall_finding(stall, verdict, names=names))
+            remarks = ["if another channel sets it, add that one's file"] * (verdict == "waiting")
+            self._report(stall_finding(stall, verdict, remarks, names))
 
 
 def check_segment(data: bytes, arch: str) -> list[Finding]:

@@ -37,7 +37,7 @@ def stall_finding(
         message = f"{waits(stall.waits[0])}, which no recorded command sets"
     else:
         value, by = stall.last
-        source = f"from {_sender(by, names)}" if by else "as memory held it"
+        source = f"from {_sender(by, names)}" if by else "from outside the commands"
         message = f"{waits(stall.waits[0])}, but its last value is {value}, {source}"
     if verdict != "wrong":
         remarks = [*remarks, "a write by the CPU, a kernel or another process cannot be seen from here"]
