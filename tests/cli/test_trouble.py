@@ -8,9 +8,12 @@ from pathlib import Path
 
 import pytest
 
+import pushtrace
+from pushtrace.capture import probes
 from pushtrace.trace import layout
 from pushtrace.trace.layout import FileFlag, RecordType
 from pushtrace.views import progress
+from tests import streams
 from tests.cli.runner import Run
 from tests.trace.builder import Builder, sample
 
@@ -107,6 +110,65 @@ def test_a_closed_pipe_is_quiet(tmp_path: Path) -> None:
     ended = subprocess.run(command, stdout=write_end, stderr=subprocess.PIPE)
     os.close(write_end)
     assert (ended.returncode, ended.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("verb", ["check", "diff"])
+def test_a_closed_pipe_does_not_hide_findings(tmp_path: Path, verb: str) -> None:
+    (tmp_path / "a").write_bytes(streams.launch())
+    (tmp_path / "b").write_bytes(streams.words(streams.RESERVED_HEADER))
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    command = [sys.executable, "-m", "pushtrace", verb, "a", "b", "--arch", "hopper"]
+    ended = subprocess.run(command, stdout=write_end, stderr=subprocess.PIPE, cwd=tmp_path)
+    os.close(write_end)
+    assert (ended.returncode, ended.stderr) == (1, b"")
+
+
+def test_an_ascii_locale(tmp_path: Path) -> None:
+    builder = sample(command="./café\0")
+    command = [sys.executable, "-m", "pushtrace", "dump", builder.write(tmp_path)]
+    text = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}).decode("ascii")
+    assert "took 1.0 us" in text
+    assert "caf\\xe9" in text
+
+
+@pytest.mark.parametrize(("words", "status"), [("--help", 0), ("demo -o out", 0), ("record -f -- true", 2)])
+def test_a_system_that_is_not_unix(tmp_path: Path, words: str, status: int) -> None:
+    script = (
+        "import sys; sys.modules.update(fcntl=None, resource=None); from pushtrace.cli import main; main()"
+    )
+    command = [sys.executable, "-c", script, *words.split()]
+    if "demo" in words and not probes.can_record():
+        pytest.skip("it would record on the GPU")
+    ended = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert (ended.returncode, "needs Linux" in ended.stderr) == (status, bool(status))
+
+
+@pytest.mark.parametrize("words", ["decode {0}", "check {0}", "diff {0} {0}"])
+def test_a_recording_is_no_bare_file(run: Run, tmp_path: Path, words: str) -> None:
+    path = sample().write(tmp_path)
+    result = run(*(word.format(path) for word in words.split()), "--arch", "hopper")
+    assert (result.status, result.stdout) == (2, "")
+    assert "is a recording" in result.stderr
+
+
+@pytest.mark.parametrize(("content", "complaint"), [(b"", "is empty"), (bytes(8), "with --arch")])
+def test_check_names_the_file_that_it_cannot_read(run: Run, tmp_path: Path, content, complaint: str) -> None:
+    (path := tmp_path / "commands.bin").write_bytes(content)
+    result = run("check", path)
+    assert (result.status, complaint in result.stderr, str(path) in result.stderr) == (2, True, True)
+
+
+def test_a_call_that_was_cut_off_is_not_called_absent(run: Run, tmp_path: Path) -> None:
+    builder = sample()
+    result = run("explain", builder.write(tmp_path, builder.raw()[:-9]), "--calls", 999)
+    assert (result.status, "cut short" in result.stderr) == (2, True)
+
+
+def test_decode_does_not_import_the_reader() -> None:
+    script = "import sys, pushtrace.cli.decode; assert 'pushtrace.trace.scan' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert all(getattr(pushtrace, name).__name__ == name in dir(pushtrace) for name in pushtrace.__all__)
 
 
 def test_more_ranks_than_descriptors(tmp_path: Path) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from pushtrace.analysis import health
 from pushtrace.analysis.activity import Activity, Deed, Sent
 from pushtrace.analysis.advice.copies import pageable_route
 from pushtrace.analysis.gpu_clock import GpuClock
@@ -134,6 +135,7 @@ def journeys_of(recording: Recording, selection: Selection, number: int) -> list
     found = [journey for process in processes if (journey := journey_of(process, selection, number))]
     if not found:
         raise PushtraceError(
-            f"no call {number} is in the selection: `pushtrace dump --level calls` lists them"
+            health.breakage(recording)
+            or f"no call {number} is in the selection: `pushtrace dump --level calls` lists them"
         )
     return found

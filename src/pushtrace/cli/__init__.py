@@ -8,7 +8,7 @@ from typing import NoReturn
 import click
 
 from pushtrace.errors import PushtraceError
-from pushtrace.views.terminal import warn
+from pushtrace.views.terminal import tolerate_any_encoding, warn
 
 VERBS = (
     "demo",
@@ -26,6 +26,15 @@ VERBS = (
     "snapshot",
 )
 TROUBLE = 2
+_UNIX_MODULES = ("fcntl", "resource")
+
+
+def _needing_linux(verb: str) -> click.Command:
+    def refuse() -> NoReturn:
+        raise PushtraceError(f"`{verb}` needs Linux: record there, and read the recording anywhere")
+
+    settings = {"ignore_unknown_options": True, "allow_extra_args": True}
+    return click.Command(verb, settings, refuse, help="Needs Linux.")
 
 
 class _Verbs(click.Group):
@@ -35,7 +44,12 @@ class _Verbs(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in VERBS:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        try:
+            command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        except ModuleNotFoundError as error:
+            if error.name not in _UNIX_MODULES:
+                raise
+            return _needing_linux(cmd_name)
         return command
 
 
@@ -52,6 +66,7 @@ def _fail(message: str, status: int) -> NoReturn:
 
 def main() -> None:
     """Run a verb. Trouble becomes one line on standard error, never a traceback."""
+    tolerate_any_encoding()
     try:
         status = _pushtrace.main(prog_name="pushtrace", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

@@ -12,9 +12,8 @@ from pushtrace.cli.reading import selects_calls
 from pushtrace.errors import PushtraceError
 from pushtrace.hw.classes import ARCHITECTURES
 from pushtrace.trace.bare import LARGEST_FILE, display_name, read_bare
-from pushtrace.trace.layout import MAGIC, SUFFIX
 from pushtrace.views.check import check_json, check_lines
-from pushtrace.views.terminal import print_json_lines, print_lines
+from pushtrace.views.terminal import keeping_status, print_json_lines, print_lines
 
 FINDINGS = 1
 _ADDRESS_LIMIT = 1 << 64
@@ -96,8 +95,7 @@ def command(
             raise PushtraceError("bare files have no calls or processes to select: leave those options out")
         files = [(display_name(path), read_bare(path)) for path in paths]
         return _show(check_files(files, arch, images, mappings), as_json)
-    is_bare = Path(paths[0]).is_file() and not _is_recording(Path(paths[0]))
-    if len(paths) > 1 or images or mappings or is_bare:
+    if len(paths) > 1 or images or mappings:
         raise PushtraceError("name one recording, or add --arch to check bare pushbuffer files")
     recording = selection.processes_of(pushtrace.open(paths[0]))
     checked = check_recording(recording, selection)
@@ -109,15 +107,10 @@ def command(
     return status
 
 
-def _is_recording(path: Path) -> bool:
-    """A file of ours that is empty or damaged has a better message coming."""
-    with path.open("rb") as file:
-        return path.suffix == SUFFIX or file.read(len(MAGIC)) == MAGIC
-
-
 def _show(checked: Checked, as_json: bool) -> int:
-    if as_json:
-        print_json_lines([check_json(checked)])
-    else:
-        print_lines(check_lines(checked))
+    with keeping_status():
+        if as_json:
+            print_json_lines([check_json(checked)])
+        else:
+            print_lines(check_lines(checked))
     return 0 if checked.is_clean else FINDINGS

@@ -11,9 +11,9 @@ import click
 
 import pushtrace
 from pushtrace.capture import probes
-from pushtrace.capture.destination import Destination
 from pushtrace.cli.reading import report_health
 from pushtrace.errors import PushtraceError
+from pushtrace.trace import folder
 from pushtrace.trace.recording import Recording
 from pushtrace.views.explain import story_lines
 from pushtrace.views.stats import process_lines
@@ -23,10 +23,12 @@ BUNDLED = Path(pushtrace.__file__).parent / "data" / "demo.pushtrace"
 
 
 def _copy_bundled(trace: Path, *, force: bool) -> None:
-    Destination(Path(str(trace).replace("%", "%%"))).clear(force=force)
+    content = BUNDLED.read_bytes()
+    for old in folder.prepare(trace, force=force):
+        old.unlink(missing_ok=True)
     copy = trace / BUNDLED.name
     copy.touch(mode=0o600)
-    copy.write_bytes(BUNDLED.read_bytes())
+    copy.write_bytes(content)
 
 
 def _next_steps(recording: Recording, trace: Path | None) -> Iterator[str]:

@@ -12,7 +12,7 @@ from pushtrace.hw.classes import ARCHITECTURES
 from pushtrace.trace.bare import display_name, read_bare
 from pushtrace.trace.recording import Recording
 from pushtrace.views.diff import diff_json, diff_lines
-from pushtrace.views.terminal import print_json_lines, print_lines
+from pushtrace.views.terminal import keeping_status, print_json_lines, print_lines
 
 DIFFERENT = 1
 
@@ -80,10 +80,11 @@ def command(
         comparison = compare_recordings(
             recordings[0], recordings[1], selection, names=(first, second), keeps_waits=keeps_waits
         )
-    if as_json:
-        print_json_lines([diff_json(comparison)])
-    else:
-        print_lines(diff_lines(comparison, shows_all=shows_all))
+    with keeping_status():
+        if as_json:
+            print_json_lines([diff_json(comparison)])
+        else:
+            print_lines(diff_lines(comparison, shows_all=shows_all))
     return _status(comparison, recordings)
 
 

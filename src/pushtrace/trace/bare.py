@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from pushtrace.errors import PushtraceError
 from pushtrace.hw.packets import WORD
+from pushtrace.trace.layout import MAGIC
 
 STANDARD_INPUT = "-"
 LARGEST_FILE = 256 << 20
@@ -110,6 +111,10 @@ def parse_bare(content: bytes, name: str) -> bytes:
 
 
 def _reject_other_formats(content: bytes, name: str) -> None:
+    if content.startswith(MAGIC):
+        raise PushtraceError(
+            f"{name} is a recording, not a pushbuffer: give it to `dump`, `check` or `diff` without --arch"
+        )
     for magic, kind in _COMPRESSED.items():
         if content.startswith(magic):
             raise PushtraceError(f"{name} is compressed with {kind}: unpack it first")

@@ -33,7 +33,8 @@ def read_header(path: Path) -> Header:
         raise PushtraceError(f"{path} is empty: record again, or copy the whole file")
     if not layout.MAGIC.startswith(data[: len(layout.MAGIC)]):
         raise PushtraceError(
-            f"{path} is not a pushtrace recording: for bare pushbuffer bytes, use `pushtrace decode`"
+            f"{path} is not a pushtrace recording: "
+            "for bare pushbuffer bytes, use `decode`, `check` or `diff` with --arch"
         )
     if len(data) < layout.HEADER.size:
         raise PushtraceError(f"{path} is cut short inside its header: copy the whole file")
