@@ -58,7 +58,8 @@ def _shares(amounts: Counter[_Key], names: Mapping[_Key, str], unit: Callable[[i
 
 
 def _work(story: Story) -> str:
-    kernels, copies = counted(story.kernels, "kernel"), counted(story.copies, "copy", "copies")
+    kernels = f"{story.kernels:,} of the program's kernels"
+    copies = counted(story.copies, "copy", "copies")
     if story.graph_launches:
         launches = counted(story.graph_launches, "graph launch", "graph launches")
         kernels += f" ({story.graph_kernels:,} in {launches})"
