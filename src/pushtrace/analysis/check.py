@@ -9,7 +9,6 @@ from pushtrace.analysis import health
 from pushtrace.analysis.selection import Selection
 from pushtrace.model import BareModel, Finding, Launch, ProcessModel, Work, replay
 from pushtrace.model.findings import Rule, Verdict
-from pushtrace.trace.events import Call, Submission
 from pushtrace.trace.layout import FileFlag
 from pushtrace.trace.recording import Process, Recording
 
@@ -70,18 +69,8 @@ def check_recording(recording: Recording, selection: Selection) -> Checked:
     return checked
 
 
-def _chosen_entries(process: Process, selection: Selection) -> set[int]:
-    chosen: set[int] = set()
-    for event in selection.timeline(process, follow_channels=False):
-        if isinstance(event, Call):
-            chosen.update(submission.number for submission in event.submissions)
-        elif isinstance(event, Submission):
-            chosen.add(event.number)
-    return chosen
-
-
 def _check_process(process: Process, selection: Selection, checked: Checked) -> None:
-    chosen = _chosen_entries(process, selection) if selection.narrows_calls else None
+    chosen = selection.entry_numbers(process)
 
     def report(finding: Finding) -> None:
         if chosen is None or finding.origin.entry in chosen:

@@ -57,6 +57,18 @@ class Selection:
         events = process._timeline(follow_channels=follow_channels, ioctls=ioctls, span=self.span(process))
         return self.chosen_among(process, events, hidden=hidden)
 
+    def entry_numbers(self, process: Process) -> set[int] | None:
+        """Of the chosen entries; None if all are chosen."""
+        if not self.narrows_calls:
+            return None
+        chosen: set[int] = set()
+        for event in self.timeline(process, follow_channels=False):
+            if isinstance(event, Call):
+                chosen.update(submission.number for submission in event.submissions)
+            elif isinstance(event, Submission):
+                chosen.add(event.number)
+        return chosen
+
     def span(self, process: Process) -> Span | None:
         origin = process._origin_ns
         time = self.time and range(origin + self.time.start, origin + self.time.stop)

@@ -12,7 +12,7 @@ from pushtrace.analysis.diff.sides import Reader, Side
 from pushtrace.analysis.selection import Selection
 from pushtrace.analysis.steps import Step, steps_of
 from pushtrace.errors import PushtraceError
-from pushtrace.trace.events import Call, Submission
+from pushtrace.trace.events import Submission
 from pushtrace.trace.layout import FileFlag
 from pushtrace.trace.recording import Process, Recording
 
@@ -65,7 +65,7 @@ def compare_recordings(
     )
 
     def read(process: Process | None) -> Side:
-        return reader.read_process(process, _chosen_entries(process, selection)) if process else Side()
+        return reader.read_process(process, selection.entry_numbers(process)) if process else Side()
 
     # A process without a rank may stand for one with a rank, but two different ranks are never paired.
     has_ranks = all(any(p.rank is not None for p in side) for side in (users_a, users_b))
@@ -104,7 +104,7 @@ def compare_steps(
     def read(process: Process, step: Step) -> Side:
         calls = selection.calls or step.calls
         calls = range(max(calls.start, step.calls.start), min(calls.stop, step.calls.stop))
-        entries = _chosen_entries(process, replace(selection, calls=calls)) or set()
+        entries = replace(selection, calls=calls).entry_numbers(process) or set()
         if not selection.narrows_calls:
             entries |= _entries_of_no_call(process, step)
         return reader.read_process(process, entries)
@@ -158,18 +158,6 @@ def _reader_for(processes: Sequence[Process], keeps_waits: bool) -> tuple[Reader
     return Reader(
         is_redacted=is_redacted, has_doorbells=has_doorbells, keeps_waits=keeps_waits
     ), has_doorbells
-
-
-def _chosen_entries(process: Process, selection: Selection) -> set[int] | None:
-    if not selection.narrows_calls:
-        return None
-    chosen: set[int] = set()
-    for event in selection.timeline(process, follow_channels=False):
-        if isinstance(event, Call):
-            chosen.update(submission.number for submission in event.submissions)
-        elif isinstance(event, Submission):
-            chosen.add(event.number)
-    return chosen
 
 
 def _entries_of_no_call(process: Process, step: Step) -> set[int]:
