@@ -1,0 +1,64 @@
+"""Writing a verb's output file: private, whole or not at all, and never over what it was made from."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pushtrace.errors import PushtraceError
+from pushtrace.trace.layout import SUFFIX
+
+
+def _already_there(path: Path) -> PushtraceError:
+    return PushtraceError(f"{path} exists: replace it with -f, or choose another name with -o")
+
+
+def check_output(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> None:
+    """Refuse now what `output_file` would, for a caller that has long work to do first."""
+    # By the suffix too, since a selection leaves some of a recording's files out of `inputs`.
+    if path.suffix == SUFFIX:
+        raise PushtraceError(f"{path} is named like a recording: choose another name with -o")
+    if not path.parent.is_dir():
+        raise PushtraceError(f"there is no folder {path.parent}: make it, or choose another place with -o")
+    if path.exists():
+        if not path.is_file():
+            what = "a folder" if path.is_dir() else "not a regular file"
+            raise PushtraceError(f"{path} is {what}: name a file with -o")
+        if any(each.exists() and path.samefile(each) for each in inputs):
+            raise PushtraceError(f"{path} is one of the inputs: choose another name with -o")
+    if os.path.lexists(path) and not force:
+        raise _already_there(path)
+
+
+def _put_in_place(partial: Path, path: Path, *, force: bool) -> None:
+    if not force:
+        try:
+            os.link(partial, path)  # Unlike a rename, it fails if the name was taken meanwhile.
+        except OSError:  # Or the file system has no links.
+            if os.path.lexists(path):
+                raise _already_there(path) from None
+        else:
+            return
+    partial.replace(path)
+
+
+@contextlib.contextmanager
+def output_file(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> Iterator[Path]:
+    """An empty file of mode 0600 to write, which becomes `path` if the block ends without an exception."""
+    check_output(path, force=force, inputs=inputs)
+    try:
+        descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".partial")
+    except OSError as error:
+        raise PushtraceError(
+            f"cannot write {path} ({error.strerror}): choose another place with -o"
+        ) from None
+    os.close(descriptor)
+    partial = Path(name)
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        _put_in_place(partial, path, force=force)
+    finally:
+        partial.unlink(missing_ok=True)
