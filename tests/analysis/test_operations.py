@@ -33,7 +33,8 @@ def program(upload_at: int) -> Builder:
     return builder
 
 
-@pytest.mark.parametrize(("upload_at", "skips"), [(1, True), (200, True), (430, False)])
+# Reading resumes near call 420. Set-up just before that leaves nothing to skip, and later set-up is read.
+@pytest.mark.parametrize(("upload_at", "skips"), [(1, True), (200, True), (400, False), (450, True)])
 def test_steady_work_is_skipped_and_set_up_is_not(tmp_path, upload_at, skips):
     builder, path = program(upload_at), tmp_path / f"1{layout.SUFFIX}"
     writer.write_packed(path, builder.header, builder.records, writer.FAST)
