@@ -34,10 +34,13 @@ _PRIVATE_PATH = re.compile(r"(?<![\w/])(?!/proc/sys/|docs/)[\w.~-]*/.*")
 class Aliases:
     """Numbered stand-ins, the same in each process of a recording, so that what was equal stays equal."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_marks: bool = False) -> None:
         self._known: dict[str, dict[str, str]] = {}
+        self._keeps_marks = keeps_marks
 
     def of(self, kind: str, name: str) -> str:
+        if kind == "range" and self._keeps_marks:
+            return name
         known = self._known.setdefault(kind, {})
         return name and known.setdefault(name, f"{kind}-{len(known) + 1}")
 

@@ -71,11 +71,12 @@ def trim(
     force: bool,
     redact: bool,
     selection: Selection | None = None,
+    keep_marks: bool = False,
 ) -> list[Path]:
     """Write these processes of the recording at `source`, as small as they go. Return the new files."""
     _refuse_to_replace_input(source, out)
     excerpts = _excerpts(recording, selection) if selection and selection.narrows_calls else {}
-    old, aliases = folder.prepare(out, force=force), Aliases()
+    old, aliases = folder.prepare(out, force=force), Aliases(keeps_marks=keep_marks)
 
     def blocks(process: Process) -> Iterable[Block]:
         records = excerpt_records(process, excerpts[process]) if excerpts else None
