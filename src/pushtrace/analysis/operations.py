@@ -22,9 +22,13 @@ class OperationTimeline:
         self._current: dict[int, list[Operation]] = {}
 
     def __iter__(self) -> Iterator[Event]:
+        return self._selection.chosen_among(self._process, self.unnarrowed())
+
+    def unnarrowed(self) -> Iterator[Event]:
+        """The chosen events, and the others that had to be read."""
         process = self._process
         events = timeline(self._modelled(self._selection.span(process)), process._most_held_back)
-        return self._selection.chosen_among(process, self._handing_out(events))
+        return self._handing_out(events)
 
     def operations(self, submission: Submission) -> list[Operation]:
         """For an entry of the event that was yielded last."""

@@ -2,11 +2,11 @@
 
 import fnmatch
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pushtrace.analysis.names import demangle
 from pushtrace.errors import PushtraceError
-from pushtrace.trace.events import Call, EmptyDoorbell, Event, Ioctl, Mark, Submission
+from pushtrace.trace.events import Call, EmptyDoorbell, Event, Ioctl, Mark, Repeated, Submission
 from pushtrace.trace.recording import Process, Recording
 from pushtrace.trace.seek import Span
 from pushtrace.trace.timeline import is_hidden, time_of
@@ -83,10 +83,20 @@ class Selection:
 
     def summary(self, process: Process, *, marks: bool) -> Iterator[Event]:
         """The timeline with hidden launches, for totals: a call may stand for its `_repeats`."""
-        if (self.calls, self.time, self.device) != (None, None, None):  # Alike calls differ in these.
+        if self._parts_alike_calls:
             return self.timeline(process, follow_channels=False, hidden=True)
         events = process._summary(marks=marks or self.range_name is not None)
         return self._narrow(process, events) if self.narrows_calls else events
+
+    def listing(self, process: Process) -> Iterator[Event]:
+        """The quickest timeline for `chosen_among` that has every call, as an event or in a `Repeated`."""
+        if self._parts_alike_calls:
+            return process._timeline(follow_channels=False, span=self.span(process))
+        return process._listing()
+
+    @property
+    def _parts_alike_calls(self) -> bool:
+        return (self.calls, self.time, self.device) != (None, None, None)
 
     def _narrow(self, process: Process, events: Iterable[Event]) -> Iterator[Event]:
         open_calls: dict[tuple[int, int], int] = {}
@@ -99,6 +109,9 @@ class Selection:
                 chosen = (by_call or self._is_near(process, event)) and self._sent_to_device([event])
             elif isinstance(event, Ioctl | EmptyDoorbell) and event.call_number is not None:
                 chosen = event.call_number in open_calls.values()
+            elif isinstance(event, Repeated):
+                originals = {n: call for n, call in event.originals.items() if self.chooses(process, call)}
+                chosen, event = bool(originals), replace(event, originals=originals)
             else:
                 chosen = self.device is None and self._is_near(process, event)
             if chosen:

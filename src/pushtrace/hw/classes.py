@@ -48,6 +48,14 @@ def class_name(number: int) -> str | None:
     return tables.names("class_names").get(number)
 
 
+def engine_role(engine_classes: tuple[int, ...]) -> str:
+    """What a channel with these classes is for: `compute`, `copy` or `other`."""
+    for kind in (Kind.COMPUTE, Kind.COPY):
+        if any(is_kind(number, kind) for number in engine_classes):
+            return kind.name.lower()
+    return "other"
+
+
 def architecture_of(class_number: int) -> str | None:
     """The architecture that introduced a host, compute or copy class.
 

@@ -60,7 +60,7 @@ class Calls:
         self.rows = rows = columns.rows(RecordType.CALL, layout.CALL.size)
         self.number, self.begin, self.end, first, fifth, sixth = (columns.word(rows, i) for i in range(6))
         self.count, self.thread = fifth & _LOW_32, fifth >> 32 & _LOW_32
-        self.result, self.api = sixth & _LOW_32, sixth >> 32 & _LOW_16
+        self.result, self.api, self.depth = sixth & _LOW_32, sixth >> 32 & _LOW_16, sixth >> 48 & _LOW_16
         self.has_ended = (self.end != 0) & (self.count != layout.SATURATED_ENTRY_COUNT)
         self.first = np.where(first < 0, _LARGEST_NUMBER, np.minimum(first, _LARGEST_NUMBER))
         self.entries_end = np.where(self.has_ended, self.first + self.count, _LARGEST_NUMBER)

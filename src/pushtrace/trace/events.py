@@ -222,6 +222,20 @@ class Window:
 
 
 @dataclass(frozen=True, slots=True)
+class Repeated:
+    """Each of the calls that the `Repeats` of one chunk total, and each of their entries. Not public."""
+
+    time_ns: int
+    originals: dict[int, Call]
+    """By number, the calls that they are like. Those of an original that is not here do not count."""
+    calls: list[tuple[int, int, tuple[int, ...]]]
+    """Its original, its number, and (begin_ns, end_ns, result, depth, entries, bytes)."""
+    entries: list[tuple[int, int, int, tuple[int | None, ...]]]
+    """Its call's original, its number, its call, and (channel, thread, time_ns, doorbell, entry, address,
+    bytes)."""
+
+
+@dataclass(frozen=True, slots=True)
 class Ioctl:
     """One call into NVIDIA's kernel modules."""
 
@@ -261,4 +275,4 @@ class Ioctl:
         return describe_ioctl(self.device, self.request, self.arguments, self.parameters).status
 
 
-Event = Call | Submission | EmptyDoorbell | Ioctl | Mark | Pause | Window | Progress
+Event = Call | Submission | EmptyDoorbell | Ioctl | Mark | Pause | Window | Progress | Repeated

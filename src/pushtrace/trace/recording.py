@@ -14,6 +14,7 @@ from pushtrace.trace.blocks import chunks_of
 from pushtrace.trace.events import Call, Channel, Event, Gpu, Ioctl, Submission
 from pushtrace.trace.file import Damage, RecordFile
 from pushtrace.trace.layout import FileFlag, Record, RecordType
+from pushtrace.trace.listing import listed_events
 from pushtrace.trace.scan import Inventory, Scan
 from pushtrace.trace.seek import Span, records_from, until_past
 from pushtrace.trace.timeline import MOST_HELD_BACK, is_hidden, time_of, timeline
@@ -157,6 +158,11 @@ class Process:
                     yield from (record for block in chunk for record in block.records())
 
         return timeline(self._noting(scan, scan.read(records())))
+
+    def _listing(self) -> Iterator[Event]:
+        """A timeline in which many calls are not events, but are listed by a `Repeated`."""
+        scan = Scan(self._file.header, follow_channels=False)
+        return timeline(self._noting(scan, listed_events(self._file, scan)))
 
     def _noting(self, scan: Scan, events: Iterator[Event]) -> Iterator[Event]:
         if not self._is_scanned:

@@ -4,7 +4,7 @@ A call is left out only if reading it would teach the scan nothing, and no other
 its entries. Everything else takes the usual path, in the usual order, so the totals are the same.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from pushtrace.hw.packets import WORD
 from pushtrace.trace import layout
 from pushtrace.trace.blocks import Block
 from pushtrace.trace.columns import Calls, Columns, Entries, Mask, Numbers, find, groups
-from pushtrace.trace.events import Repeats
+from pushtrace.trace.events import Repeated, Repeats
 from pushtrace.trace.layout import Header, Record, RecordType
 from pushtrace.trace.scan import Scan
 from pushtrace.trace.signature import LAUNCHES, Kind
@@ -41,6 +41,9 @@ class _Chunk:
             np.append(0, latest)
         ]
         """For each entry, and for the one after the last."""
+        self._owner = self._owners()
+        self._original = np.full(len(calls.rows) + 1, -1)
+        """For each call, the one that it repeats, or -1. The last is for the owner -1."""
 
     def _lone_calls(self) -> Numbers:
         """For each entry, the only call that was open and could send, if there is one here. Else -1."""
@@ -80,13 +83,13 @@ class _Chunk:
         plain &= (owned > 0) | ~np.isin(calls.kind, LAUNCHES)
         return plain & ~np.isin(calls.number, np.array(list(self._scan.sites), np.uint64).astype(np.int64))
 
+    def _per_call(self, values: Numbers | Mask) -> Numbers:
+        return np.bincount(self._owner + 1, values, len(self._calls.rows) + 1)[1:].astype(np.int64)
+
     def leave_out(self, is_needed: Mask, *, marks: bool) -> dict[int, Repeats]:
         """Clear `is_needed` for repeats. Return them by the number of the call that stands for them."""
-        columns, calls, entries, owners = self._columns, self._calls, self._entries, self._owners()
-
-        def per_call(values: Numbers | Mask) -> Numbers:
-            return np.bincount(owners + 1, values, len(calls.rows) + 1)[1:].astype(np.int64)
-
+        columns, calls, entries, owners = self._columns, self._calls, self._entries, self._owner
+        per_call = self._per_call
         owned, observed = per_call(owners >= 0), per_call(entries.thread != 0)
         plain = np.flatnonzero(self._plain_calls(owners, owned, observed))
         if not len(plain):
@@ -104,9 +107,9 @@ class _Chunk:
         order, starts = groups([key[plain] for key in keys])
         members = plain[order]
 
-        is_repeat = np.zeros(len(calls.rows) + 1, bool)  # The last is for the owner -1.
-        is_repeat[members] = True
-        is_repeat[members[starts]] = False
+        self._original[members] = np.repeat(members[starts], np.diff(starts, append=len(members)))
+        self._original[members[starts]] = -1
+        is_repeat = self._original >= 0
         is_needed[calls.rows[is_repeat[:-1]]] = False
         is_needed[entries.rows[is_repeat[owners]]] = False
         is_needed[site_rows[site[is_repeat[:-1] & (site >= 0)]]] = False
@@ -124,16 +127,65 @@ class _Chunk:
         numbers = calls.number[members[starts]].astype(np.uint64).tolist()
         return dict(zip(numbers, map(Repeats._make, zip(*sums, strict=True)), strict=True))
 
+    def left_out(self) -> Repeated:
+        """After `leave_out`. Its originals are for the scan to supply."""
+        columns, calls, entries, owners = self._columns, self._calls, self._entries, self._owner
+        start_ns = self._header.start_monotonic_ns
+
+        def unsigned(values: Numbers) -> list[int]:
+            numbers: list[int] = values.astype(np.uint64).tolist()
+            return numbers
+
+        def times(ticks: Numbers) -> list[int]:
+            return [start_ns + elapsed for elapsed in self._nanoseconds(ticks).tolist()]
+
+        these = np.flatnonzero(self._original >= 0)
+        call_facts = zip(
+            times(calls.begin[these]),
+            times(calls.end[these]),
+            calls.result[these].astype(np.int32).tolist(),
+            calls.depth[these].tolist(),
+            self._per_call(owners >= 0)[these].tolist(),
+            self._per_call(entries.bytes)[these].tolist(),
+            strict=True,
+        )
+        theirs = np.flatnonzero(self._original[owners] >= 0)
+        entry_facts = zip(
+            entries.channel[theirs].tolist(),
+            [thread or None for thread in entries.thread[theirs].tolist()],
+            times(entries.ticks[theirs]),
+            [doorbell or None for doorbell in unsigned(entries.doorbell[theirs])],
+            *(unsigned(columns.word(entries.rows[theirs], index)) for index in (1, 2)),
+            entries.bytes[theirs].tolist(),
+            strict=True,
+        )
+        originals, senders = calls.number[self._original], owners[theirs]
+        call_keys = unsigned(originals[these]), unsigned(calls.number[these])
+        entry_keys = unsigned(originals[senders]), unsigned(entries.number[theirs])
+        return Repeated(
+            times(calls.begin[-1:])[0],
+            {},
+            list(zip(*call_keys, call_facts, strict=True)),
+            list(zip(*entry_keys, unsigned(calls.number[senders]), entry_facts, strict=True)),
+        )
+
     def _nanoseconds(self, ticks: Numbers) -> Numbers:
         elapsed = ticks - np.int64(np.uint64(self._header.start_ticks))
         with np.errstate(invalid="ignore"):
             return (elapsed * self._header.ns_per_tick).astype(np.int64)
 
 
-def without_repeats(scan: Scan, header: Header, blocks: Sequence[Block], *, marks: bool) -> Iterator[Record]:
+def without_repeats(
+    scan: Scan,
+    header: Header,
+    blocks: Sequence[Block],
+    *,
+    marks: bool,
+    lists: Callable[[Repeated], None] | None = None,
+) -> Iterator[Record]:
     """The records that `scan` must still read, each only once it has read the one before.
 
-    Without `marks`, calls have no ranges, and so more of them are alike.
+    Without `marks`, calls have no ranges, and so more of them are alike. `lists` is given the others first.
     """
     columns = Columns(blocks)
     entries = Entries(columns)
@@ -146,6 +198,8 @@ def without_repeats(scan: Scan, header: Header, blocks: Sequence[Block], *, mark
         return
     chunk = _Chunk(scan, header, columns, entries)
     scan.repeats = chunk.leave_out(is_needed, marks=marks)
+    if lists:
+        lists(chunk.left_out())
     rows = np.flatnonzero(is_needed)
     doorbells = chunk.doorbell_before.astype(np.uint64).tolist()
     for record, before in zip(

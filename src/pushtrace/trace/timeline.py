@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from pushtrace.trace.events import Call, Event, Ioctl, Submission
+from pushtrace.trace.events import Call, Event, Ioctl, Repeated, Submission
 
 MOST_HELD_BACK = 20_000
 
@@ -33,6 +33,8 @@ def timeline(events: Iterable[Event], most_held_back: int = MOST_HELD_BACK) -> I
             if overdue:
                 yield from (call for call in overdue if call._entries_end <= passed)
                 overdue = [call for call in overdue if call._entries_end > passed]
+        elif type(event) is Repeated:
+            yield event  # It is too large to hold, and waits for nothing.
         else:
             held.append(event)
         while held:

@@ -3,7 +3,7 @@
 import errno
 
 from pushtrace.analysis.names import demangle
-from pushtrace.hw.classes import Kind, is_kind
+from pushtrace.hw.classes import engine_role
 from pushtrace.hw.gpfifo import GpEntry
 from pushtrace.hw.ioctls import describe_ioctl, status_name
 from pushtrace.trace import layout
@@ -110,10 +110,7 @@ def notice_line(event: Mark | Pause | Window, start_ns: int) -> str:
 
 
 def channel_role(channel: Channel) -> str:
-    for kind in (Kind.COMPUTE, Kind.COPY):
-        if any(is_kind(number, kind) for number in channel.engine_classes):
-            return kind.name.lower()
-    return "other"
+    return engine_role(channel.engine_classes)
 
 
 def orphan_line(submission: Submission) -> str:

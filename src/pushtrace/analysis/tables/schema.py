@@ -1,0 +1,205 @@
+"""The tables that every export is made from. A table is a class of rows; docs/export.md explains them."""
+
+import types
+import typing
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pushtrace.errors import PushtraceError
+
+Unsigned = Annotated[int, "unsigned"]
+"""It may use all 64 bits. Any other integer fits in 63."""
+ColumnKind = Literal["integer", "unsigned", "real", "boolean", "text", "integers", "texts"]
+
+
+class Owner(NamedTuple):
+    """The first columns of every table. They are the same for all rows of a batch."""
+
+    process: int
+    rank: int | None
+    pid: int
+
+
+class ProcessRow(NamedTuple):
+    host: str | None
+    command: tuple[str, ...]
+    driver: str | None
+    mode: str
+    start_ns: int
+    unix_offset_ns: int
+    complete: bool
+    lost: int
+    warnings: tuple[str, ...]
+    selection: str | None
+    doorbells: int
+    entries: int
+    bytes: int
+
+
+class ChannelRow(NamedTuple):
+    channel: int
+    gpu: int
+    gpu_name: str | None
+    role: str
+    token: int
+    ring_entries: int
+    classes: tuple[str, ...]
+
+
+class CallRow(NamedTuple):
+    call: int
+    api: str
+    kernel: str | None
+    thread: int
+    stream: Unsigned | None
+    ranges: tuple[str, ...]
+    setup: bool
+    begin_ns: int
+    end_ns: int | None
+    result: int | None
+    depth: int
+    entries: int
+    bytes: int
+
+
+class SubmissionRow(NamedTuple):
+    submission: int
+    call: int | None
+    api: str | None
+    kernel: str | None
+    range: str | None
+    attribution: str
+    candidates: tuple[int, ...] | None
+    channel: int
+    thread: int | None
+    time_ns: int
+    doorbell: int | None
+    entry: Unsigned
+    address: Unsigned
+    bytes: int
+
+
+class RangeRow(NamedTuple):
+    name: str
+    kind: str
+    thread: int
+    begin_ns: int | None
+    end_ns: int | None
+
+
+class GapRow(NamedTuple):
+    kind: str
+    begin_ns: int
+    end_ns: int | None
+
+
+class KernelRow(NamedTuple):
+    kernel: str
+    demangled: str
+
+
+class OperationRow(NamedTuple):
+    submission: int
+    operation: int
+    call: int | None
+    op: str
+    position: int
+    kernel: str | None = None
+    internal: bool | None = None
+    grid_x: int | None = None
+    grid_y: int | None = None
+    grid_z: int | None = None
+    block_x: int | None = None
+    block_y: int | None = None
+    block_z: int | None = None
+    cluster_x: int | None = None
+    cluster_y: int | None = None
+    cluster_z: int | None = None
+    shared_bytes: int | None = None
+    registers: int | None = None
+    argument_bytes: int | None = None
+    engine: str | None = None
+    bytes: Unsigned | None = None
+    dst: Unsigned | None = None
+    src: Unsigned | None = None
+    address: Unsigned | None = None
+    value: Unsigned | None = None
+    released_by: int | None = None
+    detail: str | None = None
+
+
+class GpuTimeRow(NamedTuple):
+    submission: int | None
+    operation: int | None
+    call: int | None
+    kernel: str | None
+    name: str
+    device: int | None
+    stream: int | None
+    correlation: int | None
+    begin_ns: int
+    end_ns: int
+
+
+class CounterRow(NamedTuple):
+    submission: int
+    operation: int
+    call: int | None
+    kernel: str | None
+    id: int
+    section: str | None
+    metric: str
+    unit: str | None
+    value: float | None
+    text: str | None
+
+
+class Column(NamedTuple):
+    name: str
+    kind: ColumnKind
+    is_nullable: bool
+
+
+_KINDS: dict[object, ColumnKind] = {
+    int: "integer",
+    Unsigned: "unsigned",
+    float: "real",
+    bool: "boolean",
+    str: "text",
+    tuple[int, ...]: "integers",
+    tuple[str, ...]: "texts",
+}
+
+
+def _columns_of(row: type[Any]) -> tuple[Column, ...]:
+    columns = []
+    for name, hint in typing.get_type_hints(row, include_extras=True).items():
+        is_nullable = types.NoneType in typing.get_args(hint)
+        columns.append(Column(name, _KINDS[typing.get_args(hint)[0] if is_nullable else hint], is_nullable))
+    return tuple(columns)
+
+
+OWNER_COLUMNS = _columns_of(Owner)
+TABLES = {
+    "processes": _columns_of(ProcessRow),
+    "channels": _columns_of(ChannelRow),
+    "calls": _columns_of(CallRow),
+    "submissions": _columns_of(SubmissionRow),
+    "ranges": _columns_of(RangeRow),
+    "gaps": _columns_of(GapRow),
+    "kernels": _columns_of(KernelRow),
+    "operations": _columns_of(OperationRow),
+    "gpu_times": _columns_of(GpuTimeRow),
+    "counters": _columns_of(CounterRow),
+}
+"""Each table's own columns, which follow `OWNER_COLUMNS`."""
+JOINED_TABLES = ("gpu_times", "counters")
+"""Their rows come from another tool's file."""
+PLAIN_TABLES = tuple(name for name in TABLES if name not in ("operations", *JOINED_TABLES))
+"""They need only the recording, and not the model, which is several times slower to run."""
+
+
+def columns_of(table: str) -> tuple[Column, ...]:
+    """All of them, the owner's too."""
+    if table not in TABLES:
+        raise PushtraceError(f"there is no table {table!r}: choose among {', '.join(TABLES)}")
+    return OWNER_COLUMNS + TABLES[table]
