@@ -66,11 +66,12 @@ class Deed:
 class Activity:
     """Iterate once. Calls and entries become deeds, chosen or not, and the other events pass through."""
 
-    def __init__(self, process: Process, selection: Selection) -> None:
+    def __init__(self, process: Process, selection: Selection, *, follow_channels: bool = False) -> None:
         self.process = process
         self.model = ProcessModel.of(process)
         self.idle = IdleFinder(process)
         self._selection = selection
+        self._follows_channels = follow_channels
         self._chooses_all = not selection.narrows_calls
         self._sent: dict[int, Sent] = {}
         self._buffers: dict[int, tuple[Buffer | None, Buffer | None]] = {}
@@ -92,7 +93,7 @@ class Activity:
         """Events wait while the model holds an entry back, so that no call comes before its work."""
         waiting: list[Event] = []
         held = 0
-        for event in self.process._events(follow_channels=False, ioctls=True):
+        for event in self.process._events(follow_channels=self._follows_channels, ioctls=True):
             works = self.model.feed(event)
             held += (type(event) is Submission) - len(works)
             self._keep(works)

@@ -2,6 +2,7 @@
 
 import heapq
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -13,7 +14,7 @@ from pushtrace.analysis.progress import queue_depth
 from pushtrace.analysis.selection import Selection
 from pushtrace.analysis.steps import WORKING
 from pushtrace.model import Category, Launch, Upload
-from pushtrace.trace.events import Call, Channel, Progress, Submission
+from pushtrace.trace.events import Call, Channel, Event, Progress, Submission
 from pushtrace.trace.recording import Process, Recording
 from pushtrace.trace.signature import Kind
 
@@ -167,10 +168,10 @@ class _Teller:
         self._idle_since_work = []
 
 
-def story_of(process: Process, selection: Selection) -> Story:
-    activity = Activity(process, selection)
+def tell(activity: Activity, events: Iterable[Deed | Event]) -> Story:
+    """`events` are the activity's own, which a caller may look at as they pass."""
     teller, advisor = _Teller(activity), Advisor(activity)
-    for event in activity:
+    for event in events:
         if isinstance(event, Deed):
             advisor.follow(event)
             if event.is_chosen:
@@ -182,6 +183,11 @@ def story_of(process: Process, selection: Selection) -> Story:
     widths = [width for clock in activity.idle.clocks.values() if (width := clock.uncertainty_ns) is not None]
     story.clock_uncertainty_ns = max(widths, default=None)
     return story
+
+
+def story_of(process: Process, selection: Selection) -> Story:
+    activity = Activity(process, selection)
+    return tell(activity, activity)
 
 
 def stories_of(recording: Recording, selection: Selection) -> list[Story]:

@@ -110,45 +110,54 @@ def diff_json(comparison: Comparison) -> dict[str, object]:
     }
 
 
-def diff_lines(comparison: Comparison, *, shows_all: bool = False) -> Iterator[str]:
-    changes = comparison.changes
-    yield {
+def verdict_text(comparison: Comparison) -> str:
+    return {
         "same": "same",
-        "different": f"different: {counted(len(changes), 'change')}",
+        "different": f"different: {counted(len(comparison.changes), 'change')}",
         "unknown": "cannot tell: what was recorded agrees, but it is not all that was sent",
     }[comparison.verdict]
+
+
+def diff_lines(comparison: Comparison, *, shows_all: bool = False) -> Iterator[str]:
+    changes = comparison.changes
+    yield verdict_text(comparison)
     for label, summary in (("A", comparison.a), ("B", comparison.b)):
         yield f"  {label}: {printable(summary.name)}" + (f" ({summary.mode})" if summary.mode else "")
     yield ""
     yield from _table(comparison)
-    if remarks := [*comparison.doubts, *comparison.notes, *_remarks(comparison)]:
+    if remarks := [*comparison.doubts, *comparison.notes, *remarks_on(comparison)]:
         yield ""
         yield from map(printable, remarks)
     shown = changes if shows_all else changes[:MOST_CHANGES]
     for number, change in enumerate(shown, 1):
         yield ""
-        yield f"{number}. {_headline(change, is_bare=comparison.a.mode is None)}"
-        for line in _body(change, comparison, shows_all):
+        yield f"{number}. {change_headline(change, is_bare=comparison.a.mode is None)}"
+        for line in change_body(change, comparison, shows_all):
             yield from _WRAPPER.wrap(printable(line))
     if len(shown) < len(changes):
         yield ""
         yield f"... and {counted(len(changes) - len(shown), 'smaller change')}, which --all shows"
 
 
-def _table(comparison: Comparison) -> Iterator[str]:
+def totals_rows(comparison: Comparison) -> list[tuple[str, str, str, str]]:
     a, b = _totals(comparison, comparison.a), _totals(comparison, comparison.b)
     rows = [("", "A", "B", "")]
     for label, x in a.items():
         y = b[label]
         if x is not None and y is not None and (x or y) and not label.startswith("timing"):
             rows.append((label, f"{x:,}", f"{y:,}", f"{y - x:+,}" if x != y else ""))
+    return rows
+
+
+def _table(comparison: Comparison) -> Iterator[str]:
+    rows = totals_rows(comparison)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for label, *cells in rows:
         numbers = "  ".join(cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
         yield f"  {label:{widths[0]}}  {numbers}".rstrip()
 
 
-def _remarks(comparison: Comparison) -> Iterator[str]:
+def remarks_on(comparison: Comparison) -> Iterator[str]:
     a, b = comparison.a, comparison.b
     entries, size = (b.totals[key] - a.totals[key] for key in ("timing_entries", "timing_bytes"))
     if entries or size:
@@ -159,7 +168,7 @@ def _remarks(comparison: Comparison) -> Iterator[str]:
         yield "relay observes no doorbells, so entries were compared"
 
 
-def _headline(change: Change, is_bare: bool) -> str:
+def change_headline(change: Change, is_bare: bool) -> str:
     if len(change.apis) > 1:
         what = counted(change.count, "call")
     elif api := next(iter(change.apis)):
@@ -171,7 +180,7 @@ def _headline(change: Change, is_bare: bool) -> str:
     return f"{what} {_KINDS[change.kind]}" + (f", {change.bytes:+,} B in all" if change.bytes else "")
 
 
-def _body(change: Change, comparison: Comparison, shows_all: bool) -> Iterator[str]:
+def change_body(change: Change, comparison: Comparison, shows_all: bool) -> Iterator[str]:
     details, is_paired = _details(change), change.kind == "changed"
     lines = [
         _detail(aspect, name, pairs) if is_paired else _sum(name, pairs)

@@ -21,7 +21,7 @@ _Key = TypeVar("_Key")
 _WIDTH = 110
 _LABEL_WIDTH = 11
 _UNBROKEN = "\N{NO-BREAK SPACE}"
-_PURPOSES: dict[Purpose, str] = {
+PURPOSE_NAMES: dict[Purpose, str] = {
     "contexts": "context set-up and teardown",
     "loading": "loading code",
     "memory": "allocation",
@@ -86,21 +86,21 @@ def _idle(story: Story) -> str:
     return f"{text}; the longest: {_listed(longest)}" if longest else text
 
 
-def _summary(story: Story) -> Iterator[tuple[str, str]]:
+def story_summary(story: Story) -> Iterator[tuple[str, str]]:
     sent, host = story.bytes_by_purpose, story.host_ns_by_purpose
     yield "work", _work(story)
     entries = counted(story.entries, "entry", "entries")
-    yield "commands", f"{size(sent.total())} in {entries}: {_shares(sent, _PURPOSES, size)}"
+    yield "commands", f"{size(sent.total())} in {entries}: {_shares(sent, PURPOSE_NAMES, size)}"
     yield "made of", _shares(story.bytes_by_category, CATEGORY_NAMES, size)
     if host.total():
-        yield "host time", f"{duration(host.total())} in the driver: {_shares(host, _PURPOSES, duration)}"
+        yield "host time", f"{duration(host.total())} in the driver: {_shares(host, PURPOSE_NAMES, duration)}"
     yield "GPU idle", _idle(story)
     if queue := max(story.queues.values(), key=lambda each: each.deepest, default=None):
         depth = f"{queue.deepest:,} of {queue.channel.ring_entries:,} entries"
         yield "queues", f"deepest on channel {queue.channel.number}: {depth}, median {queue.median:,}"
 
 
-def _caveats(story: Story) -> Iterator[str]:
+def story_caveats(story: Story) -> Iterator[str]:
     if story.advice:
         yield "Each cost is time that was measured, not a promised saving."
     if (mode := story.process.mode) != "relay":
@@ -117,7 +117,7 @@ def explanation_lines(story: Story) -> Iterator[str]:
     if not story.entries:
         yield f"  {counted(story.calls, 'call')}, which sent nothing to the GPU"
         return
-    for label, text in _summary(story):
+    for label, text in story_summary(story):
         yield from _wrapped(text, f"  {label:{_LABEL_WIDTH}}")
     yield ""
     if not story.advice:
@@ -127,7 +127,7 @@ def explanation_lines(story: Story) -> Iterator[str]:
         for paragraph in advice_paragraphs(advice):
             yield from _wrapped(paragraph, "   ")
         yield ""
-    yield from _caveats(story)
+    yield from story_caveats(story)
 
 
 def story_json(story: Story) -> Document:
@@ -147,8 +147,8 @@ def story_json(story: Story) -> Document:
         "copied_bytes": story.copied_bytes,
         "bytes": story.bytes_by_purpose.total(),
         "bytes_by_category": {category: story.bytes_by_category[category] for category in CATEGORIES},
-        "bytes_by_purpose": {purpose: story.bytes_by_purpose[purpose] for purpose in _PURPOSES},
-        "host_ns_by_purpose": {purpose: story.host_ns_by_purpose[purpose] for purpose in _PURPOSES},
+        "bytes_by_purpose": {purpose: story.bytes_by_purpose[purpose] for purpose in PURPOSE_NAMES},
+        "host_ns_by_purpose": {purpose: story.host_ns_by_purpose[purpose] for purpose in PURPOSE_NAMES},
         "idle": story.idle
         and {
             **story.idle._asdict(),

@@ -53,10 +53,10 @@ def op_json(op: Operation) -> dict[str, object]:
 
 def op_lines(ops: Iterable[Operation], indent: str = "") -> Iterator[str]:
     """One line for each operation."""
-    return (f"{indent}{op.op:{_OP_WIDTH}} {_described(op)}" for op in ops)
+    return (f"{indent}{op.op:{_OP_WIDTH}} {op_text(op)}" for op in ops)
 
 
-def _described(op: Operation) -> str:
+def op_text(op: Operation) -> str:
     match op:
         case Launch():
             return _launch(op)

@@ -16,7 +16,7 @@ from pushtrace.views.terminal import printable
 from pushtrace.views.units import counted, duration, moment, size
 
 _ATTRIBUTIONS = ("observed", "alone", "evidence", "ambiguous", "none")
-_UNATTRIBUTED = {"ambiguous": "(ambiguous)", "none": "(no call)"}
+UNATTRIBUTED = {"ambiguous": "(ambiguous)", "none": "(no call)"}
 _MOST_SILENT_ROWS = 8
 _MOST_PAUSES_SHOWN = 4
 _MOST_PROCESSES_SHOWN = 16
@@ -64,7 +64,7 @@ def _has_flag(recording: Recording, flag: FileFlag) -> bool:
     return any(process._file.flags & flag for process in recording.processes)
 
 
-def _observes_doorbells(recording: Recording) -> bool:
+def observes_doorbells(recording: Recording) -> bool:
     return recording.mode != "none" and not _has_flag(recording, FileFlag.RELAY)
 
 
@@ -75,7 +75,7 @@ def stats_json(stats: Stats) -> Document:
         "complete": recording.complete,
         "lost": recording.lost,
         "doorbells": stats.doorbells,
-        "doorbells_observed": _observes_doorbells(recording),
+        "doorbells_observed": observes_doorbells(recording),
         "entries": stats.entries,
         "bytes": stats.bytes,
         "fetched_early": stats.fetched_early,
@@ -94,10 +94,10 @@ def stats_json(stats: Stats) -> Document:
 
 def process_lines(process: Process) -> Iterator[str]:
     yield process_title(process)
-    yield from _details(process)
+    yield from process_details(process)
 
 
-def _details(process: Process) -> Iterator[str]:
+def process_details(process: Process) -> Iterator[str]:
     gpus = ", ".join(gpu.name for gpu in process.gpus) or "unknown GPU"
     roles = Counter(channel_role(channel) for channel in process.channels)
     channels = " and ".join(f"{count} {role}" for role, count in roles.items()) or "no"
@@ -123,7 +123,7 @@ def _pauses(process: Process) -> str:
 def _totals(stats: Stats) -> str:
     recording = stats.recording
     doorbells = counted(stats.doorbells, "doorbell")
-    if not _observes_doorbells(recording):
+    if not observes_doorbells(recording):
         is_mixed = recording.mode == "mixed"
         doorbells = (
             f"{doorbells} trapped, the relayed ones not observed" if is_mixed else "doorbells not observed"
@@ -139,7 +139,7 @@ def _site_name(site: Site) -> str:
     return f"{place} in {site.function}" if site.function else place
 
 
-def _row_name(row: Row, by: Grouping) -> str:
+def row_name(row: Row, by: Grouping) -> str:
     if row.api is None and by == "range":
         return "(no range)" if row.range is None else printable(row.range)
     if row.api is None:
@@ -160,7 +160,7 @@ def _cells(row: Row, by: Grouping) -> list[str]:
         each,
         duration(row.host_ns),
         *([f"{row.entered:,}" if row.entered else ""] if by == "range" else []),
-        _row_name(row, by),
+        row_name(row, by),
     ]
 
 
@@ -180,7 +180,7 @@ def title(recording: Recording) -> str:
 def stats_lines(stats: Stats) -> Iterator[str]:
     processes = stats.recording.processes
     for process in processes[:_MOST_PROCESSES_SHOWN]:
-        yield from process_lines(process) if len(processes) > 1 else _details(process)
+        yield from process_lines(process) if len(processes) > 1 else process_details(process)
     if more := processes[_MOST_PROCESSES_SHOWN:]:
         yield f"and {len(more):,} more; --json lists them"
     yield ""
@@ -194,7 +194,7 @@ def stats_lines(stats: Stats) -> Iterator[str]:
     by, silent = stats.by, [row for row in stats.rows if not row.entries]
     rows = [["calls", "entries", "bytes", "per call", "host time", *["entered"] * (by == "range"), by]]
     rows += [_cells(row, by) for row in stats.rows if row.entries]
-    for attribution, label in _UNATTRIBUTED.items():
+    for attribution, label in UNATTRIBUTED.items():
         if entries := stats.entries_by_attribution[attribution]:
             cells = ["", f"{entries:,}", size(stats.bytes_by_attribution[attribution])]
             rows.append([*cells, *[""] * (len(rows[0]) - len(cells) - 1), label])
