@@ -24,6 +24,7 @@ VERBS = (
     "diff",
     "trim",
     "snapshot",
+    "corpus",
 )
 TROUBLE = 2
 _UNIX_MODULES = ("fcntl", "resource")

@@ -1,0 +1,171 @@
+"""Recording the corpus's workloads on this machine's GPU."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pushtrace.analysis.trim import trim
+from pushtrace.capture import probes
+from pushtrace.corpus import ORIGIN
+from pushtrace.corpus.recipes import RECIPES, Recipe
+from pushtrace.errors import PushtraceError
+from pushtrace.trace import folder, layout, recording
+
+TIME_LIMIT_S = 180
+# Each would otherwise keep compiled kernels under the home folder, and a second build would load those.
+_CACHES = ("CUDA_CACHE_PATH", "TRITON_CACHE_DIR", "PYTORCH_KERNEL_CACHE_PATH")
+_HAS_MODULES = "import importlib.util, sys; sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))"
+
+
+@dataclass(frozen=True)
+class Built:
+    name: str
+    outcome: Literal["recorded", "skipped", "failed"]
+    detail: str = ""
+
+
+def _python_for(recipe: Recipe, given: str | None) -> str | None:
+    if not recipe.frameworks:
+        return sys.executable
+    for python in [given] if given else filter(None, (sys.executable, shutil.which("python3"))):
+        if subprocess.run([python, "-c", _HAS_MODULES, *recipe.frameworks], check=False).returncode == 0:
+            return python
+    return None
+
+
+def _environment(python: str, scratch: Path) -> dict[str, str]:
+    environment = os.environ | dict.fromkeys(_CACHES, str(scratch))
+    if python != sys.executable:
+        # Through a link, another Python finds our package without finding the packages beside it.
+        (scratch / "pushtrace").symlink_to(Path(__file__).parents[1])
+        environment["PYTHONPATH"] = os.pathsep.join(
+            filter(None, [str(scratch), os.environ.get("PYTHONPATH")])
+        )
+    return environment
+
+
+def _publish(recipe: Recipe, raw: Path, versions: dict[str, str], destination: Path) -> None:
+    """Redact the recording into its place. Its marks are our own, and are its labels."""
+    whole = recording.open(raw)
+    users = [process for process in whole.processes if process.channels]
+    if whole.lost or not whole.complete or len(users) != 1:
+        raise PushtraceError("its recording is not whole, or not of one process")
+    (process,) = users
+    (redacted,) = trim(
+        recording.Recording(users), raw, raw / "redacted", force=False, redact=True, keep_marks=True
+    )
+    origin = {
+        "summary": recipe.summary,
+        "gpu": ", ".join(dict.fromkeys(gpu.name for gpu in process.gpus)),
+        "mode": process.mode,
+        "labels": list(dict.fromkeys(label for call in process.calls() for label in call.ranges)),
+        "versions": {"kernel driver": process.driver or "unknown"} | versions,
+    }
+    for old in folder.prepare(destination, force=True):
+        old.unlink(missing_ok=True)
+    shutil.move(redacted, destination / f"recording{layout.SUFFIX}")
+    (destination / ORIGIN).write_text(json.dumps(origin, indent=2) + "\n")
+
+
+class _Builder:
+    def __init__(self, corpus: Path, python: str | None) -> None:
+        self._corpus, self._python = corpus, python
+        self._running: set[subprocess.Popen[str]] = set()
+
+    def build(self, name: str) -> Built:
+        recipe = RECIPES[name]
+        if not (python := _python_for(recipe, self._python)):
+            return Built(
+                name, "skipped", f"name a Python that has {' and '.join(recipe.frameworks)} with --python"
+            )
+        with tempfile.TemporaryDirectory(prefix="pushtrace-") as scratch:
+            raw = Path(scratch, "trace")
+            try:
+                _publish(recipe, raw, self._record(recipe, python, raw), self._corpus / name)
+            except PushtraceError as error:
+                return Built(name, "failed", str(error))
+        return Built(name, "recorded")
+
+    def _record(self, recipe: Recipe, python: str, trace: Path) -> dict[str, str]:
+        """Return the versions that the workload printed."""
+        mode = "auto" if recipe.is_timed else "trap"
+        record = [
+            sys.executable,
+            "-m",
+            "pushtrace",
+            "record",
+            "--mode",
+            mode,
+            "-o",
+            str(trace).replace("%", "%%"),
+        ]
+        with subprocess.Popen(
+            [*record, "--", python, "-m", recipe.module, recipe.case],
+            env=_environment(python, trace.parent),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            errors="replace",
+            process_group=0,
+        ) as run:
+            self._running.add(run)
+            try:
+                output, errors = run.communicate(timeout=TIME_LIMIT_S)
+            except subprocess.TimeoutExpired:
+                _kill(run)
+                raise PushtraceError(f"it was still running after {TIME_LIMIT_S} s") from None
+            finally:
+                self._running.discard(run)
+        if run.returncode < 0:
+            raise PushtraceError(f"it ended with a signal: {signal.strsignal(-run.returncode)}")
+        if run.returncode or not output.endswith("}\n"):
+            own_words = [line for line in errors.splitlines() if not line.startswith("pushtrace:")]
+            raise PushtraceError((own_words or errors.splitlines() or [f"status {run.returncode}"])[-1])
+        return dict(json.loads(output.splitlines()[-1]))
+
+    def stop(self) -> None:
+        for run in list(self._running):
+            _kill(run)
+
+
+def _kill(run: "subprocess.Popen[str]") -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(run.pid, signal.SIGKILL)
+
+
+def build(
+    corpus: Path, names: Sequence[str] = (), *, python: str | None = None, jobs: int = 1, force: bool = False
+) -> Iterator[Built]:
+    """Record these examples, or all, and tell of each in turn. One that fails leaves its old recording."""
+    names = list(dict.fromkeys(names or RECIPES))
+    if unknown := [name for name in names if name not in RECIPES]:
+        raise PushtraceError(f"no workload is named {unknown[0]!r}: `pushtrace corpus list` names them")
+    if python and not shutil.which(python):
+        raise PushtraceError(
+            f"{python} is not a program: give --python the interpreter that has the frameworks"
+        )
+    if obstacle := probes.can_record():
+        raise PushtraceError(f"building the corpus needs a GPU, but {obstacle.detail}: {obstacle.cure}")
+    for name in names:
+        if (corpus / name).exists():
+            folder.prepare(corpus / name, force=force)
+    builder = _Builder(corpus, python)
+    with ThreadPoolExecutor(jobs) as pool:
+        try:
+            yield from pool.map(builder.build, [name for name in names if not RECIPES[name].is_timed])
+            for name in names:
+                if RECIPES[name].is_timed:
+                    yield pool.submit(builder.build, name).result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            builder.stop()
