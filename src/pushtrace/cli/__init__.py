@@ -24,6 +24,7 @@ VERBS = (
     "diff",
     "trim",
     "snapshot",
+    "export",
     "corpus",
 )
 TROUBLE = 2

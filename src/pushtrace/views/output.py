@@ -31,7 +31,25 @@ def check_output(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> Non
         raise _already_there(path)
 
 
-def _put_in_place(partial: Path, path: Path, *, force: bool) -> None:
+@contextlib.contextmanager
+def partial_file(folder: Path) -> Iterator[Path]:
+    """A hidden, empty file of mode 0600, which lasts for the block."""
+    try:
+        descriptor, name = tempfile.mkstemp(dir=folder, prefix=".", suffix=".partial")
+    except OSError as error:
+        raise PushtraceError(
+            f"cannot write in {folder} ({error.strerror}): choose another place with -o"
+        ) from None
+    os.close(descriptor)
+    try:
+        yield Path(name)
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def put_in_place(partial: Path, path: Path, *, force: bool) -> None:
+    with partial.open("rb+") as file:
+        os.fsync(file.fileno())
     if not force:
         try:
             os.link(partial, path)  # Unlike a rename, it fails if the name was taken meanwhile.
@@ -47,18 +65,6 @@ def _put_in_place(partial: Path, path: Path, *, force: bool) -> None:
 def output_file(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> Iterator[Path]:
     """An empty file of mode 0600 to write, which becomes `path` if the block ends without an exception."""
     check_output(path, force=force, inputs=inputs)
-    try:
-        descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".partial")
-    except OSError as error:
-        raise PushtraceError(
-            f"cannot write {path} ({error.strerror}): choose another place with -o"
-        ) from None
-    os.close(descriptor)
-    partial = Path(name)
-    try:
+    with partial_file(path.parent) as partial:
         yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        _put_in_place(partial, path, force=force)
-    finally:
-        partial.unlink(missing_ok=True)
+        put_in_place(partial, path, force=force)

@@ -1,0 +1,80 @@
+"""`pushtrace export`: a recording for Perfetto, SQL or a data frame."""
+
+import click
+
+import pushtrace
+from pushtrace.analysis import health
+from pushtrace.analysis.selection import Selection
+from pushtrace.cli.reading import reading, report_health, selects_calls
+from pushtrace.views.export import FORMATS, Format, export
+from pushtrace.views.terminal import print_lines, printable
+from pushtrace.views.units import counted, size
+
+_NAMES = {"perfetto": "a Perfetto trace", "sqlite": "SQLite", "parquet": "Parquet"}
+_FILE = click.Path(readable=False)
+
+
+@click.command(
+    "export",
+    short_help="Write a recording as a Perfetto trace, SQLite or Parquet.",
+    epilog="\b\nExample:\n  pushtrace export run -o run.pftrace --with profile.json",
+)
+@click.argument("trace", type=_FILE)
+@click.option(
+    "-o", "--output", metavar="FILE", type=_FILE, required=True, help="What to write; for Parquet, a folder."
+)
+@click.option(
+    "--format",
+    "chosen_format",
+    type=click.Choice(FORMATS),
+    help="By default sqlite for .sqlite and .db, parquet for .parquet or a folder, and otherwise perfetto.",
+)
+@click.option("-f", "--force", is_flag=True, help="Replace the file, or these ranks in a Parquet folder.")
+@click.option(
+    "--operations", is_flag=True, help="Add each entry's kernels, copies and semaphores. It takes longer."
+)
+@click.option(
+    "--with",
+    "profile",
+    metavar="PROFILE",
+    type=_FILE,
+    help="Add the GPU's times from torch.profiler's trace of the same run.",
+)
+@click.option(
+    "--counters",
+    metavar="CSV",
+    type=_FILE,
+    help="Add Nsight Compute's counters, from a run of the same program.",
+)
+@selects_calls
+def command(
+    trace: str,
+    output: str,
+    chosen_format: Format | None,
+    force: bool,
+    operations: bool,
+    profile: str | None,
+    counters: str | None,
+    selection: Selection,
+) -> None:
+    """Write TRACE's calls and entries in a format that other tools read."""
+    recording = selection.processes_of(pushtrace.open(trace))
+    with reading(recording, "Exporting"):
+        done = export(
+            recording,
+            output,
+            format=chosen_format,
+            selection=selection,
+            profile=profile,
+            counters=counters,
+            operations=operations,
+            force=force,
+        )
+    totals = (
+        f"{counted(done.calls, 'call')} and {counted(done.entries, 'entry', 'entries')} ({size(done.bytes)})"
+    )
+    print_lines(map(printable, [f"wrote {totals} to {output}, as {_NAMES[done.format]}", *done.remarks]))
+    remarks = health.omissions(recording)
+    if selection.narrows_calls and not (done.calls or done.entries):
+        remarks.append("no call matches the selection: `pushtrace dump --level calls` lists them all")
+    report_health(recording, remarks)
