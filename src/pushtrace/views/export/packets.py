@@ -53,7 +53,6 @@ class PacketWriter:
         self._put(
             sequence_flags=TracePacket.SEQ_INCREMENTAL_STATE_CLEARED,
             first_packet_on_sequence=True,
-            previous_packet_dropped=True,
         )
 
     def _trace(self, **fields: object) -> Any:
