@@ -19,6 +19,7 @@
 #include "file/sink.h"
 #include "gpu/driver.h"
 #include "gpu/parameter_sizes.h"
+#include "gpu/submit.h"
 #include "scope.h"
 #include "signals/handlers.h"
 #include "signals/masks.h"
@@ -37,6 +38,7 @@ static _Atomic pid_t recorder; /* the process whose recording our memory describ
 static bool fork_wipes;
 static struct lock starting;
 static atomic_bool start_failed;
+static char file_path[PATH_MAX];
 
 static void forget_parent(void)
 {
@@ -110,11 +112,12 @@ static void describe_process(void)
 
 static void start(void)
 {
-    static char path[PATH_MAX], message[PATH_MAX + 128];
+    static char message[PATH_MAX + 128];
     ticks_choose();
     driver_version_read();
-    if (control_make_directory(path, sizeof path) && sink_open(path, sizeof path, settings.ring_size)) {
-        control_report_file(path);
+    if (control_make_directory(file_path, sizeof file_path) &&
+        sink_open(file_path, sizeof file_path, settings.ring_size)) {
+        control_report_file(file_path);
         describe_process();
         sink_calibrate();
         scope_start();
@@ -124,7 +127,7 @@ static void start(void)
         return;
     }
     int error = errno;
-    snprintf(message, sizeof message, "cannot write %s (%m); the program runs unrecorded", path);
+    snprintf(message, sizeof message, "cannot write %s (%m); the program runs unrecorded", file_path);
     print_warning(message);
     control_report_error(error);
     start_failed = true;
@@ -147,6 +150,19 @@ bool process_start_recording(void)
     pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
     return unforked.recording_started;
+}
+
+uint64_t pushtrace_settle(const char **path)
+{
+    if (thread_is_reentering() || !process_is_recording())
+        return 0;
+    lock_acquire(&gpu_lock);
+    submit_freeze();
+    uint64_t end = sink_end();
+    submit_thaw();
+    lock_release(&gpu_lock);
+    *path = file_path;
+    return end;
 }
 
 /* No lock is held across the fork: an allocator's own fork handler could deadlock with it. */

@@ -255,6 +255,11 @@ uint64_t sink_next_call_number(void)
     return atomic_fetch_add_explicit(&sink.storage.header->calls, 1, memory_order_relaxed) + 1;
 }
 
+uint64_t sink_end(void)
+{
+    return sink.storage.header->end;
+}
+
 void sink_calibrate(void)
 {
     /* A thread that lost the CPU between the two clocks would bend every time in the file. */

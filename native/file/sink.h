@@ -38,6 +38,8 @@ void sink_set_flag(enum file_flag flag);
 void sink_clear_flag(enum file_flag flag);
 void sink_count_lost(uint64_t count);
 uint64_t sink_next_call_number(void);
+/* Where the next record will start. */
+uint64_t sink_end(void);
 /* Measures the tick's length again, over all the time since the file was opened. */
 void sink_calibrate(void);
 

@@ -41,3 +41,23 @@ def recording() -> Iterator[None]:
     finally:
         if library:
             library.pushtrace_close_capture_range()
+
+
+def is_recorded() -> bool:
+    """Whether this process was started under the recorder."""
+    return _library() is not None
+
+
+def settle() -> tuple[str, int] | None:
+    """This process's file, and a position in it before which lies every entry that was sent so far.
+
+    None if nothing is being written.
+    """
+    if not (library := _library()):
+        return None
+    import ctypes
+
+    path = ctypes.c_char_p()
+    library.pushtrace_settle.restype = ctypes.c_uint64
+    end = library.pushtrace_settle(ctypes.byref(path))
+    return (os.fsdecode(path.value), end) if path.value else None
