@@ -7,6 +7,7 @@ import os
 import resource
 import shutil
 import signal
+import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -117,6 +118,24 @@ def run(program: Path, command: Sequence[str], environment: Mapping[str, str]) -
         while signal.sigtimedwait(awaited, 0):
             pass
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def run_as_guest(program: Path, command: Sequence[str], environment: Mapping[str, str]) -> tuple[int, bool]:
+    """As `run`, in a process whose signals, threads and other children are not ours to touch.
+
+    It also says whether Ctrl-C was pressed. That reaches the program too; a second one kills it.
+    """
+    try:
+        process = subprocess.Popen(command, executable=program, env=environment)
+    except OSError as error:
+        raise CannotRun(f"cannot run {command[0]}: {error.strerror}", NOT_EXECUTABLE) from None
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            return process.wait(), False
+        return process.wait(), True
+    finally:
+        process.kill()
+        process.wait()
 
 
 def end_like(status: int) -> int:

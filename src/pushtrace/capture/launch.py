@@ -26,6 +26,8 @@ _LEFT_RUNNING = (
 class Outcome:
     status: int
     """The program's, or minus its signal."""
+    was_interrupted: bool = False
+    """For a guest, which is not told of Ctrl-C in any other way."""
     files: list[Path] = field(default_factory=list)
     excuse: str | None = None
     """Why there are no files."""
@@ -77,18 +79,33 @@ def _finish(path: Path, outcome: Outcome, destination: Destination) -> None:
     outcome.files.append(path)
 
 
-def record(command: Sequence[str], output: Path, options: control.Options, *, force: bool = False) -> Outcome:
+def _supervise(program: Path, command: Sequence[str], environment: Mapping[str, str]) -> Outcome:
+    with child.adopting_orphans():
+        status = child.run(program, command, environment)
+        return Outcome(status, remarks=[_LEFT_RUNNING] if child.any_still_runs() else [])
+
+
+def record(
+    command: Sequence[str],
+    output: Path,
+    options: control.Options,
+    *,
+    force: bool = False,
+    as_guest: bool = False,
+) -> Outcome:
+    """Unless `as_guest`, this process must exist only for the run: its signals go to the program."""
     program = child.find_program(command[0])
     destination = Destination(output)
     with preloadable(find_library()) as library:
         destination.clear(force=force)
         other_tool = _other_nvtx_tool(library)
         with control.created(destination.home, options, destination.for_library, library, other_tool) as run:
-            environment = environment_for(library, run.path, child.inherited_environment())
-            with child.adopting_orphans():
-                outcome = Outcome(child.run(program, command, environment))
-                if child.any_still_runs():
-                    outcome.remarks.append(_LEFT_RUNNING)
+            inherited = os.environ if as_guest else child.inherited_environment()
+            environment = environment_for(library, run.path, inherited)
+            if as_guest:
+                outcome = Outcome(*child.run_as_guest(program, command, environment))
+            else:
+                outcome = _supervise(program, command, environment)
             report = run.report()
 
     for path in report.files:
