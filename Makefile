@@ -59,4 +59,6 @@ $(VENV)/.built: $(VENV)/.tools pyproject.toml $(NATIVE)
 	PATH="$(BIN):$$PATH" $(BIN)/python -m pip install --quiet --no-build-isolation \
 		--config-settings=build-dir=build/native --config-settings=cmake.define.PUSHTRACE_WERROR=ON \
 		--editable '.[dev]'
+	@# pytest takes the editable install's import hook for a part of our plugin, and would warn of it.
+	for hook in $(VENV)/lib/*/site-packages/_*pushtrace*.py; do echo '__doc__ = "PYTEST_DONT_REWRITE"' >> "$$hook"; done
 	touch $@

@@ -60,6 +60,19 @@ def _llm(*arguments: str) -> Workload:
     return Workload(SOURCES / "llm_decode.py", ("torch", "transformers"), environment, arguments)
 
 
+def _budgets() -> Workload:
+    # As a project of its own. The plugins are named, so that pushtrace need only be importable.
+    alone = "-c /dev/null --rootdir={folder} --noconftest -p no:cacheprovider"
+    plugins = "-p xdist.plugin -n 2 -p pushtrace.pytest_plugin --pushtrace --pushtrace-keep={folder}/kept"
+    return Workload(
+        SOURCES / "graph_budgets.py",
+        ("torch", "pytest", "xdist", "pushtrace"),
+        {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "OMP_NUM_THREADS": "1"},
+        arguments=(*alone.split(), *plugins.split(), "--junitxml={folder}/report.xml"),
+        python_options=("-m", "pytest"),
+    )
+
+
 # Making channels is most of the time that a small program takes.
 _FEW_CHANNELS = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 _MANY_CHANNELS = {"CUDA_DEVICE_MAX_CONNECTIONS": "32", "CUDA_SCALE_LAUNCH_QUEUES": "4x"}
@@ -101,6 +114,7 @@ CATALOG = {
     "torchrun": _torchrun("trace"),
     "torchrun_by_rank": _torchrun("trace/rank-%q{RANK}"),
     "llm_eager": _llm(),
+    "budgets": _budgets(),
     "nccl": Workload(SOURCES / "nccl_one_rank.py", ("torch",)),
     "stacks": _annotated("--stacks"),
     "profiler_range": _annotated("--capture-range", "cudaProfilerApi"),

@@ -1,0 +1,143 @@
+"""Rows that stream, display in a terminal or a notebook, and convert to Arrow."""
+
+import html
+import itertools
+import json
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+from pushtrace.analysis.names import demangle
+from pushtrace.views.terminal import printable
+from pushtrace.views.units import counted
+
+if TYPE_CHECKING:
+    import pyarrow
+
+Row = dict[str, Any]
+
+MOST_ROWS_SHOWN = 20
+_LONGEST_CELL = 80
+_ADDRESSES = frozenset(("address", "code", "dst", "src", "qmd_address", "after"))
+_SIGNED_LIMIT = 1 << 63
+
+
+def _columns(rows: Iterable[Row]) -> list[str]:
+    return list(dict.fromkeys(itertools.chain.from_iterable(rows)))
+
+
+def _cell(column: str, value: object) -> str:
+    if value is None:
+        return ""
+    if type(value) is int:
+        return f"{value:#x}" if column in _ADDRESSES else str(value)
+    if isinstance(value, str):
+        text = demangle(value) if column == "kernel" else value
+    else:
+        text = json.dumps(value, ensure_ascii=False)
+    return printable(text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 3] + "...")
+
+
+def _arrow_column(values: list[Any]) -> "pyarrow.Array[Any]":
+    import pyarrow
+
+    present = [value for value in values if value is not None]
+    is_list = {type(value) for value in present} == {list}
+    items = list(itertools.chain.from_iterable(present)) if is_list else present
+    kinds = {type(item) for item in items}
+    if kinds == {int} and max(items) >= _SIGNED_LIMIT and min(items) >= 0:
+        return pyarrow.array(values, pyarrow.list_(pyarrow.uint64()) if is_list else pyarrow.uint64())
+    if len(kinds) <= 1 and kinds <= {int, float, bool, str}:
+        return pyarrow.array(values)
+    # Arrow would make one struct of all the keys that any row has.
+    return pyarrow.array([None if value is None else json.dumps(value) for value in values])
+
+
+class Table(Sequence[Row]):
+    """Rows, each a dict with the keys of the verb's `--json`.
+
+    Iterating reads them as it goes. `len`, indexing and `to_arrow` read them all, once, and keep them.
+    """
+
+    def __init__(self, _read: Callable[[], Iterable[Row]]) -> None:
+        self._read = _read
+        self._rows: list[Row] | None = None
+
+    @classmethod
+    def _of(cls, rows: list[Row]) -> "Table":
+        table = cls(rows.__iter__)
+        table._rows = rows
+        return table
+
+    def _all(self) -> list[Row]:
+        if self._rows is None:
+            self._rows = list(self._read())
+        return self._rows
+
+    def __iter__(self) -> Iterator[Row]:
+        # `list` asks for the length after the iterator, so a generator spares it a second pass.
+        yield from self._read() if self._rows is None else self._rows
+
+    def __len__(self) -> int:
+        return len(self._all())
+
+    def __bool__(self) -> bool:
+        return any(True for _ in self)
+
+    @overload
+    def __getitem__(self, index: int) -> Row: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Table": ...
+    def __getitem__(self, index: int | slice) -> "Row | Table":
+        return self._of(self._all()[index]) if isinstance(index, slice) else self._all()[index]
+
+    def to_arrow(self) -> "pyarrow.Table":
+        """A column for each key, null where a row lacks it. Nested objects become JSON text."""
+        from pushtrace.views.export.extras import needing
+
+        with needing("arrow"):
+            import pyarrow
+        rows = self._all()
+        return pyarrow.table(
+            {name: _arrow_column([row.get(name) for row in rows]) for name in _columns(rows)}
+        )
+
+    def _shown(self) -> tuple[dict[str, bool], list[list[str]], str]:
+        """Each column and whether it holds numbers; the first rows' cells; and what was left out."""
+        rows = list(itertools.islice(self, MOST_ROWS_SHOWN + 1))
+        footer = "" if rows else "(no rows)"
+        if len(rows) > MOST_ROWS_SHOWN:
+            del rows[MOST_ROWS_SHOWN:]
+            rest = "more rows" if self._rows is None else counted(len(self._rows) - len(rows), "more row")
+            footer = f"... and {rest}"
+        columns = {
+            name: any(type(row.get(name)) is int for row in rows)
+            for name in _columns(rows)
+            if any(row.get(name) is not None for row in rows)
+        }
+        return columns, [[_cell(name, row.get(name)) for name in columns] for row in rows], footer
+
+    def __repr__(self) -> str:
+        columns, cells, footer = self._shown()
+        rows = [list(columns), *cells]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        aligners = [str.rjust if is_number else str.ljust for is_number in columns.values()]
+        lines = ("  ".join(map(operator.call, aligners, row, widths)).rstrip() for row in rows)
+        return "\n".join(filter(None, [*lines, footer]))
+
+    def _repr_html_(self) -> str:
+        columns, cells, footer = self._shown()
+        sides = ["right" if is_number else "left" for is_number in columns.values()]
+
+        def line(tag: str, texts: Iterable[str]) -> str:
+            pairs = zip(sides, map(html.escape, texts), strict=True)
+            return f"<tr>{''.join(_element(tag, text, side) for side, text in pairs)}</tr>"
+
+        body = "".join(line("td", row) for row in cells)
+        table = f"<table><thead>{line('th', columns)}</thead><tbody>{body}</tbody></table>"
+        return table + f"<p>{footer}</p>" * bool(footer)
+
+
+def _element(tag: str, escaped: str, side: str) -> str:
+    # A notebook would typeset what lies between dollar signs, but not inside <code>.
+    return f'<{tag} style="text-align:{side}"><code>{escaped}</code></{tag}>'

@@ -1,0 +1,130 @@
+"""The options, the marker and the fixture."""
+
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING
+
+import pytest
+
+from pushtrace.errors import PushtraceError
+from pushtrace.pytest_plugin.limits import NAME, Limits, limits_of_marks, parse_limits
+from pushtrace.pytest_plugin.usage import GpuBudget, GpuUsage
+
+if TYPE_CHECKING:
+    from pushtrace.pytest_plugin.meter import Meter
+
+_UNCHECKED = (NAME, "not checked")
+_METER: "pytest.StashKey[Meter]" = pytest.StashKey()
+_USAGES: pytest.StashKey[list[GpuUsage]] = pytest.StashKey()
+"""Those that no report has told of yet."""
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("pushtrace", "budgets for GPU commands")
+    group.addoption("--pushtrace", action="store_true", help="Record what tests send, and check gpu_budget.")
+    group.addoption(
+        "--pushtrace-keep",
+        metavar="DIR",
+        help="With --pushtrace: keep the recording in a new folder in DIR, even if no test fails.",
+    )
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None]:
+    """Before output is captured, and before any conftest imports a framework."""
+    if early_config.known_args_namespace.pushtrace:
+        from pushtrace.pytest_plugin.restart import replace_this_process
+
+        replace_this_process(early_config)
+    return (yield)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    if not config.option.pushtrace:
+        if config.option.pushtrace_keep:
+            raise pytest.UsageError("--pushtrace-keep needs --pushtrace")
+        return None
+    from pushtrace.pytest_plugin.restart import run_in_child
+
+    return run_in_child(config)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        f"{NAME}(entries=None, bytes=None, kernels=None): under --pushtrace, fail the test if its body sends "
+        "the GPU more than this",
+    )
+
+
+@contextmanager
+def _budgeted(config: pytest.Config, limits: Limits) -> Iterator[GpuUsage]:
+    __tracebackhide__ = True
+    usage = GpuUsage(limits)
+    config.stash.setdefault(_USAGES, []).append(usage)
+    if not config.option.pushtrace:
+        yield usage
+        return
+    from pushtrace.pytest_plugin import verdict
+    from pushtrace.pytest_plugin.meter import Meter
+
+    with config.stash.setdefault(_METER, Meter()).measuring() as usage._tally:
+        yield usage
+    if failure := verdict.failure(usage._tally, limits):
+        usage._was_reported = True
+        pytest.fail(failure, pytrace=False)
+
+
+@pytest.fixture(scope="session")
+def gpu_budget(pytestconfig: pytest.Config) -> GpuBudget:
+    """`with gpu_budget(entries=1) as used:` measures a block, and checks any limits as it ends."""
+
+    def budget(*unnamed: object, **named: object) -> AbstractContextManager[GpuUsage]:
+        __tracebackhide__ = True
+        return _budgeted(pytestconfig, parse_limits(unnamed, named))
+
+    return budget
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """A misspelt limit is an error at once, with or without --pushtrace."""
+    try:
+        limits_of_marks(item.iter_markers(NAME))
+    except PushtraceError as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
+    __tracebackhide__ = True
+    if not (limits := limits_of_marks(item.iter_markers(NAME))):
+        return (yield)
+    with _budgeted(item.config, limits) as usage:
+        usage._is_whole_test = True
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if not (usages := item.config.stash.get(_USAGES, None)):
+        return report
+    # A block may span phases, as one in a fixture does.
+    item.config.stash[_USAGES] = [usage for usage in usages if usage._tally and usage._tally.is_open]
+    if item.config.option.pushtrace:
+        from pushtrace.pytest_plugin.verdict import annotate
+
+        annotate(item, report, usages)
+    elif any(usage._limits for usage in usages):
+        # Reports, unlike anything else here, reach the summary from xdist's workers.
+        report.user_properties.append(_UNCHECKED)
+    return report
+
+
+def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:
+    reports = (report for outcome in ("passed", "") for report in terminalreporter.stats.get(outcome, []))
+    if count := len({each.nodeid for each in reports if _UNCHECKED in getattr(each, "user_properties", ())}):
+        tests = "1 test" if count == 1 else f"{count:,} tests"
+        terminalreporter.line(f"gpu_budget was not checked in {tests}: add --pushtrace", yellow=True)
