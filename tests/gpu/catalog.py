@@ -62,13 +62,13 @@ def _llm(*arguments: str) -> Workload:
 
 def _budgets() -> Workload:
     # As a project of its own. The plugins are named, so that pushtrace need only be importable.
-    alone = "-c /dev/null --rootdir={folder} --noconftest -p no:cacheprovider"
+    alone = ("-c", "/dev/null", f"--rootdir={SOURCES}", f"--confcutdir={SOURCES}", "-p", "no:cacheprovider")
     plugins = "-p xdist.plugin -n 2 -p pushtrace.pytest_plugin --pushtrace --pushtrace-keep={folder}/kept"
     return Workload(
         SOURCES / "graph_budgets.py",
         ("torch", "pytest", "xdist", "pushtrace"),
         {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "OMP_NUM_THREADS": "1"},
-        arguments=(*alone.split(), *plugins.split(), "--junitxml={folder}/report.xml"),
+        arguments=(*alone, *plugins.split(), "--junitxml={folder}/report.xml"),
         python_options=("-m", "pytest"),
     )
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import platform
 import stat
+import sysconfig
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,8 +23,8 @@ def find_library() -> Path:
         if not Path(other).is_file():
             raise PushtraceError(f"{_OTHER_BUILD} names {other}, which is not a file: correct or unset it")
         return Path(other).absolute()
-    # An editable install keeps built files in a second folder.
-    for root in pushtrace.__path__:
+    # An editable install keeps built files in a second folder, which pytest's importer does not list.
+    for root in (*pushtrace.__path__, Path(sysconfig.get_path("platlib"), "pushtrace")):
         if (library := Path(root, "lib", _NAME)).is_file():
             return library
     if (platform.system(), platform.machine(), platform.libc_ver()[0]) != ("Linux", "x86_64", "glibc"):

@@ -61,7 +61,8 @@ def _account(tally: Tally) -> Iterator[str]:
         )
         yield "To leave that out, warm up in a fixture, or before `with gpu_budget(...):`."
     if calls_sent := tally.call_numbers:
-        chosen = f"{printable(shlex.quote(str(tally.file)))} --calls {calls_sent.start}-{calls_sent[-1]}"
+        numbers = f"{calls_sent[0]}-{calls_sent[-1]}" if len(calls_sent) > 1 else calls_sent[0]
+        chosen = f"{printable(shlex.quote(str(tally.file)))} --calls {numbers}"
         yield from ("", "Look closer:", f"  pushtrace dump {chosen}", f"  pushtrace explain {chosen}")
 
 
