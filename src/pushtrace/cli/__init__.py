@@ -24,6 +24,7 @@ VERBS = (
     "diff",
     "trim",
     "snapshot",
+    "report",
     "export",
     "corpus",
 )

@@ -1,0 +1,47 @@
+"""`pushtrace report`: a recording, or two and their diff, as one HTML file."""
+
+from pathlib import Path
+
+import click
+
+import pushtrace
+from pushtrace.analysis import health
+from pushtrace.analysis.selection import Selection
+from pushtrace.cli.reading import reading, report_health, selects_calls
+from pushtrace.trace.recording import Recording
+from pushtrace.views.terminal import print_lines, printable
+from pushtrace.views.units import size
+
+
+@click.command(
+    "report",
+    short_help="Write a recording's summary, timeline and commands as one HTML file.",
+    epilog="\b\nExample:\n  pushtrace report run -o run.html\n  pushtrace report before after -o change.html",
+)
+@click.argument("trace")
+@click.argument("second", metavar="[B]", required=False)
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE.html",
+    type=click.Path(path_type=Path, readable=False),
+    required=True,
+    help="The file to write. It holds your program's data, so only you can read it.",
+)
+@click.option("-f", "--force", is_flag=True, help="Replace a file that is already there.")
+@selects_calls
+def command(trace: str, second: str | None, output: Path, force: bool, selection: Selection) -> None:
+    """Write TRACE as one HTML file that works offline: advice, a timeline, costs, and every command.
+
+    With a second recording B, it has both, and their diff.
+    """
+    # `pushtrace --help` loads every verb, and should not wait for jinja2 and numpy.
+    from pushtrace.views.report import write_report
+
+    first, against = pushtrace.open(trace), None if second is None else pushtrace.open(second)
+    chosen = [selection.processes_of(each) for each in (first, against) if each]
+    everything = Recording(process for each in chosen for process in each.processes)
+    with reading(everything):
+        write_report(first, output, selection=selection, against=against, force=force)
+    print_lines([printable(f"wrote {output}, {size(output.stat().st_size)}")])
+    report_health(everything, health.omissions(everything))

@@ -1,0 +1,38 @@
+"""The diff view: `diff`'s own words, with links to the calls on both sides."""
+
+from pushtrace.analysis.diff import Change, Comparison
+from pushtrace.analysis.report import Survey
+from pushtrace.views.calls import Document
+from pushtrace.views.diff import change_body, change_headline, remarks_on, totals_rows, verdict_text
+from pushtrace.views.report.links import Link, place_link
+
+MOST_CHANGES = 200
+
+
+def _examples(change: Change, found: Survey) -> dict[str, list[Link]]:
+    indexes = {(subject.side, subject.process.pid): index for index, subject in enumerate(found.subjects)}
+    return {
+        "AB"[side]: links
+        for side, places in enumerate(zip(*change.examples, strict=True))
+        if (links := [place_link(indexes.get((side, p.pid)), p.call, p.entry) for p in places if p])
+    }
+
+
+def diff_of(comparison: Comparison, found: Survey) -> Document:
+    return {
+        "verdict": comparison.verdict,
+        "headline": verdict_text(comparison),
+        "totals": totals_rows(comparison)[1:],
+        "remarks": [*comparison.doubts, *comparison.notes, *remarks_on(comparison)],
+        "changes": [
+            {
+                "kind": change.kind,
+                "headline": change_headline(change, is_bare=False),
+                # The last line names the examples, which are links here.
+                "lines": list(change_body(change, comparison, shows_all=False))[:-1],
+                "examples": _examples(change, found),
+            }
+            for change in comparison.changes[:MOST_CHANGES]
+        ],
+        "more": max(len(comparison.changes) - MOST_CHANGES, 0),
+    }

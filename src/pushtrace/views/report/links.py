@@ -1,0 +1,42 @@
+"""Places in a report. `static/state.js` reads them from the address."""
+
+import json
+from typing import NamedTuple
+from urllib.parse import quote, urlencode
+
+from pushtrace.analysis.report import Survey
+from pushtrace.trace.recording import Process
+from pushtrace.views.terminal import printable
+
+
+class Link(NamedTuple):
+    text: str
+    target: str | None
+
+
+def link(view: str, process: int, **more: object) -> str:
+    return "#" + urlencode({"view": view, "process": process, **more}, quote_via=quote, safe=":")
+
+
+def calls_link(process: int, calls: range) -> Link:
+    if len(calls) == 1:
+        return Link(f"call {calls.start}", link("timeline", process, call=calls.start))
+    span = f"{calls.start}-{calls[-1]}"
+    return Link(f"calls {span}", link("timeline", process, call=calls.start, last=calls[-1], q=span))
+
+
+def place_link(process: int | None, call: int | None, entry: int | None) -> Link:
+    """To a call, or to an entry of none. A process that is not on the timeline gives only the text."""
+    noun, number = ("entry", entry) if call is None else ("call", call)
+    return Link(f"{noun} {number}", None if process is None else link("timeline", process, **{noun: number}))
+
+
+def search_link(process: int, key: str, text: str) -> str:
+    text = printable(text)
+    quoted = text if text.isidentifier() else json.dumps(text, ensure_ascii=False)
+    return link("timeline", process, q=f"{key}:{quoted}" if key else quoted)
+
+
+def process_label(found: Survey, side: int, process: Process) -> str:
+    name = f"pid {process.pid}" if process.rank is None else f"rank {process.rank}, pid {process.pid}"
+    return f"{'AB'[side]}: {name}" if len(found.totals) > 1 else name

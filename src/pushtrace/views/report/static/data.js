@@ -1,0 +1,130 @@
+// The tables behind the timeline. views/report/timeline.py writes them.
+"use strict";
+
+const NONE = -1;
+const COLUMN_TYPES = { Int8: Int8Array, Int16: Int16Array, Int32: Int32Array, Float64: Float64Array };
+
+function fromBase64(text) {
+  if (Uint8Array.fromBase64) return Uint8Array.fromBase64(text);
+  const binary = atob(text);
+  const bytes = new Uint8Array(binary.length);
+  for (let i = 0; i < bytes.length; i++) bytes[i] = binary.charCodeAt(i);
+  return bytes;
+}
+
+function inflated(name) {
+  const packed = new Response(fromBase64(byId(`data-${name}`).textContent));
+  return new Response(packed.body.pipeThrough(new DecompressionStream("deflate")));
+}
+
+function summed(steps) {
+  const values = new Float64Array(steps);
+  for (let i = 1; i < values.length; i++) values[i] += values[i - 1];
+  return values;
+}
+
+async function loadTable(name, { length, columns }) {
+  const buffer = await inflated(name).arrayBuffer();
+  const table = { length };
+  for (const column of columns) {
+    const stored = new COLUMN_TYPES[column.type](buffer, column.start, length);
+    table[column.name] = column.isSteps ? summed(stored) : stored;
+  }
+  return table;
+}
+
+/** Calls, entries and spans are known by their rows. Times are nanoseconds since the recording began. */
+class Report {
+  static async load() {
+    const manifest = await inflated("manifest").json();
+    const tables = Object.entries(manifest.tables).map(async ([name, table]) => [name, await loadTable(name, table)]);
+    return new Report({ ...manifest, ...Object.fromEntries(await Promise.all(tables)) });
+  }
+
+  constructor(parts) {
+    Object.assign(this, parts);
+    const { calls, entries } = this;
+    calls.firstEntry = new Int32Array(calls.length + 1);
+    entries.call = new Int32Array(entries.length);
+    for (let row = 0; row < calls.length; row++) {
+      const end = (calls.firstEntry[row + 1] = calls.firstEntry[row] + calls.entries[row]);
+      for (let entry = calls.firstEntry[row]; entry < end; entry++) entries.call[entry] = row;
+    }
+    this.processes.forEach((process, index) => {
+      process.firstRow = firstWhere(calls.length, (row) => this.processOf(row) >= index);
+      process.endRow = firstWhere(calls.length, (row) => this.processOf(row) > index);
+    });
+    const active = this.processes.filter((process) => process.end);
+    this.begin = active.length ? Math.min(...active.map((process) => process.begin)) : 0;
+    this.end = Math.max(this.begin + 1000, ...active.map((process) => process.end));
+    this.queryTone = this.tones.indexOf("queries");
+  }
+
+  processOf(row) {
+    return this.lanes[this.calls.lane[row]].process;
+  }
+
+  /** What never ended lasts as long as its process was seen. */
+  endOf(table, row) {
+    const begin = table.begin[row];
+    if (table.duration[row] !== NONE) return begin + table.duration[row];
+    return Math.max(begin, this.processes[this.lanes[table.lane[row]].process].end, this.end);
+  }
+
+  apiOf(row) {
+    return this.names[this.calls.api[row]];
+  }
+
+  /** A launch goes by its kernel. */
+  labelOf(row) {
+    const [api, kernel] = [this.apiOf(row), this.kernels[this.calls.kernel[row]][1]];
+    return !kernel ? api : api.startsWith("cuLaunch") ? kernel : `${api} ${kernel}`;
+  }
+
+  bytesOf(row) {
+    const { firstEntry } = this.calls;
+    return this.entries.bytes.subarray(firstEntry[row], firstEntry[row + 1]).reduce((sum, each) => sum + each, 0);
+  }
+
+  /** NONE if the report does not hold it. */
+  findCall(process, number) {
+    const { firstRow, endRow } = this.processes[process];
+    const place = this.calls.number.subarray(firstRow, endRow).indexOf(number);
+    return place < 0 ? NONE : firstRow + place;
+  }
+
+  findEntry(process, number) {
+    const { firstRow, endRow } = this.processes[process];
+    const first = this.calls.firstEntry[firstRow];
+    const place = this.entries.number.subarray(first, this.calls.firstEntry[endRow]).indexOf(number);
+    return place < 0 ? NONE : first + place;
+  }
+
+  /** The rows that the page's state names. */
+  locate(state) {
+    const entry = state.entry === null ? NONE : this.findEntry(state.process, state.entry);
+    if (entry !== NONE) return { call: this.entries.call[entry], entry };
+    return { call: state.call ? this.findCall(state.process, state.call) : NONE, entry };
+  }
+
+  /** The inverse of `locate`. */
+  placeOf(call, entry = NONE) {
+    const number = this.calls.number[call] || null;
+    if (!number) entry = this.calls.firstEntry[call];
+    const deeper = { last: null, op: null, method: null, field: null };
+    return { process: this.processOf(call), call: number, entry: entry === NONE ? null : this.entries.number[entry], ...deeper };
+  }
+
+  /** From the first launch or copy to the last, or the wait after it: making a context takes far longer. */
+  workingSpan() {
+    const isWork = this.tones.map((tone) => ["launches", "graphs", "copies", "waiting"].includes(tone));
+    let [begin, end] = [Infinity, -Infinity];
+    for (let row = 0; row < this.calls.length; row++) {
+      if (!isWork[this.calls.tone[row]]) continue;
+      begin = Math.min(begin, this.calls.begin[row]);
+      end = Math.max(end, this.endOf(this.calls, row));
+    }
+    if (this.processes.some((process) => process.cut !== null)) end = this.end;
+    return begin < end ? [begin, end] : [this.begin, this.end];
+  }
+}

@@ -1,0 +1,84 @@
+// What the page shows, kept in its address so that a place can be linked to.
+"use strict";
+
+const DEFAULTS = {
+  view: "summary",
+  process: 0,
+  q: "",
+  call: null,
+  last: null,
+  entry: null,
+  op: null,
+  method: null,
+  field: null,
+  from: null,
+  to: null,
+  queries: 0,
+  zeros: 0,
+  theme: "",
+};
+const TEXT_KEYS = ["view", "q", "field", "theme"];
+/** Browsers refuse to rewrite the address as often as a drag would. */
+const ADDRESS_DELAY_MS = 150;
+
+class State {
+  #listeners = [];
+  #timer = 0;
+  #views;
+  #processes;
+
+  constructor(views, processes) {
+    this.#views = views;
+    this.#processes = processes;
+    Object.assign(this, DEFAULTS, this.#parsed());
+    addEventListener("hashchange", () => {
+      // A link inside the page names a place, and leaves the reader's settings alone.
+      const { theme, queries, zeros } = this;
+      this.update({ ...DEFAULTS, theme, queries, zeros, ...this.#parsed() });
+    });
+    addEventListener("click", (event) => event.target.closest("a") && this.#write(), true);
+  }
+
+  #parsed() {
+    const given = {};
+    for (const [key, text] of new URLSearchParams(location.hash.slice(1))) {
+      if (TEXT_KEYS.includes(key)) given[key] = text;
+      else if (Object.hasOwn(DEFAULTS, key) && /^-?\d{1,16}$/.test(text)) given[key] = Number(text);
+    }
+    if (!this.#views.includes(given.view)) delete given.view;
+    if (!(given.process >= 0 && given.process < this.#processes)) delete given.process;
+    if (!(given.from < given.to)) Object.assign(given, { from: null, to: null });
+    return given;
+  }
+
+  #write() {
+    clearTimeout(this.#timer);
+    const given = Object.keys(DEFAULTS).filter((key) => this[key] !== DEFAULTS[key]);
+    history.replaceState(null, "", `#${new URLSearchParams(given.map((key) => [key, this[key]]))}`);
+  }
+
+  /** Calls `listener` now, and whenever one of these keys changes. */
+  watch(keys, listener) {
+    this.#listeners.push({ keys, listener });
+    listener();
+  }
+
+  update(changes) {
+    const changed = Object.keys(changes).filter((key) => this[key] !== changes[key]);
+    if (!changed.length) return;
+    Object.assign(this, changes);
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => this.#write(), ADDRESS_DELAY_MS);
+    for (const { keys, listener } of this.#listeners) {
+      if (keys.some((key) => changed.includes(key))) listener();
+    }
+  }
+
+  /** As `update`, but the browser's Back button returns to where this left. */
+  go(changes) {
+    this.#write();
+    history.pushState(null, "");
+    this.update(changes);
+    this.#write();
+  }
+}
