@@ -4,13 +4,16 @@ Times are nanoseconds on the recording host's CLOCK_MONOTONIC, like `time.monoto
 """
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pushtrace.hw.ioctls import describe_ioctl
 from pushtrace.hw.methods import ChannelDecoder, Method
 from pushtrace.trace import layout
 from pushtrace.trace.layout import MarkKind
 from pushtrace.trace.signature import LAUNCHES, Signature
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 Attribution = Literal["observed", "alone", "evidence", "ambiguous", "none"]
 
@@ -228,11 +231,10 @@ class Repeated:
     time_ns: int
     originals: dict[int, Call]
     """By number, the calls that they are like. Those of an original that is not here do not count."""
-    calls: list[tuple[int, int, tuple[int, ...]]]
-    """Its original, its number, and (begin_ns, end_ns, result, depth, entries, bytes)."""
-    entries: list[tuple[int, int, int, tuple[int | None, ...]]]
-    """Its call's original, its number, its call, and (channel, thread, time_ns, doorbell, entry, address,
-    bytes)."""
+    calls: dict[str, "NDArray[Any]"]
+    """An array for `original`, and for each thing in which a call may differ from that."""
+    entries: dict[str, "NDArray[Any]"]
+    """Likewise, from the original's first entry. 0 is no thread or doorbell."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -247,7 +247,11 @@ def open(path: str | os.PathLike[str]) -> Recording:
     Raises `PushtraceError` if it is missing, empty, foreign or of a newer format. A file that is cut short
     opens, with its whole records, and is not `complete`.
     """
-    processes = [Process(file) for file in folder.files_of(Path(path))]
+    return open_files(folder.files_of(Path(path)))
+
+
+def open_files(files: Iterable[Path]) -> Recording:
+    processes = [Process(file) for file in files]
     _align_clocks(processes)
     for process in processes:
         process._most_held_back = max(MOST_HELD_BACK // len(processes), _FEWEST_HELD_BACK)

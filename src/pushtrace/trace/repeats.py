@@ -130,43 +130,35 @@ class _Chunk:
     def left_out(self) -> Repeated:
         """After `leave_out`. Its originals are for the scan to supply."""
         columns, calls, entries, owners = self._columns, self._calls, self._entries, self._owner
-        start_ns = self._header.start_monotonic_ns
-
-        def unsigned(values: Numbers) -> list[int]:
-            numbers: list[int] = values.astype(np.uint64).tolist()
-            return numbers
-
-        def times(ticks: Numbers) -> list[int]:
-            return [start_ns + elapsed for elapsed in self._nanoseconds(ticks).tolist()]
-
-        these = np.flatnonzero(self._original >= 0)
-        call_facts = zip(
-            times(calls.begin[these]),
-            times(calls.end[these]),
-            calls.result[these].astype(np.int32).tolist(),
-            calls.depth[these].tolist(),
-            self._per_call(owners >= 0)[these].tolist(),
-            self._per_call(entries.bytes)[these].tolist(),
-            strict=True,
-        )
-        theirs = np.flatnonzero(self._original[owners] >= 0)
-        entry_facts = zip(
-            entries.channel[theirs].tolist(),
-            [thread or None for thread in entries.thread[theirs].tolist()],
-            times(entries.ticks[theirs]),
-            [doorbell or None for doorbell in unsigned(entries.doorbell[theirs])],
-            *(unsigned(columns.word(entries.rows[theirs], index)) for index in (1, 2)),
-            entries.bytes[theirs].tolist(),
-            strict=True,
-        )
-        originals, senders = calls.number[self._original], owners[theirs]
-        call_keys = unsigned(originals[these]), unsigned(calls.number[these])
-        entry_keys = unsigned(originals[senders]), unsigned(entries.number[theirs])
+        start_ns, originals = self._header.start_monotonic_ns, calls.number[self._original]
+        of_calls = {
+            "original": originals[:-1],
+            "call": calls.number,
+            "begin_ns": start_ns + self._nanoseconds(calls.begin),
+            "end_ns": start_ns + self._nanoseconds(calls.end),
+            "result": calls.result.astype(np.int32),
+            "depth": calls.depth,
+            "entries": self._per_call(owners >= 0),
+            "bytes": self._per_call(entries.bytes),
+        }
+        of_entries = {
+            "original": originals[owners],
+            "submission": entries.number,
+            "call": calls.number[owners],
+            "channel": entries.channel,
+            "thread": entries.thread,
+            "time_ns": start_ns + self._nanoseconds(entries.ticks),
+            "doorbell": entries.doorbell,
+            "entry": columns.word(entries.rows, 1),
+            "address": columns.word(entries.rows, 2),
+            "bytes": entries.bytes,
+        }
+        is_repeat = self._original >= 0
         return Repeated(
-            times(calls.begin[-1:])[0],
+            int(of_calls["begin_ns"][-1]),
             {},
-            list(zip(*call_keys, call_facts, strict=True)),
-            list(zip(*entry_keys, unsigned(calls.number[senders]), entry_facts, strict=True)),
+            {name: values[is_repeat[:-1]] for name, values in of_calls.items()},
+            {name: values[is_repeat[owners]] for name, values in of_entries.items()},
         )
 
     def _nanoseconds(self, ticks: Numbers) -> Numbers:

@@ -1,16 +1,27 @@
 """A recording as tables, in bounded memory. `schema` says what they are."""
 
+import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 from pushtrace.analysis.selection import Selection
-from pushtrace.analysis.tables.batch import Batch, owner_of
-from pushtrace.analysis.tables.schema import JOINED_TABLES, PLAIN_TABLES, TABLES, Column, columns_of
+from pushtrace.analysis.tables.batch import Batch, Columns, Values, owner_of
+from pushtrace.analysis.tables.schema import PLAIN_TABLES, TABLES, Column, columns_of
 from pushtrace.analysis.tables.tabulator import Tabulator
 from pushtrace.errors import PushtraceError
 from pushtrace.trace.recording import Recording
 
-__all__ = ["PLAIN_TABLES", "TABLES", "Batch", "Column", "batches", "column_batches", "columns_of", "owner_of"]
+__all__ = [
+    "PLAIN_TABLES",
+    "TABLES",
+    "Batch",
+    "Column",
+    "Columns",
+    "Values",
+    "batches",
+    "columns_of",
+    "owner_of",
+    "refusing_absurd_numbers",
+]
 
 
 def batches(recording: Recording, selection: Selection, *, operations: bool = False) -> Iterator[Batch]:
@@ -19,13 +30,12 @@ def batches(recording: Recording, selection: Selection, *, operations: bool = Fa
         yield from Tabulator(process, selection, operations=operations)
 
 
-def column_batches(
-    recording: Recording, selection: Selection, table: str
-) -> Iterator[dict[str, tuple[Any, ...]]]:
-    """One table, as runs of rows. Each maps the name of every column to its values."""
-    names = [column.name for column in columns_of(table)]
-    if table in JOINED_TABLES:
-        raise PushtraceError(f"the table {table} needs another tool's file: get it through `export`")
-    for batch in batches(recording, selection, operations=table == "operations"):
-        if columns := batch.columns(table):
-            yield dict(zip(names, columns, strict=True))
+@contextlib.contextmanager
+def refusing_absurd_numbers() -> Iterator[None]:
+    """Around making and storing batches. Only damage gives a count or a time that its column cannot hold."""
+    try:
+        yield
+    except OverflowError:
+        raise PushtraceError(
+            "the recording is damaged (a number or a time is out of range): copy it again"
+        ) from None

@@ -1,52 +1,82 @@
-"""The rows of every table for one stretch of one process."""
+"""The rows of every table for one stretch of one process, column by column."""
 
 import hashlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
-from pushtrace.analysis.tables import schema
+import numpy as np
+from numpy.typing import NDArray
+
+from pushtrace.analysis.tables.schema import TABLE_OF, TABLES, Column, Owner
 from pushtrace.trace.recording import Process
+
+Values = NDArray[Any]
+"""Integers if the column has nothing else, and otherwise Python's objects, with None for null."""
+Columns = dict[str, Values]
+_Row = TypeVar("_Row", bound=tuple[Any, ...])
 
 _IDENTITY_BYTES = 6
 """Few enough that a double holds it, and enough to tell the processes of any cluster apart."""
+_DTYPES = {"integer": np.int64, "unsigned": np.uint64}
 
 
 def digest_of(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2s(ascii(parts).encode(), digest_size=_IDENTITY_BYTES).digest())
 
 
-def owner_of(process: Process) -> schema.Owner:
+def owner_of(process: Process) -> Owner:
     """Hosts and containers reuse pids, so a process is known by when it started, too."""
     identity = digest_of(process.pid, process.start_ns, process._file.header.start_realtime_ns)
-    return schema.Owner(identity, process.rank, process.pid)
+    return Owner(identity, process.rank, process.pid)
+
+
+def dtype_of(column: Column) -> type:
+    return object if column.is_nullable else _DTYPES.get(column.kind, object)
+
+
+def transposed(columns: Sequence[Column], rows: Sequence[tuple[Any, ...]]) -> Columns:
+    values = zip(*rows, strict=True) if rows else [()] * len(columns)
+    return {
+        column.name: np.fromiter(each, dtype_of(column), len(rows))
+        for column, each in zip(columns, values, strict=True)
+    }
+
+
+def length_of(columns: Columns) -> int:
+    return len(next(iter(columns.values())))
+
+
+def taken(columns: Columns, which: Values) -> Columns:
+    return {name: values[which] for name, values in columns.items()}
+
+
+def rows_of(row: type[_Row], columns: Columns) -> Iterator[_Row]:
+    return map(row, *(columns[column.name].tolist() for column in TABLES[TABLE_OF[row]]))
 
 
 @dataclass
 class Batch:
-    """A call's submissions, and whatever belongs to those, are in the same batch as the call.
-
-    A process's last batch has its row of `processes`, since only then is all known about it.
-    """
+    """A call's submissions, and whatever belongs to those, are in the same batch as the call."""
 
     process: Process
-    processes: list[schema.ProcessRow] = field(default_factory=list)
-    channels: list[schema.ChannelRow] = field(default_factory=list)
-    calls: list[schema.CallRow] = field(default_factory=list)
-    submissions: list[schema.SubmissionRow] = field(default_factory=list)
-    ranges: list[schema.RangeRow] = field(default_factory=list)
-    gaps: list[schema.GapRow] = field(default_factory=list)
-    kernels: list[schema.KernelRow] = field(default_factory=list)
-    operations: list[schema.OperationRow] = field(default_factory=list)
-    gpu_times: list[schema.GpuTimeRow] = field(default_factory=list)
-    counters: list[schema.CounterRow] = field(default_factory=list)
+    tables: dict[str, Columns] = field(default_factory=dict)
+    """Those that have rows here, without the owner's columns."""
 
-    def rows(self, table: str) -> list[tuple[Any, ...]]:
-        rows: list[tuple[Any, ...]] = getattr(self, table)
-        return rows
+    @property
+    def is_last(self) -> bool:
+        """Of its process. Only then is all known that `processes` says."""
+        return "processes" in self.tables
 
-    def columns(self, table: str) -> list[tuple[Any, ...]]:
-        """The values of each of `schema.columns_of(table)`. Nothing if the table has no rows here."""
-        rows = self.rows(table)
-        if not rows:
-            return []
-        return [*((value,) * len(rows) for value in owner_of(self.process)), *zip(*rows, strict=True)]
+    def put(self, rows: Sequence[tuple[Any, ...]]) -> None:
+        """All of one table's."""
+        if rows:
+            table = TABLE_OF[type(rows[0])]
+            self.tables[table] = transposed(TABLES[table], rows)
+
+    def rows(self, row: type[_Row]) -> Iterator[_Row]:
+        table = TABLE_OF[row]
+        return rows_of(row, self.tables[table]) if table in self.tables else iter(())
+
+    def count(self, table: str) -> int:
+        return length_of(self.tables[table]) if table in self.tables else 0

@@ -179,18 +179,19 @@ def _columns_of(row: type[Any]) -> tuple[Column, ...]:
 
 
 OWNER_COLUMNS = _columns_of(Owner)
-TABLES = {
-    "processes": _columns_of(ProcessRow),
-    "channels": _columns_of(ChannelRow),
-    "calls": _columns_of(CallRow),
-    "submissions": _columns_of(SubmissionRow),
-    "ranges": _columns_of(RangeRow),
-    "gaps": _columns_of(GapRow),
-    "kernels": _columns_of(KernelRow),
-    "operations": _columns_of(OperationRow),
-    "gpu_times": _columns_of(GpuTimeRow),
-    "counters": _columns_of(CounterRow),
+TABLE_OF: dict[type, str] = {
+    ProcessRow: "processes",
+    ChannelRow: "channels",
+    CallRow: "calls",
+    SubmissionRow: "submissions",
+    RangeRow: "ranges",
+    GapRow: "gaps",
+    KernelRow: "kernels",
+    OperationRow: "operations",
+    GpuTimeRow: "gpu_times",
+    CounterRow: "counters",
 }
+TABLES = {name: _columns_of(row) for row, name in TABLE_OF.items()}
 """Each table's own columns, which follow `OWNER_COLUMNS`."""
 JOINED_TABLES = ("gpu_times", "counters")
 """Their rows come from another tool's file."""

@@ -8,6 +8,7 @@ from typing import Literal, get_args
 
 from pushtrace.analysis.selection import Selection
 from pushtrace.analysis.tables import PLAIN_TABLES, Batch, batches
+from pushtrace.analysis.tables.schema import ProcessRow
 from pushtrace.errors import PushtraceError
 from pushtrace.trace.recording import Recording
 from pushtrace.views.output import output_file
@@ -44,8 +45,8 @@ def format_of(path: StrPath) -> Format:
 
 def _counting(exported: Exported, parts: Iterable[Batch]) -> Iterator[Batch]:
     for batch in parts:
-        exported.calls += len(batch.calls)
-        for summary in batch.processes:
+        exported.calls += batch.count("calls")
+        for summary in batch.rows(ProcessRow):
             exported.entries += summary.entries
             exported.bytes += summary.bytes
         yield batch

@@ -1,11 +1,11 @@
 """The tables in Arrow's form."""
 
 import functools
-from collections.abc import Iterable, Sequence
-from typing import Any
 
 from pushtrace.analysis.selection import Selection
-from pushtrace.analysis.tables import column_batches, columns_of
+from pushtrace.analysis.tables import Batch, batches, columns_of, owner_of, refusing_absurd_numbers
+from pushtrace.analysis.tables.schema import JOINED_TABLES
+from pushtrace.errors import PushtraceError
 from pushtrace.trace.recording import Recording
 from pushtrace.views.export.extras import needing
 
@@ -28,13 +28,20 @@ def schema_of(table: str) -> pa.Schema:
     return pa.schema(pa.field(name, _TYPES[kind], nullable) for name, kind, nullable in columns_of(table))
 
 
-def record_batch(table: str, columns: Iterable[Sequence[Any]]) -> pa.RecordBatch:
-    schema = schema_of(table)
-    arrays = [pa.array(values, field.type) for values, field in zip(columns, schema, strict=True)]
+def record_batch(batch: Batch, table: str) -> pa.RecordBatch:
+    schema, count = schema_of(table), batch.count(table)
+    arrays = [pa.repeat(pa.scalar(value, pa.int64()), count) for value in owner_of(batch.process)]
+    arrays += (pa.array(values, schema.field(name).type) for name, values in batch.tables[table].items())
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
 def to_arrow(recording: Recording, selection: Selection, table: str) -> pa.Table:
     """One whole table, in memory."""
-    parts = [record_batch(table, columns.values()) for columns in column_batches(recording, selection, table)]
-    return pa.Table.from_batches(parts, schema_of(table))
+    schema = schema_of(table)
+    if table in JOINED_TABLES:
+        raise PushtraceError(f"the table {table} needs another tool's file: get it through `export`")
+    with refusing_absurd_numbers():
+        parts = batches(recording, selection, operations=table == "operations")
+        return pa.Table.from_batches(
+            [record_batch(each, table) for each in parts if each.count(table)], schema
+        )

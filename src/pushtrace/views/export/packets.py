@@ -1,10 +1,14 @@
-"""Writing Perfetto's track events one at a time. Serialised `Trace` messages add up to one trace."""
+"""Writing Perfetto's track events, one by one or in bulk. Serialised `Trace` messages add up to one trace."""
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from pushtrace.analysis.tables import Values
 from pushtrace.views.export.extras import needing
+from pushtrace.views.export.stencil import Field, stencilled
 
 with needing("perfetto"):
     from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import (
@@ -20,21 +24,22 @@ INSTANT: int = TrackEvent.TYPE_INSTANT
 BYTES: int = CounterDescriptor.UNIT_SIZE_BYTES
 
 Arguments = Mapping[str, object]
-Stamp = Callable[[int, int, int, Sequence[int], Iterable[int]], None]
-"""Writes an event, given its time, track, interned name, flows, and the value of each argument."""
+_Message = dict[str, Any]
 _VALUE_FIELDS = {bool: "bool_value", int: "int_value", float: "double_value", str: "string_value"}
 
 
-class _Interned(dict[str, int]):
-    """Numbers that stand for texts. Each is defined in the trace when it is first asked for."""
+class Numbering(dict[Any, int]):
+    """A number for each key, made when it is first asked for."""
 
-    def __init__(self, define: Callable[[int, str], None]) -> None:
-        self._define = define
+    def __init__(self, make: Callable[[Any], int]) -> None:
+        self._make = make
 
-    def __missing__(self, text: str) -> int:
-        number = self[text] = len(self) + 1
-        self._define(number, text)
+    def __missing__(self, key: Any) -> int:
+        number = self[key] = self._make(key)
         return number
+
+    def of_each(self, keys: Values) -> Values:
+        return np.fromiter(map(self.__getitem__, keys.tolist()), np.int64, len(keys))
 
 
 class PacketWriter:
@@ -45,28 +50,30 @@ class PacketWriter:
         self._sequence = sequence
         self._shift_ns = shift_ns
         self._tracks = itertools.count(sequence << 32)
-        self.names = _Interned(lambda iid, text: self._intern("event_names", iid=iid, name=text))
-        self.texts = _Interned(
-            lambda iid, text: self._intern("debug_annotation_string_values", iid=iid, str=text.encode())
-        )
-        self._keys = _Interned(lambda iid, text: self._intern("debug_annotation_names", iid=iid, name=text))
-        self._put(
-            sequence_flags=TracePacket.SEQ_INCREMENTAL_STATE_CLEARED,
-            first_packet_on_sequence=True,
-        )
+        self._iids = itertools.count(1)
+        self.names = Numbering(lambda text: self._intern("event_names", name=text))
+        self.texts = Numbering(lambda text: self._intern("debug_annotation_string_values", str=text.encode()))
+        self._keys = Numbering(lambda text: self._intern("debug_annotation_names", name=text))
+        self._put(sequence_flags=TracePacket.SEQ_INCREMENTAL_STATE_CLEARED, first_packet_on_sequence=True)
 
-    def _trace(self, **fields: object) -> Any:
+    def _serialised(self, packets: Iterable[_Message]) -> bytes:
         common = {
             "trusted_packet_sequence_id": self._sequence,
             "sequence_flags": TracePacket.SEQ_NEEDS_INCREMENTAL_STATE,
         }
-        return Trace(packet=[common | fields])
+        try:
+            data: bytes = Trace(packet=[common | packet for packet in packets]).SerializeToString()
+        except ValueError as error:  # How protobuf says that a number does not fit its field.
+            raise OverflowError(error) from error
+        return data
 
-    def _put(self, **fields: object) -> None:
-        self._write(self._trace(**fields).SerializeToString())
+    def _put(self, **packet: object) -> None:
+        self._write(self._serialised([packet]))
 
-    def _intern(self, table: str, **entry: object) -> None:
-        self._put(interned_data={table: [entry]})
+    def _intern(self, table: str, **entry: object) -> int:
+        iid = next(self._iids)
+        self._put(interned_data={table: [{"iid": iid, **entry}]})
+        return iid
 
     def track(self, uuid: int | None = None, **description: object) -> int:
         """A new one, or new facts about an old one."""
@@ -77,7 +84,6 @@ class PacketWriter:
     def event(
         self, kind: int, time_ns: int, track: int, name: str, arguments: Arguments, flows: Sequence[int] = ()
     ) -> None:
-        """Any event, slowly."""
         annotations = [
             {"name_iid": self._keys[key], _VALUE_FIELDS[type(value)]: value}
             for key, value in arguments.items()
@@ -86,68 +92,53 @@ class PacketWriter:
         event = {"type": kind, "track_uuid": track, "name": name, "flow_ids": flows}
         self._put(timestamp=time_ns + self._shift_ns, track_event=event | {"debug_annotations": annotations})
 
-    # Building a message takes several times as long as changing one, so the rest each keep one to change.
+    def end(self, time_ns: int, track: int) -> None:
+        self._put(timestamp=time_ns + self._shift_ns, track_event={"type": END, "track_uuid": track})
 
-    def stamp(self, kind: int, numbers: Sequence[str], text: str | None = None) -> Stamp:
-        """For events that all have these integer arguments, and then perhaps one from `texts`."""
-        keys = [*numbers, *filter(None, [text])]
-        trace = self._trace(
-            track_event={"type": kind, "debug_annotations": [{"name_iid": self._keys[key]} for key in keys]}
+    def events(
+        self,
+        times_ns: Sequence[Values],
+        tracks: Values,
+        names: Values,
+        numbers: Mapping[str, Values],
+        texts: Mapping[str, Values],
+        flows: Values | None,
+    ) -> None:
+        """Instants if there is one array of times, and slices if there are two.
+
+        `names` and `texts` have numbers from this writer's attributes of those names.
+        """
+        keys = [
+            *((self._keys[key], "int_value") for key in numbers),
+            *((self._keys[key], "string_value_iid") for key in texts),
+        ]
+
+        def serialise(values: Sequence[int]) -> bytes:
+            rest = iter(values)
+            (begin_ns, *end_ns), track = itertools.islice(rest, len(times_ns)), next(rest)
+            event = {
+                "type": BEGIN if end_ns else INSTANT,
+                "track_uuid": track,
+                "name_iid": next(rest),
+                "debug_annotations": [{"name_iid": key, field: next(rest)} for key, field in keys],
+                "flow_ids": list(rest),
+            }
+            ends = ({"timestamp": ns, "track_event": {"type": END, "track_uuid": track}} for ns in end_ns)
+            return self._serialised([{"timestamp": begin_ns, "track_event": event}, *ends])
+
+        varints = (
+            *(each + self._shift_ns for each in times_ns),
+            tracks,
+            names,
+            *numbers.values(),
+            *texts.values(),
         )
-        packet, write, serialise, shift_ns = (
-            trace.packet[0],
-            self._write,
-            trace.SerializeToString,
-            self._shift_ns,
-        )
-        event, flow_ids = packet.track_event, packet.track_event.flow_ids
-        annotations = list(event.debug_annotations)
-        fields = ["int_value"] * len(numbers) + ["string_value_iid"]
+        fixed = [] if flows is None else [Field(flows, is_fixed=True)]
+        self._write(stencilled(serialise, [*map(Field, varints), *fixed]))
 
-        def put(time_ns: int, track: int, name: int, flows: Sequence[int], values: Iterable[int]) -> None:
-            packet.timestamp = time_ns + shift_ns
-            event.track_uuid = track
-            event.name_iid = name
-            if flows or flow_ids:
-                flow_ids[:] = flows
-            for _ in map(setattr, annotations, fields, values):
-                pass
-            write(serialise())
+    def counts(self, times_ns: Values, track: int, counts: Values) -> None:
+        def serialise(values: Sequence[int]) -> bytes:
+            event = {"type": TrackEvent.TYPE_COUNTER, "track_uuid": track, "counter_value": values[1]}
+            return self._serialised([{"timestamp": values[0], "track_event": event}])
 
-        return put
-
-    def ender(self) -> Callable[[int, int], None]:
-        """Ends the innermost slice, given the time and the track."""
-        trace = self._trace(track_event={"type": END})
-        packet, write, serialise, shift_ns = (
-            trace.packet[0],
-            self._write,
-            trace.SerializeToString,
-            self._shift_ns,
-        )
-        event = packet.track_event
-
-        def put(time_ns: int, track: int) -> None:
-            packet.timestamp = time_ns + shift_ns
-            event.track_uuid = track
-            write(serialise())
-
-        return put
-
-    def counter(self, track: int) -> Callable[[int, int], None]:
-        """Sets a counter, given the time and the value."""
-        trace = self._trace(track_event={"type": TrackEvent.TYPE_COUNTER, "track_uuid": track})
-        packet, write, serialise, shift_ns = (
-            trace.packet[0],
-            self._write,
-            trace.SerializeToString,
-            self._shift_ns,
-        )
-        event = packet.track_event
-
-        def put(time_ns: int, value: int) -> None:
-            packet.timestamp = time_ns + shift_ns
-            event.counter_value = value
-            write(serialise())
-
-        return put
+        self._write(stencilled(serialise, [Field(times_ns + self._shift_ns), Field(counts)]))

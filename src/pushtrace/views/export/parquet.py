@@ -63,10 +63,10 @@ class _TableFile:
         self._held_bytes = 0
 
     def add(self, batch: Batch) -> None:
-        if columns := batch.columns(self._table):
-            self._held.append(record_batch(self._table, columns).select(self._schema.names))
+        if batch.count(self._table):
+            self._held.append(record_batch(batch, self._table).select(self._schema.names))
             self._held_bytes += self._held[-1].nbytes
-        if self._held and (self._held_bytes >= _ROW_GROUP_BYTES or batch.processes):
+        if self._held and (self._held_bytes >= _ROW_GROUP_BYTES or batch.is_last):
             self._writer.write_table(pa.Table.from_batches(self._held))
             self._held, self._held_bytes = [], 0
 
