@@ -65,11 +65,11 @@ def counter_steps(commands: Sequence[bytes]) -> np.ndarray:
 class Lap:
     """The loop's records as relay writes them, and what to add to their words to get the next lap's."""
 
-    def __init__(self, process: pushtrace.Process) -> None:
+    def __init__(self, process: pushtrace.Process, fewest_bytes: int = BLOCK_BYTES) -> None:
         calls = longest_loop(process)
         self.commands = [submission.data for call in calls for submission in call.submissions]
         self.calls = len(calls)
-        if sum(map(len, self.commands)) <= BLOCK_BYTES:
+        if sum(map(len, self.commands)) <= fewest_bytes:
             sys.exit(f"{process.path} has only {len(self.commands)} launches in a row: record a longer loop")
         ticks = layout.CALL.unpack_from(calls[-1]._body)[2] - layout.CALL.unpack_from(calls[0]._body)[1] + 1
         launches, counters = len(self.commands), counter_steps(self.commands).tobytes()
