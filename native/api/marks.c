@@ -23,9 +23,11 @@ static bool is_recording(void)
 
 static void write_mark(enum mark_kind kind, uint64_t id, const char *text)
 {
+    /* A mark may be what starts the recording, and only that chooses the clock. */
+    if (!is_recording() || !scope_is_on())
+        return;
     struct mark_record record = {.ticks = ticks_now(), .id = id, .thread = thread_id(), .kind = kind};
-    if (is_recording() && scope_is_on())
-        sink_write(RECORD_MARK, &record, sizeof record, text, strnlen(text, LONGEST_LABEL));
+    sink_write(RECORD_MARK, &record, sizeof record, text, strnlen(text, LONGEST_LABEL));
 }
 
 static bool names_capture_range(const char *text)

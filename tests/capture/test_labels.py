@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 import pushtrace
-from pushtrace.trace.events import Progress
+from pushtrace.trace.events import Mark, Progress
 from tests.capture.checks import PYTHON_JOB, Capture, faithful
 from tests.fake.runner import PUSHTRACE, Fake
 
@@ -86,3 +86,10 @@ def test_progress_follows_the_gpus_counters(fake: Fake, mode: str) -> None:
     for series in samples.values():
         times = [sample.gpu_ns for sample in series]
         assert (times, times[-1] > 0) == (sorted(times), True)
+
+
+def test_a_mark_before_any_cuda_call_has_its_time(fake: Fake) -> None:
+    run = fake.capture("script", "mark=first", "open", "launch=1")
+    (process,) = pushtrace.open(run.path).processes
+    (mark,) = [event for event in process._events() if isinstance(event, Mark)]
+    assert process.start_ns <= mark.time_ns <= next(process.calls()).begin_ns
