@@ -29,6 +29,7 @@ _ACTION_KEYS = (
     lambda action: (action.op, action.kernel, action.outline),
     lambda action: (action.op, action.kernel),
     lambda action: (action.op, action.outline),
+    lambda action: _label(action),
     lambda action: action.op,
 )
 
