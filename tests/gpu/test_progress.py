@@ -180,6 +180,8 @@ def test_a_call_waits_for_a_kernel_only_while_that_runs(compared, record_propert
         for op in each.work.operations
         if type(op) is Acquire and op.released_by and op.released_by.entry in compared.ran
     ]
+    if not margins:
+        pytest.skip("the GPU kept ahead of this run, so no call had to wait")
     record_property("call before the kernel's end", spread(margins))
     assert min(margins) > -ROUNDING_NS
 
