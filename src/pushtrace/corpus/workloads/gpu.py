@@ -31,7 +31,9 @@ COUNT_THREADS_PTX = b"""
 }
 """
 
-Dimensions = tuple[int, int, int]
+WARP = 32
+WARM_UP_LAUNCHES = 8
+"""libcuda 595 sends more for a stream's first eight launches than for the rest."""
 
 
 def size_name(size: int) -> str:
@@ -106,7 +108,7 @@ class Counter:
     def launch(
         self,
         grid: Sequence[int] = (1, 1, 1),
-        block: Sequence[int] = (32, 1, 1),
+        block: Sequence[int] = (WARP, 1, 1),
         *,
         shared_bytes: int = 0,
         stream: c_void_p | None = None,
@@ -115,6 +117,14 @@ class Counter:
         self._gpu.call(
             "cuLaunchKernel", self.function, *grid, *block, shared_bytes, stream, self.arguments, None
         )
+
+    def warm_up(self) -> int:
+        """Return how many threads that took."""
+        for label, launches in (("first launch", 1), ("warm-up", WARM_UP_LAUNCHES)):
+            with self._gpu.case(label):
+                for _ in range(launches):
+                    self.launch()
+        return (1 + WARM_UP_LAUNCHES) * WARP
 
     def expect(self, threads: int) -> None:
         expect(self._gpu.read(self.total, WORD), struct.pack("I", threads), "the count of threads")

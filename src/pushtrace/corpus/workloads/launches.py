@@ -50,8 +50,7 @@ class LaunchConfig(ctypes.Structure):
 def plain() -> None:
     gpu = Gpu()
     counter = Counter(gpu)
-    with gpu.case("first launch"):
-        counter.launch()
+    threads = counter.warm_up()
     with gpu.case("one warp"):
         counter.launch()
     with gpu.case("three dimensions"):
@@ -61,46 +60,45 @@ def plain() -> None:
     with gpu.case("back to back"):
         for _ in range(4):
             counter.launch()
-    counter.expect(6 * 32 + 24 * 256 + 8 * 128)
+    counter.expect(threads + 5 * 32 + 24 * 256 + 8 * 128)
 
 
 def cluster() -> None:
     gpu = Gpu()
     counter = Counter(gpu)
-    with gpu.case("first launch"):
-        counter.launch()
+    threads = counter.warm_up()
     shapes = ((2, 1, 1), (4, 2, 1))
     for shape in shapes:
         attribute = LaunchAttribute(id=CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, value=shape)
         config = LaunchConfig((16, 2, 1), (64, 1, 1), 0, gpu.stream, ctypes.pointer(attribute), 1)
         with gpu.case(f"clusters of {shape[0]} by {shape[1]}"):
             gpu.call("cuLaunchKernelEx", byref(config), counter.function, counter.arguments, None)
-    counter.expect(32 + len(shapes) * 32 * 64)
+    counter.expect(threads + len(shapes) * 32 * 64)
 
 
 def cooperative() -> None:
     gpu = Gpu()
     counter = Counter(gpu)
-    with gpu.case("first launch"):
-        counter.launch()
+    threads = counter.warm_up()
     grid, block = (8, 1, 1), (64, 1, 1)
     for label in ("first cooperative launch", "cooperative launch"):
         with gpu.case(label):
             gpu.call(
                 "cuLaunchCooperativeKernel", counter.function, *grid, *block, 0, gpu.stream, counter.arguments
             )
-    counter.expect(32 + 2 * 8 * 64)
+    counter.expect(threads + 2 * 8 * 64)
 
 
 def large_arguments() -> None:
     gpu = Gpu()
+    Counter(gpu).warm_up()
     result = gpu.allocate(WORD)
     for total in ARGUMENT_SIZES:
         size = total - POINTER_BYTES
         function = gpu.load(LAST_WORD_PTX.format(size=size, last=size - WORD).encode(), b"last_word")
         words = (c_uint * (size // WORD))(*range(size // WORD))
         arguments = pointers_to(result, words)
-        for label in ("first launch", f"{size_name(total)} of arguments"):
+        for label in ("first launch of another kernel", f"{size_name(total)} of arguments"):
             with gpu.case(label):
                 gpu.call("cuLaunchKernel", function, 1, 1, 1, 1, 1, 1, 0, gpu.stream, arguments, None)
         expect(gpu.read(result, WORD), struct.pack("I", words[-1]), "the last argument")

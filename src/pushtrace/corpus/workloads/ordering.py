@@ -3,12 +3,11 @@
 import ctypes
 from ctypes import c_size_t, c_uint, c_void_p
 
-from pushtrace.corpus.workloads.gpu import WORD, Counter, Gpu, expect
+from pushtrace.corpus.workloads.gpu import WARP, WORD, Counter, Gpu, expect
 from pushtrace.corpus.workloads.script import run_named
 
 CU_EVENT_DEFAULT, CU_EVENT_DISABLE_TIMING = 0, 2
 CU_STREAM_WAIT_VALUE_GEQ = 0
-WARP = 32
 CHAIN_KERNELS = 10
 BRANCHES = 3
 STEP_KERNELS = 50
