@@ -27,9 +27,9 @@ _NOUNS = {
 _ACTION_KEYS = (
     lambda action: action,
     lambda action: (action.op, action.kernel, action.outline),
+    lambda action: (_label(action), action.kernel),
     lambda action: (action.op, action.kernel),
     lambda action: (action.op, action.outline),
-    lambda action: _label(action),
     lambda action: action.op,
 )
 
