@@ -3,7 +3,7 @@
     python -m benchmarks.export_speed TRACE [--launches 1000000] [--as-recorded]
 
 The input is TRACE's longest run of launches, repeated as `benchmarks.reading` does, and packed. With
---as-recorded it is TRACE itself. Times are the whole command's, with Python's start, and rates go by CPU time.
+--as-recorded it is TRACE itself. Times are the whole command's, with Python's start. Rates go by CPU time.
 """
 
 import argparse

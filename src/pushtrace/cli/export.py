@@ -38,7 +38,8 @@ _FILE = click.Path(readable=False)
     "profile",
     metavar="PROFILE",
     type=_FILE,
-    help="Add the GPU's times from torch.profiler's trace of the same run.",
+    multiple=True,
+    help="Add the GPU's times from torch.profiler's trace of the same run. Repeat it for each rank.",
 )
 @click.option(
     "--counters",
@@ -53,7 +54,7 @@ def command(
     chosen_format: Format | None,
     force: bool,
     operations: bool,
-    profile: str | None,
+    profile: tuple[str, ...],
     counters: str | None,
     selection: Selection,
 ) -> None:
@@ -73,8 +74,8 @@ def command(
     totals = (
         f"{counted(done.calls, 'call')} and {counted(done.entries, 'entry', 'entries')} ({size(done.bytes)})"
     )
-    print_lines(map(printable, [f"wrote {totals} to {output}, as {_NAMES[done.format]}", *done.remarks]))
-    remarks = health.omissions(recording)
+    print_lines(map(printable, [f"wrote {totals} to {output}, as {_NAMES[done.format]}", *done.matches]))
+    remarks = [*done.warnings, *health.omissions(recording)]
     if selection.narrows_calls and not (done.calls or done.entries):
         remarks.append("no call matches the selection: `pushtrace dump --level calls` lists them all")
     report_health(recording, remarks)

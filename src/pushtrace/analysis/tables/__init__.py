@@ -1,11 +1,12 @@
 """A recording as tables, in bounded memory. `schema` says what they are."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from pushtrace.analysis.names import demangle
 from pushtrace.analysis.selection import Selection
-from pushtrace.analysis.tables.batch import Batch, Columns, Values, owner_of
-from pushtrace.analysis.tables.schema import PLAIN_TABLES, TABLES, Column, columns_of
+from pushtrace.analysis.tables.batch import Batch, Columns, Join, Values, owner_of
+from pushtrace.analysis.tables.schema import PLAIN_TABLES, TABLES, Column, KernelRow, columns_of
 from pushtrace.analysis.tables.tabulator import Tabulator
 from pushtrace.errors import PushtraceError
 from pushtrace.trace.recording import Recording
@@ -16,6 +17,7 @@ __all__ = [
     "Batch",
     "Column",
     "Columns",
+    "Join",
     "Values",
     "batches",
     "columns_of",
@@ -24,10 +26,20 @@ __all__ = [
 ]
 
 
-def batches(recording: Recording, selection: Selection, *, operations: bool = False) -> Iterator[Batch]:
+def batches(
+    recording: Recording, selection: Selection, *, operations: bool = False, joins: Sequence[Join] = ()
+) -> Iterator[Batch]:
     """One process after another."""
     for process in selection.processes_of(recording).processes:
-        yield from Tabulator(process, selection, operations=operations)
+        known: set[str | None] = {None}
+        for batch in Tabulator(process, selection, operations=operations):
+            for join in joins:
+                if join.process is process:
+                    batch.add(join.rows_for(batch))
+            named = {name for columns in batch.tables.values() for name in columns.get("kernel", ())}
+            batch.add([KernelRow(name, demangle(name)) for name in sorted(named - known)])
+            known |= named
+            yield batch
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """The rows of every table for one stretch of one process, column by column."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -68,11 +68,11 @@ class Batch:
         """Of its process. Only then is all known that `processes` says."""
         return "processes" in self.tables
 
-    def put(self, rows: Sequence[tuple[Any, ...]]) -> None:
-        """All of one table's."""
+    def add(self, rows: Sequence[tuple[Any, ...]]) -> None:
+        """They are of one table, which their class tells."""
         if rows:
-            table = TABLE_OF[type(rows[0])]
-            self.tables[table] = transposed(TABLES[table], rows)
+            row = type(rows[0])
+            self.tables[TABLE_OF[row]] = transposed(TABLES[TABLE_OF[row]], [*self.rows(row), *rows])
 
     def rows(self, row: type[_Row]) -> Iterator[_Row]:
         table = TABLE_OF[row]
@@ -80,3 +80,13 @@ class Batch:
 
     def count(self, table: str) -> int:
         return length_of(self.tables[table]) if table in self.tables else 0
+
+
+@dataclass
+class Join:
+    """Rows from another tool's file, for one process."""
+
+    process: Process
+    rows_for: Callable[[Batch], Sequence[tuple[Any, ...]]]
+    summary: str
+    warnings: list[str] = field(default_factory=list)

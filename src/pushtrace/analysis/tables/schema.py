@@ -150,7 +150,7 @@ class CounterRow(NamedTuple):
     metric: str
     unit: str | None
     value: float | None
-    text: str | None
+    text: str
 
 
 class Column(NamedTuple):

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pushtrace.analysis.names import demangle
 from pushtrace.analysis.operations import OperationTimeline
 from pushtrace.analysis.selection import Selection
 from pushtrace.analysis.tables import traffic
@@ -11,7 +10,7 @@ from pushtrace.analysis.tables.batch import Batch, length_of, transposed
 from pushtrace.analysis.tables.operation_rows import operation_rows
 from pushtrace.analysis.tables.process_rows import channel_row, process_row
 from pushtrace.analysis.tables.range_rows import RangePairer
-from pushtrace.analysis.tables.schema import TABLES, GapRow, KernelRow, OperationRow, RangeRow
+from pushtrace.analysis.tables.schema import TABLES, GapRow, OperationRow, RangeRow
 from pushtrace.trace.events import Call, EmptyDoorbell, Event, Mark, Repeated, Submission, Window
 from pushtrace.trace.recording import Process
 
@@ -31,7 +30,6 @@ class Tabulator:
         self._operations: list[OperationRow] = []
         self._ranges: list[RangeRow] = []
         self._gaps: list[GapRow] = []
-        self._kernels: set[str | None] = {None}
         self._doorbells = self._entries = self._bytes = 0
 
     def __iter__(self) -> Iterator[Batch]:
@@ -90,11 +88,8 @@ class Tabulator:
 
         tables = {"calls": calls, "submissions": entries}
         batch = Batch(self._process, {name: each for name, each in tables.items() if length_of(each)})
-        named = {*calls["kernel"], *(row.kernel for row in self._operations)}
-        batch.put([KernelRow(name, demangle(name)) for name in sorted(filter(None, named - self._kernels))])
-        self._kernels |= named
-        batch.put(self._operations)
-        batch.put(self._ranges)
+        batch.add(self._operations)
+        batch.add(self._ranges)
         for rows in (self._calls, self._submissions, self._operations, self._ranges):
             rows.clear()
         return batch
@@ -102,7 +97,7 @@ class Tabulator:
     def _last_batch(self) -> Batch:
         self._ranges += self._pairer.finish()
         process, batch = self._process, self._take_batch()
-        batch.put(self._gaps + [GapRow("paused", *pause) for pause in process._inventory.pauses])
-        batch.put([channel_row(process, channel) for channel in process.channels])
-        batch.put([process_row(process, self._selection, self._doorbells, self._entries, self._bytes)])
+        batch.add(self._gaps + [GapRow("paused", *pause) for pause in process._inventory.pauses])
+        batch.add([channel_row(process, channel) for channel in process.channels])
+        batch.add([process_row(process, self._selection, self._doorbells, self._entries, self._bytes)])
         return batch

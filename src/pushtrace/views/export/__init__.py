@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
+from pushtrace.analysis.joins.counters import join_counters
+from pushtrace.analysis.joins.gpu_times import join_profile
 from pushtrace.analysis.selection import Selection
-from pushtrace.analysis.tables import PLAIN_TABLES, Batch, batches
+from pushtrace.analysis.tables import PLAIN_TABLES, Batch, batches, refusing_absurd_numbers
 from pushtrace.analysis.tables.schema import ProcessRow
 from pushtrace.errors import PushtraceError
 from pushtrace.trace.recording import Recording
@@ -33,8 +35,10 @@ class Exported:
     entries: int = 0
     bytes: int = 0
     """Of the entries' commands, as `stats` counts them."""
-    remarks: list[str] = field(default_factory=list)
-    """How well the other tools' files matched."""
+    matches: list[str] = field(default_factory=list)
+    """For each of the other tools' files, how much of it was joined."""
+    warnings: list[str] = field(default_factory=list)
+    """Where those files and the recording disagree."""
 
 
 def format_of(path: StrPath) -> Format:
@@ -43,13 +47,9 @@ def format_of(path: StrPath) -> Format:
     return _SUFFIXES.get(Path(path).suffix.lower(), "perfetto")
 
 
-def _counting(exported: Exported, parts: Iterable[Batch]) -> Iterator[Batch]:
-    for batch in parts:
-        exported.calls += batch.count("calls")
-        for summary in batch.rows(ProcessRow):
-            exported.entries += summary.entries
-            exported.bytes += summary.bytes
-        yield batch
+def _paths(given: StrPath | Iterable[StrPath] | None) -> list[Path]:
+    each = [given] if isinstance(given, str | os.PathLike) else given or ()
+    return list(dict.fromkeys(map(Path, each)))
 
 
 def export(
@@ -58,8 +58,8 @@ def export(
     *,
     format: Format | None = None,
     selection: Selection,
-    profile: StrPath | None = None,
-    counters: StrPath | None = None,
+    profile: StrPath | Iterable[StrPath] | None = None,
+    counters: StrPath | Iterable[StrPath] | None = None,
     operations: bool = False,
     force: bool = False,
 ) -> Exported:
@@ -67,26 +67,39 @@ def export(
     if format is not None and format not in FORMATS:
         raise PushtraceError(f"there is no format {format!r}: choose among {', '.join(FORMATS)}")
     exported, output = Exported(format or format_of(path)), Path(path)
-    inputs = [
-        *(process.path for process in recording.processes),
-        *map(Path, filter(None, (profile, counters))),
-    ]
-    recording = selection.processes_of(recording)
-    tables = (*PLAIN_TABLES, *["operations"] * operations)
-    parts = _counting(exported, batches(recording, selection, operations=operations))
-    # Each writer is imported only when it is wanted: two need packages that may be missing, and are slow.
-    if exported.format == "parquet":
-        from pushtrace.views.export.parquet import write_parquet
+    profiles, reports = _paths(profile), _paths(counters)
+    inputs = [*(process.path for process in recording.processes), *profiles, *reports]
+    chosen = selection.processes_of(recording)
+    optional = {"operations": operations, "gpu_times": profiles, "counters": reports}
+    tables = [*PLAIN_TABLES, *filter(optional.get, optional)]
 
-        write_parquet(output, recording, tables, parts, force=force, inputs=inputs)
-    elif exported.format == "sqlite":
-        from pushtrace.views.export.sqlite import write_sqlite
+    def parts() -> Iterator[Batch]:
+        """Nothing is read until a writer asks, so a bad output or a missing package is found first."""
+        joins = [join_profile(chosen, selection, each) for each in profiles]
+        joins += [join_counters(chosen, selection, each) for each in reports]
+        exported.matches += (join.summary for join in joins)
+        exported.warnings += (warning for join in joins for warning in join.warnings)
+        for batch in batches(chosen, selection, operations=operations, joins=joins):
+            exported.calls += batch.count("calls")
+            for summary in batch.rows(ProcessRow):
+                exported.entries += summary.entries
+                exported.bytes += summary.bytes
+            yield batch
 
-        with output_file(output, force=force, inputs=inputs) as partial:
-            write_sqlite(partial, tables, parts)
-    else:
-        from pushtrace.views.export.perfetto import write_perfetto
+    # Each writer is imported only when it is wanted, since what it needs may not be installed.
+    with refusing_absurd_numbers():
+        if exported.format == "parquet":
+            from pushtrace.views.export.parquet import write_parquet
 
-        with output_file(output, force=force, inputs=inputs) as partial:
-            write_perfetto(partial, recording, parts)
+            write_parquet(output, chosen, tables, parts(), force=force, inputs=inputs)
+        elif exported.format == "sqlite":
+            from pushtrace.views.export.sqlite import write_sqlite
+
+            with output_file(output, force=force, inputs=inputs) as partial:
+                write_sqlite(partial, tables, parts())
+        else:
+            from pushtrace.views.export.perfetto import write_perfetto
+
+            with output_file(output, force=force, inputs=inputs) as partial:
+                write_perfetto(partial, chosen, parts())
     return exported

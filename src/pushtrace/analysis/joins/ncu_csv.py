@@ -1,0 +1,155 @@
+"""Reading Nsight Compute's CSV: a row a metric (`--csv`), or a row a launch (`--csv --page raw`)."""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from pushtrace.analysis.joins.spreadsheet import Sheet, heading, open_text, readings
+from pushtrace.errors import PushtraceError
+
+LARGEST_FILE = 1 << 30
+MOST_VALUES = 2_000_000
+_CURE = "give what `ncu --csv` printed"
+_FEWER = "profile fewer launches or metrics, with ncu's --launch-count or --metrics"
+_DESCRIBING = frozenset(
+    {"id", "process id", "process name", "host name", "kernel name", "kernel time", "context", "stream"}
+    | {"block size", "grid size", "device", "cc", ""}
+)
+_ID = re.compile(r"(\d{1,9}|\d{1,3}(?:\D\d{3}){1,2})(?:[.,]0{1,2})?", re.ASCII)
+_EXTENT = re.compile(r"\D*(\d{1,10})\D+(\d{1,10})\D+(\d{1,10})\D*", re.ASCII)
+
+
+class Metric(NamedTuple):
+    section: str | None
+    name: str
+    unit: str | None
+
+
+@dataclass
+class Measured:
+    """One launch."""
+
+    id: int
+    pid: str
+    kernel: str
+    sizes: tuple[int, ...] | None
+    """Its grid and block. Old versions do not print them."""
+    values: dict[Metric, str] = field(default_factory=dict)
+
+
+@dataclass
+class Report:
+    path: Path
+    launches: list[Measured]
+    """In the order in which they ran."""
+    numbers: dict[str, float | None]
+    """What each value is as a number."""
+
+
+class _Reader:
+    def __init__(self, path: Path, sheet: Sheet) -> None:
+        self._path, self._sheet = path, sheet
+        self._places = {heading(name): place for place, name in enumerate(sheet.header)}
+        self._is_long = "metric name" in self._places or "metric value" in self._places
+        for needed in ("ID", *("Metric Name", "Metric Value") * self._is_long):
+            if heading(needed) not in self._places:
+                raise PushtraceError(f"{path} has no column {needed!r}: {_CURE}, with all of its columns")
+        self._wide = {
+            place: Metric(None, name, None)
+            for place, name in enumerate(sheet.header)
+            if heading(name) not in _DESCRIBING
+        }
+        self._metrics: dict[Metric, Metric] = {}
+        self.launches: dict[tuple[str, int], Measured] = {}
+        self.first_lines: dict[str, int] = {}
+        """Of each value."""
+
+    def _cell(self, row: list[str], name: str) -> str:
+        return row[self._places[name]] if name in self._places else ""
+
+    def _wrong(self, what: str, cure: str = _CURE) -> PushtraceError:
+        return PushtraceError(f"{self._path}, line {self._sheet.line}: {what}: {cure}")
+
+    def _launch(self, row: list[str], number: int) -> Measured:
+        pid, kernel = re.sub(r"\D", "", self._cell(row, "process id")), self._cell(row, "kernel name")
+        launch = self.launches.get((pid, number))
+        if launch is None:
+            extents = [_EXTENT.fullmatch(self._cell(row, name)) for name in ("grid size", "block size")]
+            sizes = tuple(int(size) for each in extents if each for size in each.groups())
+            launch = self.launches[pid, number] = Measured(
+                number, pid, kernel, sizes if all(extents) else None
+            )
+        if launch.kernel != kernel:
+            raise self._wrong(f"ID {number} is of a second kernel", "give the table of one run")
+        return launch
+
+    def _values(self, row: list[str]) -> Iterator[tuple[Metric, str]]:
+        if not self._is_long:
+            yield from ((metric, row[place]) for place, metric in self._wide.items())
+        elif name := self._cell(row, "metric name"):  # Otherwise it is a rule's advice.
+            metric = Metric(
+                self._cell(row, "section name") or None, name, self._cell(row, "metric unit") or None
+            )
+            yield self._metrics.setdefault(metric, metric), self._cell(row, "metric value")
+
+    def read(self) -> None:
+        count = 0
+        for row in self._sheet:
+            label, kernel = self._cell(row, "id"), self._cell(row, "kernel name")
+            if not (label or kernel or self.launches):
+                self._wide = {at: each._replace(unit=row[at] or each.unit) for at, each in self._wide.items()}
+            if not kernel or heading(kernel) == "kernel name" or row[0].startswith("=="):
+                continue  # The units, a blank, a total, or more of what the program printed.
+            if not (match := _ID.fullmatch(label)):
+                raise self._wrong(f"the ID {label[:20]!r} is no whole number")
+            launch = self._launch(row, int(re.sub(r"\D", "", match[1])))
+            for metric, value in self._values(row):
+                if value:
+                    launch.values[metric] = value
+                    self.first_lines.setdefault(value, self._sheet.line)
+                    count += 1
+            if count > MOST_VALUES:
+                raise PushtraceError(f"{self._path} has over {MOST_VALUES:,} values: {_FEWER}")
+
+
+def _numbers(path: Path, first_lines: dict[str, int], delimiter: str) -> dict[str, float | None]:
+    """`1,234` is read by what the file's other values show its decimal mark to be."""
+    ways = {text: readings(text) for text in first_lines}
+    proofs: dict[str, str] = {}
+    for text, each in ways.items():
+        if len(each) == 1:
+            proofs.setdefault(next(iter(each)), text)
+    doubtful = next((text for text, each in ways.items() if len(set(each.values())) > 1), None)
+    if doubtful and len(proofs) != 1 and (proofs or delimiter != ","):
+        why = f"it has both {proofs['.']!r} and {proofs[',']!r}" if proofs else "no other value tells"
+        raise PushtraceError(
+            f"{path}, line {first_lines[doubtful]}: {doubtful!r} may have a decimal mark or a thousands "
+            f"separator, and {why}: save it without thousands separators, or {_CURE}"
+        )
+    mark = next(iter(proofs), ".")
+    return {text: each.get(mark, next(iter(each.values()), None)) for text, each in ways.items()}
+
+
+def read_report(path: Path) -> Report:
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise PushtraceError(f"{path} is over the limit of {LARGEST_FILE >> 30} GiB: {_FEWER}")
+        with open_text(path) as file:
+            sheet = Sheet(file, "kernel name")
+            if not sheet.header:
+                raise PushtraceError(
+                    f"{path} has no table with a column 'Kernel Name': {_CURE} (a report needs --import)"
+                )
+            reader = _Reader(path, sheet)
+            reader.read()
+    except csv.Error as error:
+        raise PushtraceError(f"{path} is not CSV ({error}): {_CURE}") from None
+    except OSError as error:
+        raise PushtraceError(f"cannot read {path} ({error.strerror}): {_CURE}") from None
+    if not reader.first_lines:
+        raise PushtraceError(f"{path} has a header but no measured launch: see whether ncu printed an error")
+    launches = sorted(reader.launches.values(), key=lambda launch: launch.id)
+    return Report(path, launches, _numbers(path, reader.first_lines, sheet.delimiter))
