@@ -115,7 +115,7 @@ class PacketWriter:
 
         def serialise(values: Sequence[int]) -> bytes:
             rest = iter(values)
-            (begin_ns, *end_ns), track = itertools.islice(rest, len(times_ns)), next(rest)
+            begin_ns, *end_ns, track = itertools.islice(rest, len(times_ns) + 1)
             event = {
                 "type": BEGIN if end_ns else INSTANT,
                 "track_uuid": track,
