@@ -56,14 +56,9 @@ class Survey:
     """By API, for every process of each recording, subject or not."""
 
 
-def _chosen(recordings: Sequence[Recording], most: int) -> list[Process]:
-    """Helpers that never used the GPU come last: a launcher may have many."""
-    share = max(most // len(recordings), 1)
-    return [
-        process
-        for recording in recordings
-        for process in sorted(recording.processes, key=lambda each: each.mode == "none")[:share]
-    ]
+def _users_first(recording: Recording) -> list[Process]:
+    """A launcher and its helpers may talk to the driver, and never use the GPU."""
+    return sorted(recording.processes, key=lambda process: process.mode == "none")
 
 
 def _other_groupings(process: Process, *, has_ranges: bool) -> list[Grouping]:
@@ -77,11 +72,12 @@ def _other_groupings(process: Process, *, has_ranges: bool) -> list[Grouping]:
 
 def survey(recordings: Sequence[Recording], selection: Selection, keeper: Keeper, limits: Limits) -> Survey:
     """Each process has an even share of the room that those before it left."""
-    result, chosen = Survey(), _chosen(recordings, limits.processes)
+    result, sides = Survey(), [_users_first(recording) for recording in recordings]
+    chosen = [process for side in sides for process in side[: max(limits.processes // len(sides), 1)]]
     unused = [limits.calls, limits.queries, limits.entries, limits.marks, limits.outliers]
-    for side, recording in enumerate(recordings):
+    for side, processes in enumerate(sides):
         result.totals.append([])
-        for process in recording.processes:
+        for process in processes:
             alone = Recording([process])
             result.totals[side].append(by_api := gather_stats(alone, selection))
             if process not in chosen:

@@ -7,6 +7,8 @@ from pushtrace.hw.fields import Field
 from pushtrace.hw.methods import Method
 from pushtrace.hw.qmd import layout_of
 
+_WHOLE_WORD = 0xFFFF_FFFF
+
 
 class Formats:
     def __init__(self) -> None:
@@ -16,11 +18,7 @@ class Formats:
     def of_method(self, method: Method) -> int | None:
         """None for one whose words are only numbers."""
         spec = methods_of(method.class_number).get(method.offset)
-        if (
-            not spec
-            or not spec.fields
-            or (spec.fields[0].mask.bit_length() == 32 and not spec.fields[0].enums)
-        ):
+        if not spec or all(field.mask == _WHOLE_WORD and not field.enums for field in spec.fields):
             return None
         return self._index((method.class_number, method.offset), spec.name, spec.fields)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pushtrace.analysis.activity import Deed, Sent
+from pushtrace.analysis.names import demangle
 from pushtrace.analysis.report import Limits
 from pushtrace.analysis.report.layouts import Layout, Layouts
 from pushtrace.hw.packets import WORD
@@ -17,7 +18,7 @@ from pushtrace.trace import layout as records
 from pushtrace.trace.events import Call, Frame
 from pushtrace.trace.recording import Process
 from pushtrace.views.calls import call_title, entry_line, orphan_line
-from pushtrace.views.journey import CATEGORY_NAMES
+from pushtrace.views.journey import CATEGORY_NAMES, short_name
 from pushtrace.views.ops import op_text
 from pushtrace.views.report.formats import Formats
 from pushtrace.views.report.packing import deflated, deflated_json
@@ -30,6 +31,7 @@ MOST_OPERATIONS = 4096
 _PAGE_WEIGHT = 2 << 20
 """About how many bytes a page is when unpacked."""
 _ROW_WEIGHT = 64
+_LONGEST_KERNEL_IN_TITLE = 60
 _MOST_FRAMES = 16
 _MOST_SAMPLES = 1024
 _SAMPLE_BYTES = 2 << 20
@@ -64,6 +66,14 @@ def _stack_text(stack: tuple[Frame, ...]) -> str:
     return "\n".join(lines + ["..."] * (len(stack) > _MOST_FRAMES))
 
 
+def _title(call: Call) -> str:
+    """A template's instance can have a name of a thousand characters. It goes on a line after the call."""
+    title, kernel = call_title(call), printable(demangle(call.kernel or ""))
+    if len(kernel) <= _LONGEST_KERNEL_IN_TITLE:
+        return title
+    return f"{title.replace(kernel, short_name(call.kernel))}\n{kernel}"
+
+
 class _Draft:
     """The page being filled."""
 
@@ -87,7 +97,7 @@ class _Draft:
 
     def title(self, call: Call) -> int:
         key = call.api, call.kernel, call._body[records.CALL.size :]
-        return self._titles.get(key) or self._titles.setdefault(key, self.string(call_title(call)))
+        return self._titles.get(key) or self._titles.setdefault(key, self.string(_title(call)))
 
     def operation(self, op: Operation) -> int:
         if type(op) is not Launch:

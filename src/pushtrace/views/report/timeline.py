@@ -17,6 +17,11 @@ from pushtrace.views.terminal import printable
 TONE_NAMES = {tone: "queries" if tone == "queries" else PURPOSE_NAMES[tone] for tone in TONES}
 
 
+def _label(kernel: str) -> str:
+    """Without its namespaces too: they would fill a narrow bar."""
+    return short_name(kernel).rpartition("::")[2]
+
+
 def _titles(lane: Lane) -> tuple[str, str]:
     _, kind, owner = lane.key
     if kind == "channel" and lane.channel and owner is not None:
@@ -82,7 +87,7 @@ def blocks(found: Survey, pages: Pages, names: Sequence[str]) -> Iterator[tuple[
         "lanes": [_lane(lane) for lane in tracks.lanes.values()],
         "laneOrder": [lane.index for lane in sorted(tracks.lanes.values(), key=_place)],
         "names": [printable(name) for name in tracks.names],
-        "kernels": [[printable(name), name and short_name(name)] for name in tracks.kernels],
+        "kernels": [[printable(name), name and _label(name)] for name in tracks.kernels],
         "tones": TONES,
         "formats": pages.formats.tables,
         "pageStarts": [page.first_row for page in pages.pages],

@@ -64,7 +64,7 @@ class FieldList {
     const where = method.immediate !== null && index === 0 ? `inside the header at byte 0x${hex(byte)}` : `byte 0x${hex(byte)}`;
     const float = new Float32Array(Uint32Array.of(word).buffer)[0];
     const plain = `${NUMBER.format(word)}${Math.abs(float) > 1e-12 ? `, or ${Number(float.toPrecision(7))} as a float` : ""}`;
-    const meaning = field ? `bits ${field.low + field.width - 1}:${field.low} are ${fieldValue(field, () => word)}` : plain;
+    const meaning = field ? `${field.name}, bits ${field.low + field.width - 1}:${field.low}, is ${fieldValue(field, () => word)}` : plain;
     const cut = method.size - method.kept;
     return [
       element("div", element("b", `0x${hex(word, 8)}`), element("span.quiet", `${where} of ${place}`)),

@@ -66,12 +66,14 @@ class Inspector {
 
   #aboutCall(row, { title, ranges, stack }) {
     const { calls, lanes } = this.report;
+    const [source, kernel] = title.split("\n");
     const whose = calls.number[row] ? `call ${calls.number[row]}, ${lanes[calls.lane[row]].title}, ` : "";
     return [
-      element("p.source", title),
+      element("p.source", source),
       element("p.quiet", whose + callFacts(this.report, row)),
       calls.result[row] && element("p.loss", `It returned error ${calls.result[row]}.`),
       ranges && element("p.quiet", `in ${ranges}`),
+      kernel && element("details", element("summary", "kernel"), element("p.source", kernel)),
       stack && element("details", element("summary", "stack"), element("p.source", stack)),
     ].filter(Boolean);
   }

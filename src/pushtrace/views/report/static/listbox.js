@@ -62,6 +62,7 @@ class Listbox {
       const option = element("div.option", ...this.#render(items[index]));
       Object.assign(option, { id: `${box.id}-${index}`, role: "option", ariaSelected: index === this.index });
       Object.assign(option, { ariaPosInSet: index + 1, ariaSetSize: items.length });
+      option.title = [...option.children].map((child) => child.textContent).join("  ").trim();
       Object.assign(option.style, { top: `${index * OPTION_HEIGHT}px`, height: `${OPTION_HEIGHT}px` });
       options.push(option);
     }

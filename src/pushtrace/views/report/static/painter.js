@@ -275,7 +275,9 @@ class Painter {
     }
     const drawn = [across, along].filter((some) => some.length <= MOST_ARROWS).flat();
     this.arrowsLeftOut = across.length + along.length - drawn.length;
+    this.context.globalAlpha = drawn.length > MOST_ARROWS / 5 ? 0.5 : 1;
     for (const i of drawn) this.#arrow(arrows.release[i], arrows.acquire[i], 1);
+    this.context.globalAlpha = 1;
     for (const i of chosen.slice(0, MOST_ARROWS)) this.#arrow(arrows.release[i], arrows.acquire[i], 2);
   }
 
