@@ -1,9 +1,10 @@
 """How many submissions a second each format is exported at, and whether memory grows with them.
 
-    python -m benchmarks.export_speed TRACE [--launches 1000000] [--as-recorded]
+    python -m benchmarks.export_speed TRACE [--launches 1000000] [--calls FIRST LAST | --as-recorded]
 
-The input is TRACE's longest run of launches, repeated as `benchmarks.reading` does, and packed. With
---as-recorded it is TRACE itself. Times are the whole command's, with Python's start. Rates go by CPU time.
+The input is TRACE's longest run of launches, repeated as `benchmarks.reading` does, and packed. --calls
+repeats those instead, such as a framework's steps with all their queries. With --as-recorded it is TRACE
+itself. Times are the whole command's, with Python's start. Rates go by CPU time.
 """
 
 import argparse
@@ -54,9 +55,9 @@ def measure_formats(trace: Path, *, operations: bool) -> None:
             measure_export(trace, stats.entries, "--format", name, *extra)
 
 
-def measure_repeated(trace: Path, launches: int) -> None:
+def measure_repeated(trace: Path, launches: int, calls: range) -> None:
     process = max(pushtrace.open(trace).processes, key=lambda each: each._file.size)
-    lap = Lap(process)
+    lap = Lap(process, calls=[call for call in process.calls() if call.number in calls])
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, f"1{layout.SUFFIX}")
         for count in (launches // 10, launches):
@@ -69,13 +70,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("trace", type=Path, help="a recording with a long loop of launches")
     parser.add_argument("--launches", type=int, default=1_000_000)
+    parser.add_argument("--calls", type=int, nargs=2, default=(0, 0), metavar=("FIRST", "LAST"))
     parser.add_argument("--as-recorded", action="store_true")
     options = parser.parse_args()
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
     if options.as_recorded:
         measure_formats(options.trace, operations=True)
     else:
-        measure_repeated(options.trace, options.launches)
+        measure_repeated(options.trace, options.launches, range(options.calls[0], options.calls[1] + 1))
     print(f"load at the end {os.getloadavg()[0]:.1f}")
 
 

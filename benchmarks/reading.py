@@ -65,8 +65,13 @@ def counter_steps(commands: Sequence[bytes]) -> np.ndarray:
 class Lap:
     """The loop's records as relay writes them, and what to add to their words to get the next lap's."""
 
-    def __init__(self, process: pushtrace.Process, fewest_bytes: int = BLOCK_BYTES) -> None:
-        calls = longest_loop(process)
+    def __init__(
+        self,
+        process: pushtrace.Process,
+        fewest_bytes: int = BLOCK_BYTES,
+        calls: Sequence[pushtrace.Call] = (),
+    ) -> None:
+        calls = calls or longest_loop(process)
         self.commands = [submission.data for call in calls for submission in call.submissions]
         self.calls = len(calls)
         if sum(map(len, self.commands)) <= fewest_bytes:
