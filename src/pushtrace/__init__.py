@@ -9,8 +9,19 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pushtrace.api.check import check
+    from pushtrace.api.copies import snapshot, trim
+    from pushtrace.api.decode import decode
+    from pushtrace.api.diff import diff
+    from pushtrace.api.dump import dump
+    from pushtrace.api.explain import explain
+    from pushtrace.api.files import examples, export, report, to_arrow
+    from pushtrace.api.recorder import doctor, record, start, stop
+    from pushtrace.api.results import CheckResult, DiffResult, Explanation, Stats
+    from pushtrace.api.stats import stats
+    from pushtrace.api.table import Table
     from pushtrace.capture.inside import mark, recording
-    from pushtrace.errors import PushtraceError
+    from pushtrace.errors import PushtraceError, PushtraceWarning
     from pushtrace.hw.methods import Method
     from pushtrace.trace.events import Call, Channel, Frame, Gpu, Ioctl, Submission
     from pushtrace.trace.recording import Process, Recording, open
@@ -18,22 +29,55 @@ if TYPE_CHECKING:
 __all__ = [
     "Call",
     "Channel",
+    "CheckResult",
+    "DiffResult",
+    "Explanation",
     "Frame",
     "Gpu",
     "Ioctl",
     "Method",
     "Process",
     "PushtraceError",
+    "PushtraceWarning",
     "Recording",
+    "Stats",
     "Submission",
+    "Table",
+    "check",
+    "decode",
+    "diff",
+    "doctor",
+    "dump",
+    "examples",
+    "explain",
+    "export",
     "mark",
     "open",
+    "record",
     "recording",
+    "report",
+    "snapshot",
+    "start",
+    "stats",
+    "stop",
+    "to_arrow",
+    "trim",
 ]
 
 _HOMES = {
+    "api.check": ("check",),
+    "api.copies": ("snapshot", "trim"),
+    "api.decode": ("decode",),
+    "api.diff": ("diff",),
+    "api.dump": ("dump",),
+    "api.explain": ("explain",),
+    "api.files": ("examples", "export", "report", "to_arrow"),
+    "api.recorder": ("doctor", "record", "start", "stop"),
+    "api.results": ("CheckResult", "DiffResult", "Explanation", "Stats"),
+    "api.stats": ("stats",),
+    "api.table": ("Table",),
     "capture.inside": ("mark", "recording"),
-    "errors": ("PushtraceError",),
+    "errors": ("PushtraceError", "PushtraceWarning"),
     "hw.methods": ("Method",),
     "trace.events": ("Call", "Channel", "Frame", "Gpu", "Ioctl", "Submission"),
     "trace.recording": ("Process", "Recording", "open"),

@@ -1,5 +1,9 @@
-"""The one exception that pushtrace raises on purpose."""
+"""The one exception that pushtrace raises on purpose, and its one warning."""
 
 
 class PushtraceError(Exception):
     """Trouble that the user can mend. The message is one line, with the cause and the cure."""
+
+
+class PushtraceWarning(UserWarning):
+    """What a verb would say on standard error, such as that a recording lost records."""

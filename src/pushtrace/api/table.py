@@ -35,7 +35,18 @@ def _cell(column: str, value: object) -> str:
         text = demangle(value) if column == "kernel" else value
     else:
         text = json.dumps(value, ensure_ascii=False)
-    return printable(text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 3] + "...")
+    return _shortened(printable(text), _LONGEST_CELL)
+
+
+def _shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[: longest - 3] + "..."
+
+
+def _details(row: Row, shared: Iterable[str]) -> str:
+    """The keys that not every row has would make a wide table of empty cells."""
+    names = sorted(row.keys() - shared, key=lambda name: (name != "kernel", list(row).index(name)))
+    pairs = (f"{name}={_cell(name, row[name])}" for name in names if row[name] is not None)
+    return _shortened(" ".join(pairs), 2 * _LONGEST_CELL)
 
 
 def _arrow_column(values: list[Any]) -> "pyarrow.Array[Any]":
@@ -110,12 +121,17 @@ class Table(Sequence[Row]):
             del rows[MOST_ROWS_SHOWN:]
             rest = "more rows" if self._rows is None else counted(len(self._rows) - len(rows), "more row")
             footer = f"... and {rest}"
+        shared = [name for name in _columns(rows) if all(name in row for row in rows)]
         columns = {
-            name: any(type(row.get(name)) is int for row in rows)
-            for name in _columns(rows)
-            if any(row.get(name) is not None for row in rows)
+            name: any(type(row[name]) is int for row in rows)
+            for name in shared
+            if any(row[name] is not None for row in rows)
         }
-        return columns, [[_cell(name, row.get(name)) for name in columns] for row in rows], footer
+        cells = [[_cell(name, row[name]) for name in columns] for row in rows]
+        if any(details := [_details(row, shared) for row in rows]):
+            columns["..."] = False
+            cells = [[*line, rest] for line, rest in zip(cells, details, strict=True)]
+        return columns, cells, footer
 
     def __repr__(self) -> str:
         columns, cells, footer = self._shown()

@@ -24,7 +24,7 @@ def find_library() -> Path:
             raise PushtraceError(f"{_OTHER_BUILD} names {other}, which is not a file: correct or unset it")
         return Path(other).absolute()
     # An editable install keeps built files in a second folder, which pytest's importer does not list.
-    for root in (*pushtrace.__path__, Path(sysconfig.get_path("platlib"), "pushtrace")):
+    for root in (*pushtrace.__path__, f"{sysconfig.get_path('platlib')}/pushtrace"):
         if (library := Path(root, "lib", _NAME)).is_file():
             return library
     if (platform.system(), platform.machine(), platform.libc_ver()[0]) != ("Linux", "x86_64", "glibc"):

@@ -8,8 +8,6 @@ from pushtrace.errors import PushtraceError
 from pushtrace.trace import folder
 from pushtrace.trace.recording import Process
 
-DEFAULT_TRACE = "pushtrace-run"
-
 
 def _controls_of(trace: Path) -> set[Path]:
     """Those in the folder, and those that its live files name: a pattern's lies further up."""

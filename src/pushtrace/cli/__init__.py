@@ -27,6 +27,7 @@ VERBS = (
     "report",
     "export",
     "corpus",
+    "completion",
 )
 TROUBLE = 2
 _UNIX_MODULES = ("fcntl", "resource")

@@ -4,18 +4,14 @@ from pathlib import Path
 
 import click
 
-import pushtrace
-from pushtrace.analysis import health
-from pushtrace.analysis.check import Checked, check_files, check_recording
 from pushtrace.analysis.selection import Selection
+from pushtrace.api.check import answer_check
+from pushtrace.cli.answers import print_verdict
+from pushtrace.cli.parameters import complete_recording, example
 from pushtrace.cli.reading import selects_calls
-from pushtrace.errors import PushtraceError
 from pushtrace.hw.classes import ARCHITECTURES
-from pushtrace.trace.bare import LARGEST_FILE, display_name, read_bare
-from pushtrace.views.check import check_json, check_lines
-from pushtrace.views.terminal import keeping_status, print_json_lines, print_lines
+from pushtrace.trace.bare import LARGEST_FILE
 
-FINDINGS = 1
 _ADDRESS_LIMIT = 1 << 64
 
 
@@ -53,8 +49,14 @@ def _parse_mappings(
     return {_number(start, text, form): _number(size, text, form) for text, start, size in pairs}
 
 
-@click.command("check", short_help="Find malformed commands, bad addresses and endless waits.")
-@click.argument("paths", nargs=-1, required=True, metavar="TRACE | FILE...")
+@click.command(
+    "check",
+    short_help="Find malformed commands, bad addresses and endless waits.",
+    epilog=example("check run", "check compute.bin copy.bin --arch hopper --map 0x200000000+0x100000"),
+)
+@click.argument(
+    "paths", nargs=-1, required=True, metavar="TRACE | FILE...", shell_complete=complete_recording
+)
 @click.option(
     "--arch",
     type=click.Choice(list(ARCHITECTURES), case_sensitive=False),
@@ -90,27 +92,4 @@ def command(
 
     The status is 0 without findings, 1 with findings, and 2 for trouble.
     """
-    if arch:
-        if selection != Selection():
-            raise PushtraceError("bare files have no calls or processes to select: leave those options out")
-        files = [(display_name(path), read_bare(path)) for path in paths]
-        return _show(check_files(files, arch, images, mappings), as_json)
-    if len(paths) > 1 or images or mappings:
-        raise PushtraceError("name one recording, or add --arch to check bare pushbuffer files")
-    recording = selection.processes_of(pushtrace.open(paths[0]))
-    checked = check_recording(recording, selection)
-    if selection.narrows_calls and not checked.entries:
-        checked.limits.append("the selection matches no commands")
-    status = _show(checked, as_json)
-    if broken := health.breakage(recording):
-        raise PushtraceError(broken)
-    return status
-
-
-def _show(checked: Checked, as_json: bool) -> int:
-    with keeping_status():
-        if as_json:
-            print_json_lines([check_json(checked)])
-        else:
-            print_lines(check_lines(checked))
-    return 0 if checked.is_clean else FINDINGS
+    return print_verdict(answer_check(paths, selection, arch, images, mappings), as_json)

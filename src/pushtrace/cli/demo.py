@@ -11,6 +11,7 @@ import click
 
 import pushtrace
 from pushtrace.capture import probes
+from pushtrace.cli.parameters import example
 from pushtrace.cli.reading import report_health
 from pushtrace.errors import PushtraceError
 from pushtrace.trace import folder
@@ -44,7 +45,11 @@ def _next_steps(recording: Recording, trace: Path | None) -> Iterator[str]:
         yield f"  pushtrace dump {name} --calls {launch.number} --level methods"
 
 
-@click.command("demo", short_help="Record a small workload, or use a bundled recording, and tell its story.")
+@click.command(
+    "demo",
+    short_help="Record a small workload, or use a bundled recording, and tell its story.",
+    epilog=example("demo -o demo-run"),
+)
 @click.option(
     "-o",
     "--output",

@@ -2,19 +2,12 @@
 
 import click
 
-import pushtrace
-from pushtrace.analysis import health
-from pushtrace.analysis.diff import Comparison, compare_files, compare_recordings, compare_steps
 from pushtrace.analysis.selection import Selection
+from pushtrace.api.diff import answer_diff
+from pushtrace.cli.answers import print_verdict
+from pushtrace.cli.parameters import complete_recording, example
 from pushtrace.cli.reading import selects_calls
-from pushtrace.errors import PushtraceError
 from pushtrace.hw.classes import ARCHITECTURES
-from pushtrace.trace.bare import display_name, read_bare
-from pushtrace.trace.recording import Recording
-from pushtrace.views.diff import diff_json, diff_lines
-from pushtrace.views.terminal import keeping_status, print_json_lines, print_lines
-
-DIFFERENT = 1
 
 
 def _parse_steps(
@@ -28,9 +21,13 @@ def _parse_steps(
     return first, second
 
 
-@click.command("diff", short_help="Show what changed between two recordings, or two steps of one.")
-@click.argument("first", metavar="A")
-@click.argument("second", metavar="[B]", required=False)
+@click.command(
+    "diff",
+    short_help="Show what changed between two recordings, or two steps of one.",
+    epilog=example("diff before after", "diff run --steps 3,7"),
+)
+@click.argument("first", metavar="A", shell_complete=complete_recording)
+@click.argument("second", metavar="[B]", required=False, shell_complete=complete_recording)
 @click.option(
     "--steps",
     metavar="X,Y",
@@ -59,38 +56,8 @@ def command(
     """Compare what two runs told the GPU, ignoring addresses, counters, timing and the program's data.
 
     The status is 0 for the same, 1 for different, and 2 for trouble, such as commands that are missing.
-
-    \b
-      pushtrace diff before after
-      pushtrace diff run --steps 3,7
     """
-    recordings: list[Recording] = []
-    if steps and not (second or arch):
-        recordings = [selection.processes_of(pushtrace.open(first))]
-        comparison = compare_steps(recordings[0], *steps, selection, keeps_waits=keeps_waits)
-    elif steps or second is None:
-        raise PushtraceError("name two recordings, two bare files with --arch, or one recording with --steps")
-    elif arch:
-        if selection != Selection():
-            raise PushtraceError("bare files have no calls or processes to select: leave those options out")
-        a, b = ((display_name(path), read_bare(path)) for path in (first, second))
-        comparison = compare_files(a, b, arch, keeps_waits=keeps_waits)
-    else:
-        recordings = [selection.processes_of(pushtrace.open(path)) for path in (first, second)]
-        comparison = compare_recordings(
-            recordings[0], recordings[1], selection, names=(first, second), keeps_waits=keeps_waits
-        )
-    with keeping_status():
-        if as_json:
-            print_json_lines([diff_json(comparison)])
-        else:
-            print_lines(diff_lines(comparison, shows_all=shows_all))
-    return _status(comparison, recordings)
-
-
-def _status(comparison: Comparison, recordings: list[Recording]) -> int:
-    for broken in filter(None, map(health.breakage, recordings)):
-        raise PushtraceError(broken)
-    if comparison.verdict == "unknown":
-        raise PushtraceError(f"commands may be missing, so record again to compare: {comparison.doubts[0]}")
-    return DIFFERENT if comparison.changes else 0
+    answer = answer_diff(
+        first, second, selection, steps=steps, arch=arch, waits=keeps_waits, shows_all=shows_all
+    )
+    return print_verdict(answer, as_json)

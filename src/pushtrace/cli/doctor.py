@@ -1,11 +1,12 @@
 """`pushtrace doctor`: what works on this machine."""
 
-import dataclasses
 from collections.abc import Iterator
 
 import click
 
+from pushtrace.api.recorder import doctor
 from pushtrace.capture import probes
+from pushtrace.cli.parameters import example
 from pushtrace.views.terminal import print_json_lines, print_lines, printable
 
 
@@ -15,12 +16,16 @@ def _lines(finding: probes.Finding) -> Iterator[str]:
         yield f"{'':17} cure: {finding.cure}"
 
 
-@click.command("doctor", short_help="Say what works on this machine, and the cure for what does not.")
+@click.command(
+    "doctor",
+    short_help="Say what works on this machine, and the cure for what does not.",
+    epilog=example("doctor"),
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 def command(as_json: bool) -> None:
     """Check the recorder, the driver and libcuda, and try each capture mode on a small workload."""
     if as_json:
-        print_json_lines([{"findings": [dataclasses.asdict(finding) for finding in probes.examine()]}])
+        print_json_lines([{"findings": list(doctor())}])
         return
     for finding in probes.examine():
         print_lines(_lines(finding))

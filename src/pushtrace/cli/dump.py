@@ -5,16 +5,21 @@ import contextlib
 import click
 
 import pushtrace
-from pushtrace.analysis import health
 from pushtrace.analysis.selection import Selection
-from pushtrace.cli.reading import reading, report_health, selects_calls
-from pushtrace.views.dump import LEVELS, Dump, Level
-from pushtrace.views.terminal import print_json_lines, print_lines, writes_to_file
-from pushtrace.views.units import counted
+from pushtrace.api.dump import answer_dump
+from pushtrace.cli.answers import print_body, print_warnings
+from pushtrace.cli.parameters import complete_recording, example
+from pushtrace.cli.reading import reading, selects_calls
+from pushtrace.views.dump import LEVELS, Level
+from pushtrace.views.terminal import writes_to_file
 
 
-@click.command("dump", short_help="List a recording's calls and the commands that each sent.")
-@click.argument("trace")
+@click.command(
+    "dump",
+    short_help="List a recording's calls and the commands that each sent.",
+    epilog=example("dump run --calls 100-110", "dump run --calls 104 --level methods"),
+)
+@click.argument("trace", shell_complete=complete_recording)
 @click.option(
     "--level",
     type=click.Choice(LEVELS),
@@ -27,16 +32,8 @@ from pushtrace.views.units import counted
 def command(trace: str, level: Level, as_json: bool, selection: Selection) -> None:
     """List TRACE's driver calls in order, each with what it sent to the GPU."""
     recording = selection.processes_of(pushtrace.open(trace))
-    dump = Dump(recording, selection, level)
+    answer = answer_dump(recording, selection, level, as_json=as_json)
     # On a terminal or in a pager, the lines themselves show progress, and a bar would garble them.
     with reading(recording) if writes_to_file() else contextlib.nullcontext():
-        if as_json:
-            print_json_lines(dump.documents())
-        else:
-            print_lines(dump.lines())
-    remarks = health.omissions(recording) if as_json or selection.narrows_calls else []
-    if dump.unknown_methods:
-        remarks.append(f"{counted(dump.unknown_methods, 'method')} had no name, and stand as numbers")
-    if selection.narrows_calls and not dump.events_chosen:
-        remarks.append("no call matches the selection: `pushtrace dump --level calls` lists them all")
-    report_health(recording, remarks)
+        print_body(answer, as_json)
+    print_warnings(answer.afterword())

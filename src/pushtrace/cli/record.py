@@ -1,24 +1,24 @@
 """`pushtrace record`: run a program, and keep what it sends to the GPU."""
 
-import re
 import shlex
 import sys
-from decimal import Decimal
 from pathlib import Path
 
 import click
 
-from pushtrace.analysis import health
-from pushtrace.analysis.selection import Selection
-from pushtrace.analysis.stats import gather_stats
-from pushtrace.capture import child, control, launch, remote
+from pushtrace.api.recorder import (
+    DEFAULT_TRACE,
+    parse_capture_range,
+    parse_ring_size,
+    shortcomings,
+    totals_of,
+)
+from pushtrace.capture import child, control, launch
+from pushtrace.cli.answers import print_warnings
+from pushtrace.cli.parameters import example, parsed_by
 from pushtrace.errors import PushtraceError
-from pushtrace.trace.recording import Process, Recording
 from pushtrace.views.terminal import warn
 from pushtrace.views.units import counted, size
-
-_SMALLEST_RING, _LARGEST_RING = 4 << 10, 1 << 30
-_UNIT_SHIFTS = {"": 0, "k": 10, "m": 20, "g": 30}
 
 
 class _Record(click.Command):
@@ -31,29 +31,9 @@ class _Record(click.Command):
             raise
 
 
-def _parse_ring_size(_context: click.Context, _option: click.Parameter, text: str | None) -> int:
-    if text is None:
-        return 0
-    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]{1,9})?)\s*(?:([kmg])i?)?b?", text.strip().lower())
-    if not match:
-        raise click.BadParameter(f"{text!r} is not a size such as 512K, 64M or 1G.")
-    count = int(Decimal(match[1]) * (1 << _UNIT_SHIFTS[match[2] or ""]))
-    if not _SMALLEST_RING <= count <= _LARGEST_RING:
-        raise click.BadParameter(f"{text} is not between 4K and 1G.")
-    return count
-
-
-def _parse_range(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
-    name = text and text.removeprefix("nvtx:")
-    if name == "":
-        raise click.BadParameter(f"give {control.PROFILER_API}, or the name of an NVTX range.")
-    return name
-
-
 def _report(files: list[Path]) -> None:
-    stats = gather_stats(Recording(map(Process, files)), Selection())
-    for text in (*health.caveats(stats.recording), *health.silent_launches(stats)):
-        warn(text)
+    stats = totals_of(files)
+    print_warnings(shortcomings(stats))
     # A script may be reading the program's standard error, so a good run adds nothing to it.
     if sys.stderr.isatty():
         folder = files[0].parent
@@ -65,8 +45,7 @@ def _report(files: list[Path]) -> None:
 
 
 def _tell(outcome: launch.Outcome) -> None:
-    for remark in outcome.remarks:
-        warn(remark)
+    print_warnings(outcome.remarks)
     if outcome.excuse:
         warn(f"nothing was recorded: {outcome.excuse}")
         return
@@ -80,6 +59,9 @@ def _tell(outcome: launch.Outcome) -> None:
     "record",
     cls=_Record,
     short_help="Run a program and record its GPU commands.",
+    epilog=example(
+        "record -o run -- python train.py", "record -o run -f --capture-range 'step 40' -- python train.py"
+    ),
     context_settings={"allow_interspersed_args": False},
 )
 @click.option(
@@ -87,7 +69,7 @@ def _tell(outcome: launch.Outcome) -> None:
     "--output",
     metavar="TRACE",
     type=click.Path(path_type=Path, readable=False),
-    default=remote.DEFAULT_TRACE,
+    default=DEFAULT_TRACE,
     show_default=True,
     help="The folder for the recording. Each process fills in %p (its id), %h (host) and %q{VARIABLE}.",
 )
@@ -105,24 +87,24 @@ def _tell(outcome: launch.Outcome) -> None:
 @click.option(
     "--capture-range",
     metavar=f"{control.PROFILER_API}|NAME",
-    callback=_parse_range,
+    callback=parsed_by(parse_capture_range),
     help="Start paused. Record between cudaProfilerStart and Stop, or in NVTX ranges of this name.",
 )
 @click.option(
     "--ring-size",
     metavar="SIZE",
-    callback=_parse_ring_size,
+    callback=parsed_by(parse_ring_size),
     help="Keep only the newest SIZE of each process's recording (4K to 1G), as a flight recorder does.",
 )
 @click.option("--stacks", is_flag=True, help="Add each call's native and Python call site. This is slow.")
-@click.argument("program", metavar="-- CMD...", nargs=-1, required=True)
+@click.argument("program", metavar="-- CMD...", type=click.Path(readable=False), nargs=-1, required=True)
 def command(
     output: Path,
     force: bool,
     mode: str,
     paused: bool,
     capture_range: str | None,
-    ring_size: int,
+    ring_size: int | None,
     stacks: bool,
     program: tuple[str, ...],
 ) -> int:
@@ -130,7 +112,7 @@ def command(
 
     It ends as CMD did. Its own failures are 125, 126 (not executable) and 127 (not found).
     """
-    options = control.Options(mode, paused, capture_range, ring_size, stacks)
+    options = control.Options(mode, paused, capture_range, ring_size or 0, stacks)
     try:
         outcome = launch.record(program, output, options, force=force)
     except PushtraceError as error:

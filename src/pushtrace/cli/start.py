@@ -4,11 +4,19 @@ from pathlib import Path
 
 import click
 
-from pushtrace.capture import remote
+from pushtrace.api.recorder import DEFAULT_TRACE, start
+from pushtrace.cli.parameters import complete_recording, example
 
 
-@click.command("start", short_help="Resume recording in a run that is under way.")
-@click.argument("trace", type=click.Path(path_type=Path, readable=False), default=remote.DEFAULT_TRACE)
+@click.command(
+    "start", short_help="Resume recording in a run that is under way.", epilog=example("start run")
+)
+@click.argument(
+    "trace",
+    type=click.Path(path_type=Path, readable=False),
+    default=DEFAULT_TRACE,
+    shell_complete=complete_recording,
+)
 def command(trace: Path) -> None:
     """Resume the recording that `pushtrace record` is writing to TRACE, in all of its processes."""
-    remote.switch(trace, recording=True)
+    start(trace)

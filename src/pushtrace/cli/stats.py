@@ -3,28 +3,22 @@
 import click
 
 import pushtrace
-from pushtrace.analysis import health
 from pushtrace.analysis.selection import Selection
-from pushtrace.analysis.stats import GROUPINGS, Grouping, gather_stats
-from pushtrace.cli.reading import reading, report_health, selects_calls
-from pushtrace.trace.recording import Recording
-from pushtrace.views.calls import Document
-from pushtrace.views.stats import stats_json, stats_lines, title
-from pushtrace.views.terminal import print_json_lines, print_lines
+from pushtrace.analysis.stats import GROUPINGS, Grouping
+from pushtrace.api.stats import answer_stats
+from pushtrace.cli.answers import print_answer
+from pushtrace.cli.parameters import complete_recording, example
+from pushtrace.cli.reading import reading, selects_calls
+from pushtrace.views.stats import title
+from pushtrace.views.terminal import print_lines
 
 
-def _steps(recording: Recording, selection: Selection) -> tuple[Document, list[str]]:
-    # They need the model, which the other groupings should not wait to import.
-    from pushtrace.analysis.step_stats import gather_steps
-    from pushtrace.views.steps import steps_json, steps_lines
-
-    with reading(recording, "Measuring steps"):
-        kinds = gather_steps(recording, selection)
-    return {"steps": steps_json(kinds)}, list(steps_lines(kinds))
-
-
-@click.command("stats", short_help="Total a recording's entries and bytes, by call, kernel, range or line.")
-@click.argument("trace")
+@click.command(
+    "stats",
+    short_help="Total a recording's entries and bytes, by call, kernel, range or line.",
+    epilog=example("stats run --by kernel", "stats run --range 'step*' --json"),
+)
+@click.argument("trace", shell_complete=complete_recording)
 @click.option(
     "--by",
     type=click.Choice(GROUPINGS),
@@ -40,10 +34,5 @@ def command(trace: str, by: Grouping, as_json: bool, selection: Selection) -> No
     if not as_json:
         print_lines([title(recording)])
     with reading(recording):
-        stats = gather_stats(recording, selection, by)
-    steps, steps_text = _steps(recording, selection) if by == "range" else ({}, [])
-    if as_json:
-        print_json_lines([stats_json(stats) | steps])
-    else:
-        print_lines([*stats_lines(stats), *steps_text])
-    report_health(stats.recording, health.silent_launches(stats))
+        answer = answer_stats(recording, selection, by)
+    print_answer(answer, as_json)

@@ -4,11 +4,17 @@ from pathlib import Path
 
 import click
 
-from pushtrace.capture import remote
+from pushtrace.api.recorder import DEFAULT_TRACE, stop
+from pushtrace.cli.parameters import complete_recording, example
 
 
-@click.command("stop", short_help="Pause recording in a run that is under way.")
-@click.argument("trace", type=click.Path(path_type=Path, readable=False), default=remote.DEFAULT_TRACE)
+@click.command("stop", short_help="Pause recording in a run that is under way.", epilog=example("stop run"))
+@click.argument(
+    "trace",
+    type=click.Path(path_type=Path, readable=False),
+    default=DEFAULT_TRACE,
+    shell_complete=complete_recording,
+)
 def command(trace: Path) -> None:
     """Pause the recording that `pushtrace record` is writing to TRACE. The program runs on."""
-    remote.switch(trace, recording=False)
+    stop(trace)

@@ -7,11 +7,16 @@ import click
 import pushtrace
 from pushtrace.analysis.selection import Selection
 from pushtrace.analysis.trim import trim
+from pushtrace.cli.parameters import complete_recording, example
 from pushtrace.cli.reading import reading, report_copy, selects_calls
 
 
-@click.command("trim", short_help="Copy a recording, smaller or fit to share.")
-@click.argument("trace", type=click.Path(path_type=Path, readable=False))
+@click.command(
+    "trim",
+    short_help="Copy a recording, smaller or fit to share.",
+    epilog=example("trim run -o one-step --range 'step 40' --redact"),
+)
+@click.argument("trace", type=click.Path(path_type=Path, readable=False), shell_complete=complete_recording)
 @click.option(
     "-o",
     "--output",

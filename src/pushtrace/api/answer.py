@@ -1,0 +1,50 @@
+"""What a verb has to say, before it is printed or becomes a result."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from pushtrace.api.table import Row, Table
+from pushtrace.errors import PushtraceError, PushtraceWarning
+
+
+def _nothing() -> Iterable[str]:
+    return ()
+
+
+@dataclass(frozen=True)
+class Answer:
+    documents: Callable[[], Iterable[Mapping[str, object]]]
+    """What `--json` prints: one document, or a line for each."""
+    lines: Callable[[], Iterable[str]]
+    afterword: Callable[[], Iterable[str]] = _nothing
+    """The warnings, once either has been read. It raises at its end if the answer is not to be trusted."""
+    has_findings: bool = False
+
+
+def warn_caller(texts: Iterable[str]) -> None:
+    """Each is laid at the door of the first frame outside pushtrace."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("pushtrace."):
+        frame, level = frame.f_back, level + 1
+    for text in texts:
+        warnings.warn(text, PushtraceWarning, stacklevel=level)
+
+
+def streamed(new_answer: Callable[[], Answer], foreword: Iterable[str] = ()) -> Table:
+    """A table that is read anew for each pass. Few passes reach the end, so `foreword` is told at once."""
+    told = set(foreword := list(foreword))
+    warn_caller(foreword)
+
+    def read() -> Iterator[Row]:
+        answer = new_answer()
+        yield from map(dict, answer.documents())
+        warn_caller(text for text in answer.afterword() if text not in told)
+
+    return Table(read)
+
+
+def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    if value not in (known := list(choices)):
+        raise PushtraceError(f"there is no {name} {value!r}: choose among {', '.join(known)}")

@@ -1,0 +1,82 @@
+"""`export`, `report` and the corpus: recordings as other tools' files, and those that come with pushtrace."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+from pushtrace import corpus
+from pushtrace.analysis import health
+from pushtrace.api.answer import warn_caller
+from pushtrace.api.selecting import NO_MATCH, Select, StrPath, Trace, chosen, health_of, opened, selection_of
+from pushtrace.trace.recording import Recording
+from pushtrace.views import export as exporting
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+def _warn_of(recording: Recording, *more: str) -> None:
+    warn_caller(health_of(recording, [*health.omissions(recording), *more]))
+
+
+def report(
+    trace: Trace,
+    output: StrPath,
+    *,
+    against: Trace | None = None,
+    force: bool = False,
+    **select: Unpack[Select],
+) -> Path:
+    """Write one HTML file that works offline, and return its path. `against` adds a run and the diff."""
+    from pushtrace.views.report import write_report
+
+    selection, first = selection_of(select), opened(trace)
+    second = None if against is None else opened(against)
+    write_report(first, output, selection=selection, against=second, force=force)
+    for each in filter(None, (first, second)):
+        _warn_of(selection.processes_of(each))
+    return Path(output)
+
+
+def export(
+    trace: Trace,
+    output: StrPath,
+    *,
+    format: exporting.Format | None = None,
+    operations: bool = False,
+    profile: StrPath | None = None,
+    counters: StrPath | None = None,
+    force: bool = False,
+    **select: Unpack[Select],
+) -> Path:
+    """Write a Perfetto trace, SQLite or Parquet; without a `format`, the name says which. Return its path.
+
+    `profile` is torch.profiler's trace of the same run, and `counters` a CSV of Nsight Compute's.
+    """
+    recording, selection = chosen(trace, select)
+    done = exporting.export(
+        recording,
+        output,
+        format=format,
+        selection=selection,
+        profile=profile,
+        counters=counters,
+        operations=operations,
+        force=force,
+    )
+    _warn_of(recording, *[NO_MATCH] * (selection.narrows_calls and not (done.calls or done.entries)))
+    return Path(output)
+
+
+def to_arrow(trace: Trace, table: str = "submissions", **select: Unpack[Select]) -> "pyarrow.Table":
+    """One of the tables that `export` writes, with the same fixed schema, in memory."""
+    from pushtrace.views.export import arrow
+
+    recording, selection = chosen(trace, select)
+    result = arrow.to_arrow(recording, selection, table)
+    _warn_of(recording)
+    return result
+
+
+def examples() -> dict[str, Path]:
+    """The labelled recordings from real hardware that come with pushtrace, by name."""
+    return {example.name: example.path for example in corpus.examples()}

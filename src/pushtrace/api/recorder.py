@@ -1,0 +1,123 @@
+"""`record`, `start`, `stop` and `doctor`. Their Unix modules are imported late: reading works anywhere."""
+
+import dataclasses
+import os
+import re
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from pathlib import Path
+from typing import Literal
+
+from pushtrace.analysis import health
+from pushtrace.analysis.selection import Selection
+from pushtrace.analysis.stats import Stats, gather_stats
+from pushtrace.api.answer import require_choice, warn_caller
+from pushtrace.api.selecting import StrPath
+from pushtrace.api.table import Table
+from pushtrace.errors import PushtraceError
+from pushtrace.trace.recording import Recording, open_files
+
+DEFAULT_TRACE = "pushtrace-run"
+_SMALLEST_RING, _LARGEST_RING = 4 << 10, 1 << 30
+_UNIT_SHIFTS = {"": 0, "k": 10, "m": 20, "g": 30}
+
+
+def parse_ring_size(given: int | str) -> int:
+    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]{1,9})?)\s*(?:([kmg])i?)?b?", str(given).strip().lower())
+    if not match:
+        raise PushtraceError(f"{given!r} is not a size such as 512K, 64M or 1G")
+    count = int(Decimal(match[1]) * (1 << _UNIT_SHIFTS[match[2] or ""]))
+    if not _SMALLEST_RING <= count <= _LARGEST_RING:
+        raise PushtraceError(f"{given} is not between 4K and 1G")
+    return count
+
+
+def parse_capture_range(text: str) -> str:
+    if not (name := text.removeprefix("nvtx:")):
+        raise PushtraceError("give cudaProfilerApi, or the name of an NVTX range")
+    return name
+
+
+def totals_of(files: Sequence[Path]) -> Stats:
+    return gather_stats(open_files(files), Selection())
+
+
+def shortcomings(totals: Stats) -> Iterator[str]:
+    """What to warn of as soon as a recording is made."""
+    yield from health.caveats(totals.recording)
+    yield from health.silent_launches(totals)
+
+
+def _require_linux() -> None:
+    if sys.platform != "linux":
+        raise PushtraceError("recording needs Linux: record there, and read the recording anywhere")
+
+
+def record(
+    command: Sequence[StrPath],
+    output: StrPath = DEFAULT_TRACE,
+    *,
+    mode: Literal["auto", "relay", "trap", "watch"] = "auto",
+    paused: bool = False,
+    capture_range: str | None = None,
+    ring_size: int | str | None = None,
+    stacks: bool = False,
+    force: bool = False,
+) -> Recording:
+    """Run a program to its end, with this process's streams and environment, and open its recording.
+
+    If the program fails, so does this; what it sent stays in `output`.
+    """
+    _require_linux()
+    from pushtrace.capture import control, launch
+
+    if isinstance(command, str | os.PathLike) or not command:
+        raise PushtraceError(f"{command!r} is not a list of words, such as ['python', 'train.py']")
+    require_choice("mode", mode, control.MODES)
+    options = control.Options(
+        mode,
+        paused,
+        None if capture_range is None else parse_capture_range(capture_range),
+        0 if ring_size is None else parse_ring_size(ring_size),
+        stacks,
+    )
+    words = [os.fspath(word) for word in command]
+    outcome = launch.record(words, Path(output), options, force=force, as_guest=True)
+    warn_caller(outcome.remarks)
+    if outcome.was_interrupted:
+        raise KeyboardInterrupt
+    if status := outcome.status:
+        ending = f"status {status}" if status > 0 else f"signal {-status} ({signal.strsignal(-status)})"
+        left = f"what it sent is in {outcome.files[0].parent}" if outcome.files else "nothing was recorded"
+        raise PushtraceError(f"{words[0]} ended with {ending}: {left}")
+    if outcome.excuse:
+        raise PushtraceError(f"nothing was recorded: {outcome.excuse}")
+    totals = totals_of(outcome.files)
+    warn_caller(shortcomings(totals))
+    return totals.recording
+
+
+def _switch(trace: StrPath, *, recording: bool) -> None:
+    _require_linux()
+    from pushtrace.capture import remote
+
+    remote.switch(Path(trace), recording=recording)
+
+
+def start(trace: StrPath = DEFAULT_TRACE) -> None:
+    """Resume the recording that is being written to this folder, in all of its processes."""
+    _switch(trace, recording=True)
+
+
+def stop(trace: StrPath = DEFAULT_TRACE) -> None:
+    """Pause the recording that is being written to this folder. The program runs on."""
+    _switch(trace, recording=False)
+
+
+def doctor() -> Table:
+    """What works on this machine: rows of `subject`, `verdict` (ok, note or bad), `detail` and `cure`."""
+    from pushtrace.capture import probes
+
+    return Table._of([dataclasses.asdict(finding) for finding in probes.examine()])

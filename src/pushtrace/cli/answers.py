@@ -1,0 +1,33 @@
+"""Printing a verb's answer."""
+
+from collections.abc import Iterable
+
+from pushtrace.api.answer import Answer
+from pushtrace.views.terminal import keeping_status, print_json_lines, print_lines, warn
+
+FINDINGS = 1
+
+
+def print_body(answer: Answer, as_json: bool) -> None:
+    if as_json:
+        print_json_lines(answer.documents())
+    else:
+        print_lines(answer.lines())
+
+
+def print_warnings(texts: Iterable[str]) -> None:
+    for text in texts:
+        warn(text)
+
+
+def print_answer(answer: Answer, as_json: bool) -> None:
+    print_body(answer, as_json)
+    print_warnings(answer.afterword())
+
+
+def print_verdict(answer: Answer, as_json: bool) -> int:
+    """For a verb whose status is its answer."""
+    with keeping_status():
+        print_body(answer, as_json)
+    print_warnings(answer.afterword())
+    return FINDINGS if answer.has_findings else 0

@@ -1,0 +1,58 @@
+"""What verbs share in declaring themselves: examples, parsers and completion."""
+
+import os
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+from pushtrace.errors import PushtraceError
+from pushtrace.trace.layout import SUFFIX
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+_Value = TypeVar("_Value")
+
+
+def example(*commands: str) -> str:
+    """A verb's epilog."""
+    return "\n  pushtrace ".join(["\b\nExample:", *commands])
+
+
+def parsed_by(
+    parse: Callable[[str], _Value],
+) -> Callable[[click.Context, click.Parameter, str | None], _Value | None]:
+    """An option's callback."""
+
+    def callback(_context: click.Context, _option: click.Parameter, text: str | None) -> _Value | None:
+        try:
+            return None if text is None else parse(text)
+        except PushtraceError as error:
+            raise click.BadParameter(f"{error}.") from None
+
+    return callback
+
+
+def _is_recording(path: Path) -> bool:
+    return path.suffix == SUFFIX or (os.access(path, os.X_OK) and any(path.glob(f"*{SUFFIX}")))
+
+
+def complete_recording(
+    context: click.Context, parameter: click.Parameter, start: str
+) -> "list[CompletionItem]":
+    """The recordings whose names begin so. If there are none, the shell offers any file or folder."""
+    from click.shell_completion import CompletionItem
+
+    parent, slash, name = start.rpartition("/")
+    try:
+        found = [path for path in Path(parent + slash).iterdir() if path.name.startswith(name)]
+        names = sorted(parent + slash + path.name for path in found if _is_recording(path))
+    except OSError:
+        names = []
+    # Only the shell's own completion quotes a name, and with --arch the files are bare.
+    if not names or any(shlex.quote(each) != each for each in names) or context.params.get("arch"):
+        return click.Path().shell_complete(context, parameter, start)
+    return list(map(CompletionItem, names))
