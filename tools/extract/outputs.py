@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from tools.extract import ioctl_sizes, methods, qmds, sources
+from tools.extract import client_structs, ioctl_sizes, methods, qmds, sources
 from tools.extract.ioctls import ModuleFacts
 
 TABLES = Path("src/pushtrace/hw/tables")
@@ -64,17 +64,22 @@ def from_mesa(root: Path) -> dict[Path, str]:
 
 def from_module(clone: Path) -> dict[Path, str]:
     facts = ModuleFacts()
-    releases, early_builds = {}, {}
+    releases, early_builds, structs = {}, {}, {}
+    errors: dict[str, str] = {}
     for version, commit in sources.MODULE_RELEASES.items():
         with sources.module_tree(clone, commit) as tree:
             facts.add(tree)
             releases[version] = ioctl_sizes.measure(tree)
+            if sources.major(version) >= client_structs.FIRST_RELEASE:
+                structs[version] = client_structs.measure(tree)
+                errors |= client_structs.channel_errors(tree)
     for version, commit in sources.MODULE_EARLY_BUILDS.items():
         with sources.module_tree(clone, commit) as tree:
             early_builds[version] = ioctl_sizes.measure(tree)
+    tables = facts.tables()
+    tables["client_structs"], tables["channel_errors"] = client_structs.table(structs), errors
     files = {
-        TABLES / f"{name}.json": table_text(sources.MODULE_SOURCE, rows)
-        for name, rows in facts.tables().items()
+        TABLES / f"{name}.json": table_text(sources.MODULE_SOURCE, rows) for name, rows in tables.items()
     }
     return files | {IOCTL_SIZES: ioctl_sizes.render(releases, early_builds)}
 

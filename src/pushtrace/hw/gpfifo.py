@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from pushtrace.hw.fields import UNKNOWN_BITS, Field, covered_bits
+from pushtrace.hw.packets import WORD
 
 _FETCH = Field("FETCH", 0, 0x1, {0: "UNCONDITIONAL", 1: "CONDITIONAL"})
 _GET = Field("GET", 2, 0x3FFF_FFFF, {})
@@ -19,6 +20,7 @@ _EXTENDED_BASE = Field("PB_EXTENDED_BASE_OPERAND", 8, 0x1_FFFF, {})
 
 ADDRESS_BITS = 40
 _ADDRESS_MASK = (1 << ADDRESS_BITS) - 4
+LARGEST_SEGMENT = _LENGTH.mask * WORD
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,13 @@ class GpEntry:
         if not 0 <= raw < 1 << 64:
             raise ValueError(f"{raw:#x} is not a 64-bit GPFIFO entry")
         return cls(raw)
+
+    @classmethod
+    def of_segment(cls, address: int, size: int) -> Self:
+        """The entry that libcuda would write for `size` bytes of commands."""
+        if address & ~_ADDRESS_MASK or size % WORD or not size:
+            raise ValueError(f"no GPFIFO entry can point at {size} bytes at {address:#x}")
+        return cls(address | _LEVEL.place("SUBROUTINE") | _LENGTH.place(size // WORD))
 
     def encode(self) -> int:
         return self.raw

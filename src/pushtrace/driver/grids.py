@@ -1,0 +1,202 @@
+"""What Hopper is told of one launch: the head of constant bank 0, and the QMD.
+
+Both are libcuda 580's, less what chains a launch to the next. tests/driver/test_libcuda.py compares them.
+"""
+
+import math
+import operator
+import struct
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from pushtrace.driver.commands import halves
+from pushtrace.driver.pages import round_up
+from pushtrace.errors import PushtraceError
+from pushtrace.hw.qmd import ARGUMENTS_OFFSET, Extent, Qmd
+from pushtrace.sass.cubin import KernelInfo
+
+Sizes = int | Sequence[int]
+
+SM_VERSION = 90
+HEAD_BYTES = ARGUMENTS_OFFSET["hopper"]
+QMD_BYTES = 512
+BANK_ALIGNMENT = 256
+CODE_ALIGNMENT = 256
+CODE_OVERRUN = 2048
+"""Instructions are prefetched this far beyond a kernel's end."""
+RESERVED_SHARED_BYTES = 1024
+RESERVED_LOCAL_BYTES = 0x240
+"""Of each thread's local memory, above its stack."""
+WINDOW_BYTES = 1 << 24
+"""Of generic addresses, for a thread's local memory or a block's shared memory."""
+THREADS_IN_SM = 2048
+
+_LARGEST_GRID, _LARGEST_BLOCK = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
+_MOST_THREADS, _WARP_THREADS, _BLOCKS_IN_SM = 1024, 32, 32
+_SM_PARTITIONS, _PARTITION_REGISTERS, _REGISTER_UNIT = 4, 16384, 8
+_FEWEST_REGISTERS = 16
+_SHARED_UNIT = 128
+_CARVE_OUTS = tuple(kib << 10 for kib in (0, 8, 16, 32, 64, 100, 132, 164, 196, 228))
+"""The shares of an SM's cache that can be shared memory."""
+_CARVE_OUT_UNIT = 4096
+_MOST_PREFETCHED_LINES = 256
+_PREFETCH_BANK = 5
+"""libcuda names bank 0 again in this one, only to have it prefetched."""
+_RESERVED_SHARED_END = 0x120
+
+_CONSTANT_FIELDS: Mapping[str, int | str] = {
+    "QMD_TYPE": "GRID_CTA",
+    "QMD_GROUP_ID": 0x3F,
+    "SASS_VERSION": 0x90,
+    "API_VISIBLE_CALL_LIMIT": "NO_CHECK",
+    "SAMPLER_INDEX": "VIA_HEADER_INDEX",
+    "CWD_MEMBAR_TYPE": "L1_SYSMEMBAR",
+    "INVALIDATE_TEXTURE_HEADER_CACHE": "TRUE",
+    "INVALIDATE_TEXTURE_SAMPLER_CACHE": "TRUE",
+    "INVALIDATE_TEXTURE_DATA_CACHE": "TRUE",
+    "INVALIDATE_SHADER_DATA_CACHE": "TRUE",
+    "INVALIDATE_SHADER_CONSTANT_CACHE": "TRUE",
+    f"CONSTANT_BUFFER_PREFETCH({_PREFETCH_BANK})": "PREFETCH_PRE",
+}
+
+
+class Program(NamedTuple):
+    """A kernel where it has been loaded."""
+
+    info: KernelInfo
+    code: int
+    banks: Mapping[int, int]
+    """The address of each of `info.banks`."""
+    static_shared_bytes: int
+    """With the reserved part."""
+    local_bytes: int
+    """For each thread, with the reserved part."""
+
+
+class Shape(NamedTuple):
+    grid: Extent
+    block: Extent
+    dynamic_shared_bytes: int
+    shared_bytes: int
+
+
+class Places(NamedTuple):
+    qmd: int
+    bank: int
+    shared_window: int
+    local_window: int
+    sms: int
+
+
+def _extent(kernel: KernelInfo, what: str, sizes: Sizes, limits: Extent) -> Extent:
+    given = [operator.index(size) for size in (sizes if isinstance(sizes, Sequence) else (sizes,))]
+    x, y, z = [*given, 1, 1, 1][:3]
+    if not 1 <= len(given) <= 3 or not all(1 <= n <= most for n, most in zip((x, y, z), limits, strict=True)):
+        raise PushtraceError(f"{kernel.name} cannot have a {what} of {sizes}: give sizes from 1 to {limits}")
+    return x, y, z
+
+
+def _warps_in_sm(registers: int) -> int:
+    in_partition = _PARTITION_REGISTERS // (round_up(max(registers, 1), _REGISTER_UNIT) * _WARP_THREADS)
+    return min(in_partition * _SM_PARTITIONS, THREADS_IN_SM // _WARP_THREADS)
+
+
+def shape_of(program: Program, grid: Sizes, block: Sizes, dynamic_shared_bytes: int) -> Shape:
+    """Refuses what the kernel was not compiled for, and what no SM could hold."""
+    kernel, static = program.info, program.static_shared_bytes
+    grid, block = (
+        _extent(kernel, "grid", grid, _LARGEST_GRID),
+        _extent(kernel, "block", block, _LARGEST_BLOCK),
+    )
+    if kernel.block and block != kernel.block:
+        raise PushtraceError(
+            f"{kernel.name} was compiled for a block of {kernel.block}: use that, not {block}"
+        )
+    most = min(
+        _warps_in_sm(kernel.registers) * _WARP_THREADS, math.prod(kernel.largest_block or [_MOST_THREADS])
+    )
+    if math.prod(block) > (most := min(most, _MOST_THREADS)):
+        raise PushtraceError(f"{kernel.name} cannot have a block of {block}: use at most {most} threads")
+    if dynamic_shared_bytes:
+        static = round_up(static, kernel.shared_alignment)
+    if not 0 <= dynamic_shared_bytes <= (room := _CARVE_OUTS[-1] - static):
+        raise PushtraceError(
+            f"{kernel.name} cannot have {dynamic_shared_bytes:,} bytes of dynamic shared memory: "
+            f"ask for at most {room:,}"
+        )
+    return Shape(grid, block, dynamic_shared_bytes, static + dynamic_shared_bytes)
+
+
+def bank_size(argument_bytes: int) -> int:
+    return round_up(HEAD_BYTES + argument_bytes, BANK_ALIGNMENT)
+
+
+def bank_head(program: Program, shape: Shape, places: Places, argument_bytes: int) -> bytes:
+    """The words before the arguments, from which compiled code reads PTX's special registers."""
+    arguments = places.bank + HEAD_BYTES
+    head = bytearray(HEAD_BYTES)
+
+    def put(offset: int, form: str, *values: int) -> None:
+        struct.pack_into(f"<{form}", head, offset, *values)
+
+    put(0x000, "6I", *shape.block, *shape.grid)
+    put(0x018, "2Q", places.shared_window, places.local_window)
+    put(0x028, "I", WINDOW_BYTES - RESERVED_LOCAL_BYTES)  # the top of the stack
+    put(0x02C, "I", shape.dynamic_shared_bytes)
+    put(0x038, "Q", places.qmd)
+    put(0x058, "I", 1)  # %envreg6
+    put(0x068, "I", _RESERVED_SHARED_END)
+    put(0x0C0, "Q", places.bank)
+    put(0x0D0, "2Q", program.banks.get(3, 0), program.banks.get(4, 0))
+    put(0x10C, "I", places.sms)
+    put(0x114, "I", RESERVED_SHARED_BYTES)
+    put(0x118, "Q", program.code)
+    put(0x13C, "I", shape.shared_bytes)
+    put(0x144, "3I3f", 1, 1, 1, 1, 1, 1)  # a cluster's sizes, and their reciprocals
+    put(0x15C, "3I", *shape.grid)  # in clusters
+    put(0x16C, "IQ", WINDOW_BYTES, places.shared_window)  # the shared memory of a cluster's blocks
+    put(0x188, "I", 1)  # blocks in a cluster
+    put(0x198, "2Q", arguments, arguments + argument_bytes)
+    return bytes(head)
+
+
+def carve_out(registers: int, threads: int, shared_bytes: int) -> int:
+    """The smallest that lets an SM hold as many blocks as it ever could, as a QMD gives it."""
+    by_warps = _warps_in_sm(registers) // math.ceil(threads / _WARP_THREADS)
+    blocks = min(_BLOCKS_IN_SM, by_warps, _CARVE_OUTS[-1] // shared_bytes)
+    return next(size for size in _CARVE_OUTS if size >= blocks * shared_bytes) // _CARVE_OUT_UNIT + 1
+
+
+def _address_fields(name: str, suffix: str, address: int) -> dict[str, int]:
+    upper, lower = halves(address)
+    return {f"{name}_UPPER{suffix}": upper, f"{name}_LOWER{suffix}": lower}
+
+
+def descriptor(program: Program, shape: Shape, places: Places, argument_bytes: int) -> Qmd:
+    kernel = program.info
+    registers, shared = max(kernel.registers, _FEWEST_REGISTERS), round_up(shape.shared_bytes, _SHARED_UNIT)
+    least = carve_out(registers, math.prod(shape.block), shared)
+    fields = {
+        **_CONSTANT_FIELDS,
+        **dict(zip(("GRID_WIDTH", "GRID_HEIGHT", "GRID_DEPTH"), shape.grid, strict=True)),
+        **{f"CTA_THREAD_DIMENSION{axis}": size for axis, size in enumerate(shape.block)},
+        "REGISTER_COUNT": registers,
+        "BARRIER_COUNT": max(kernel.barriers, 1),
+        "SHADER_LOCAL_MEMORY_HIGH_SIZE": program.local_bytes,
+        "SHARED_MEMORY_SIZE": shared,
+        "MIN_SM_CONFIG_SHARED_MEM_SIZE": least,
+        "TARGET_SM_CONFIG_SHARED_MEM_SIZE": least,
+        "MAX_SM_CONFIG_SHARED_MEM_SIZE": _CARVE_OUTS[-1] // _CARVE_OUT_UNIT + 1,
+        **_address_fields("PROGRAM_ADDRESS", "", program.code),
+        **_address_fields("PROGRAM_PREFETCH_ADDR", "_SHIFTED", program.code // CODE_ALIGNMENT),
+        "PROGRAM_PREFETCH_SIZE": min(
+            (kernel.code.size + CODE_OVERRUN) // CODE_ALIGNMENT, _MOST_PREFETCHED_LINES
+        ),
+    }
+    banks = dict.fromkeys((0, _PREFETCH_BANK), (places.bank, bank_size(argument_bytes)))
+    banks |= {bank: (address, kernel.banks[bank].size) for bank, address in program.banks.items()}
+    for bank, (address, size) in banks.items():
+        fields[f"CONSTANT_BUFFER_VALID({bank})"] = "TRUE"
+        fields[f"CONSTANT_BUFFER_SIZE_SHIFTED4({bank})"] = round_up(size, BANK_ALIGNMENT) >> 4
+        fields |= _address_fields("CONSTANT_BUFFER_ADDR", f"_SHIFTED6({bank})", address >> 6)
+    return Qmd.from_fields("V04_00", fields)

@@ -1,0 +1,1 @@
+"""Machine code, and the files that hold it."""
