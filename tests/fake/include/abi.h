@@ -21,7 +21,9 @@ enum rm_escape {
     ESC_RM_MAP_MEMORY = 0x4e,
     ESC_RM_UNMAP_MEMORY = 0x4f,
     ESC_RM_UPDATE_DEVICE_MAPPING_INFO = 0x5e,
+    ESC_CARD_INFO = 0xc8,
     ESC_REGISTER_FD = 0xc9,
+    ESC_CHECK_VERSION_STR = 0xd2,
 };
 
 enum rm_status {
@@ -45,8 +47,13 @@ enum rm_class {
     CLASS_CHANNEL_GROUP = 0xa06c,
 };
 
+#define CTRL_GPU_GET_ID_INFO_V2 0x205u
+#define CTRL_GPU_GET_CLASSLIST_V2 0x800292u
 #define CTRL_GPU_GET_NAME_STRING 0x20800110u
 #define CTRL_GPU_GET_GID_INFO 0x2080014au
+#define CTRL_GR_GET_GPC_MASK 0x2080122au
+#define CTRL_GR_GET_TPC_MASK 0x2080122bu
+#define CTRL_CE_GET_ALL_CAPS 0x20802a0au
 #define CTRL_GPFIFO_SCHEDULE 0xa06c0101u
 #define CTRL_GET_WORK_SUBMIT_TOKEN 0xc36f0108u
 
@@ -119,6 +126,45 @@ struct gid_params {
     uint8_t data[256];
 };
 
+struct id_params {
+    uint32_t gpu_id, flags, device_id, unused[5];
+};
+
+struct gpc_params {
+    uint64_t route[2];
+    uint32_t mask;
+};
+
+struct tpc_params {
+    uint64_t route[2];
+    uint32_t gpc, mask;
+};
+
+struct copy_caps_params {
+    uint16_t caps[64];
+    uint64_t present;
+};
+
+struct version_query {
+    uint32_t command, reply;
+    char version[64];
+};
+
+struct card {
+    uint32_t valid, domain;
+    uint8_t bus, slot;
+    uint32_t unused, gpu_id, unused_too[9], minor, name[3];
+};
+enum { MAX_CARDS = 32 };
+
+/* What RM writes to a channel's error notifier when it stops the channel. */
+struct notification {
+    uint32_t time[2], error;
+    uint16_t engine;
+    _Atomic uint16_t status;
+};
+enum { ERROR_MMU_FAULT = 31, NOTIFICATION_FAILED = 0xffff };
+
 /* These two grew between releases: only the part that all releases have is spelled out. */
 struct memory_params {
     uint32_t owner, type, flags, unused[13];
@@ -135,6 +181,7 @@ struct channel_params {
 _Static_assert(sizeof(struct rm_alloc) == 48, "NVOS64_PARAMETERS");
 _Static_assert(sizeof(struct rm_map) == 56, "NVOS33_PARAMETERS and a descriptor");
 _Static_assert(sizeof(struct device_params) == 56, "NV0080_ALLOC_PARAMETERS");
+_Static_assert(sizeof(struct card) == 72 && offsetof(struct card, minor) == 56, "nv_ioctl_card_info_t");
 _Static_assert(offsetof(struct memory_params, size) == 64, "NV_MEMORY_ALLOCATION_PARAMS");
 _Static_assert(offsetof(struct channel_params, userd_offset) == 64, "NV_CHANNEL_ALLOC_PARAMS");
 
@@ -149,6 +196,11 @@ static inline size_t memory_params_size(unsigned release)
 static inline size_t channel_params_size(unsigned release)
 {
     return release >= 570 ? 368 : release >= 535 ? 360 : 304;
+}
+
+static inline size_t class_list_params_size(unsigned release)
+{
+    return release >= 580 ? 804 : 404;
 }
 
 static inline size_t address_space_params_size(unsigned release)

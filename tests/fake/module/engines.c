@@ -74,6 +74,18 @@ static void scale(const struct channel *channel, const struct kernel_arguments *
         values[i] *= factor;
 }
 
+static kernel_runner *_Atomic tests_runner;
+
+void fake_set_kernel_runner(kernel_runner *runner)
+{
+    tests_runner = runner;
+}
+
+void *fake_translate(unsigned gpu, uint64_t address, uint64_t size)
+{
+    return uvm_translate(gpu, address, size);
+}
+
 static void run_kernel(const struct channel *channel, uint64_t qmd_address)
 {
     const uint32_t *qmd = uvm_translate(channel->gpu, qmd_address, QMD_WORDS * sizeof *qmd);
@@ -83,6 +95,9 @@ static void run_kernel(const struct channel *channel, uint64_t qmd_address)
 
     uint64_t upper = qmd[QMD_BANK0 + 1] & ((1u << QMD_BANK_UPPER_BITS) - 1);
     uint64_t bank = (upper << 32 | qmd[QMD_BANK0]) << QMD_BANK_ADDRESS_SHIFT;
+    if (tests_runner && tests_runner(channel->gpu, uvm_translate(channel->gpu, bank, BANK_ARGUMENTS)))
+        return;
+
     const struct kernel_arguments *arguments =
         uvm_translate(channel->gpu, bank + BANK_ARGUMENTS, sizeof *arguments);
     uint32_t *cell = arguments ? uvm_translate(channel->gpu, arguments->cell, sizeof *cell) : NULL;

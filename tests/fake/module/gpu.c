@@ -133,10 +133,26 @@ static void fetch(struct channel *channel)
         *userd_word(channel, USERD_GP_GET) = channel->get;
 }
 
+/* As RM does: it drops the channel's work, and takes no more. */
+static void recover_from_fault(struct channel *channel)
+{
+    struct notification *notice = (struct notification *)channel->notifier->view;
+
+    channel->get = channel->put;
+    channel->segment_words = 0;
+    channel->userd_memory = NULL;
+    notice->error = ERROR_MMU_FAULT;
+    notice->status = NOTIFICATION_FAILED;
+}
+
 /* Runs until the channel is empty or blocked, and says whether it did anything. */
 static bool run_channel(struct channel *channel)
 {
+    unsigned long faults = uvm_faults;
+
     for (bool progress = false;; progress = true) {
+        if (channel->notifier && uvm_faults != faults)
+            recover_from_fault(channel);
         if (channel->position < channel->segment_words) {
             if (!engines_consume(channel, channel->segment[channel->position]))
                 return progress;
@@ -266,6 +282,8 @@ void gpu_forget(const struct memory *memory)
             if (gpu->usermodes[i] == memory)
                 gpu->usermodes[i] = NULL;
         FOR_EACH_CHANNEL(channel, gpu) {
+            if (channel->notifier == memory)
+                channel->notifier = NULL;
             if (channel->userd_memory == memory)
                 stop(channel);
         }

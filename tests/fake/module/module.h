@@ -46,6 +46,7 @@ struct channel {
     uint64_t ring_address, extended_base;
     const struct memory *userd_memory; /* NULL once it is freed */
     uint64_t userd_offset;
+    const struct memory *notifier; /* with one, a fault stops the channel */
     uint32_t get, put; /* `put` is GPPut as of the last doorbell */
     uint32_t *segment;
     size_t segment_words, position;
@@ -70,6 +71,10 @@ void memory_revoke(struct memory *memory);
 void *kernel_mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset);
 ino_t inode_of(int fd);
 
+/* queries.c */
+void query_cards(struct card cards[MAX_CARDS]);
+uint32_t query_control(const struct rm_control *request);
+
 /* rm.c and uvm.c: the ioctls return 0 or an errno value. */
 int rm_ioctl(unsigned long request, void *argument, struct ioctl_note *note);
 struct memory *rm_memory(uint32_t client, uint32_t handle, unsigned *gpu);
@@ -77,6 +82,7 @@ struct memory *rm_memory_of_node(ino_t node);
 int uvm_ioctl(unsigned long command, void *argument, struct ioctl_note *note);
 void uvm_forget(const struct memory *memory);
 void *uvm_translate(unsigned gpu, uint64_t address, uint64_t size);
+extern unsigned long uvm_faults; /* addresses that could not be translated */
 
 /* gpu.c */
 struct channel *gpu_channel_create(unsigned gpu, unsigned runlist, const struct channel_params *params,
@@ -89,6 +95,12 @@ uint64_t gpu_time(void);
 
 /* engines.c: false if the word is an acquire that must be tried again later. */
 bool engines_consume(struct channel *channel, uint32_t word);
+
+/* For a test that carries out kernels itself. The runner is called on the GPU's thread with each
+ * grid's constant bank 0, and says whether it ran the grid. Only it may call `fake_translate`. */
+typedef bool kernel_runner(unsigned gpu, const void *bank);
+EXPORT void fake_set_kernel_runner(kernel_runner *runner);
+EXPORT void *fake_translate(unsigned gpu, uint64_t address, uint64_t size);
 
 /* witness.c */
 void witness_arrived(const struct channel *channel, unsigned entries);

@@ -91,7 +91,10 @@ static uint32_t construct_channel(struct object *object, const struct channel_pa
     if (!userd || params->userd_offset[0] + USERD_SIZE > userd->size || !entries || (entries & (entries - 1)))
         return NV_ERR_INVALID_ARGUMENT;
     object->channel = gpu_channel_create(object->gpu, object->runlist, params, userd);
-    return object->channel ? NV_OK : NV_ERR_INSUFFICIENT_RESOURCES;
+    if (!object->channel)
+        return NV_ERR_INSUFFICIENT_RESOURCES;
+    object->channel->notifier = rm_memory(object->client, params->error, NULL);
+    return NV_OK;
 }
 
 static uint32_t construct(struct object *object, void *params)
@@ -209,7 +212,7 @@ static uint32_t control(const struct rm_control *request)
         }
         return NV_OK;
     default:
-        return NV_ERR_NOT_SUPPORTED;
+        return query_control(request);
     }
 }
 
@@ -266,6 +269,15 @@ int rm_ioctl(unsigned long request, void *argument, struct ioctl_note *note)
         return 0;
     case RM_REQUEST(ESC_RM_UNMAP_MEMORY, sizeof(struct rm_unmap)):
         note->status = ((struct rm_unmap *)argument)->status = unmap(argument);
+        return 0;
+    case RM_REQUEST(ESC_CHECK_VERSION_STR, sizeof(struct version_query)): {
+        struct version_query *query = argument;
+
+        snprintf(query->version, sizeof query->version, "%s", fake_config()->driver);
+        return 0;
+    }
+    case RM_REQUEST(ESC_CARD_INFO, sizeof(struct card[MAX_CARDS])):
+        query_cards(argument);
         return 0;
     case RM_REQUEST(ESC_RM_UPDATE_DEVICE_MAPPING_INFO, sizeof(struct rm_update_mapping)):
     case RM_REQUEST(ESC_REGISTER_FD, sizeof(int)):

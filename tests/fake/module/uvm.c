@@ -14,12 +14,15 @@ static struct range {
 } ranges[MAX_RANGES];
 static size_t range_count;
 
+unsigned long uvm_faults;
+
 void *uvm_translate(unsigned gpu, uint64_t address, uint64_t size)
 {
     for (const struct range *range = ranges; range < ranges + range_count; range++)
         if (range->gpu == gpu && address >= range->at.base &&
             address + size <= range->at.base + range->at.length)
             return range->memory->view + range->at.offset + (address - range->at.base);
+    uvm_faults++;
     violation("GPU %u faulted on %" PRIu64 " bytes at %#" PRIx64, gpu, size, address);
     return NULL;
 }
