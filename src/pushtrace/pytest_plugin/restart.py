@@ -12,6 +12,7 @@ from pushtrace.capture import inside
 from pushtrace.capture.library import find_library
 from pushtrace.errors import PushtraceError
 
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _RUNNING_NO_TEST = ("help", "version", "collectonly", "markers", "showfixtures", "show_fixtures_per_test")
 _CALLING_MAIN = (
     "import json, sys; sys.path[:], arguments = json.loads(sys.argv.pop()); "
@@ -50,7 +51,7 @@ def replace_this_process(config: pytest.Config) -> None:
     """Where that is needed, and loses nothing. The process keeps its id, its streams and its signals."""
     options = config.known_args_namespace
     if _is_the_program(config) and _is_needed(options):
-        supervisor = [sys.executable, "-P", "-m", f"{__package__}.supervisor", options.pushtrace_keep or ""]
+        supervisor = [sys.executable, "-P", str(_SUPERVISOR), options.pushtrace_keep or ""]
         _flush()
         os.execv(sys.executable, [*supervisor, sys.executable, *sys.orig_argv[1:]])
 

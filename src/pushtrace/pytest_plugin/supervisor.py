@@ -1,8 +1,8 @@
 """Running pytest under the recorder, in a folder that outlives the run only if it is wanted.
 
-    python -m pushtrace.pytest_plugin.supervisor KEEP COMMAND...
+    python supervisor.py KEEP COMMAND...
 
-KEEP is the folder of --pushtrace-keep, or empty.
+KEEP is the folder of --pushtrace-keep, or empty. As a script, it need not wait for pytest to be imported.
 """
 
 import contextlib
@@ -13,12 +13,11 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import pytest
-
 from pushtrace.capture import child, control, launch
 from pushtrace.errors import PushtraceError
 from pushtrace.views.terminal import warn
 
+_PYTEST_USAGE_ERROR = 4
 _DISPOSABLE = ".disposable"
 """While this is in the folder, nobody has been told to look there."""
 
@@ -64,4 +63,4 @@ if __name__ == "__main__":
         sys.exit(child.end_like(supervise(sys.argv[2:], sys.argv[1], as_guest=False)))
     except PushtraceError as error:
         warn(str(error))
-        sys.exit(pytest.ExitCode.USAGE_ERROR)
+        sys.exit(_PYTEST_USAGE_ERROR)
