@@ -1,10 +1,12 @@
 """`export`, `report` and the corpus: recordings as other tools' files, and those that come with pushtrace."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from pushtrace import corpus
 from pushtrace.analysis import health
+from pushtrace.analysis.selection import Selection
 from pushtrace.api.answer import warn_caller
 from pushtrace.api.selecting import NO_MATCH, Select, StrPath, Trace, chosen, health_of, opened, selection_of
 from pushtrace.trace.recording import Recording
@@ -14,8 +16,13 @@ if TYPE_CHECKING:
     import pyarrow
 
 
-def _warn_of(recording: Recording, *more: str) -> None:
-    warn_caller(health_of(recording, [*health.omissions(recording), *more]))
+def _warn_of(recording: Recording) -> None:
+    warn_caller(health_of(recording, health.omissions(recording)))
+
+
+def remarks_on_export(done: exporting.Exported, recording: Recording, selection: Selection) -> list[str]:
+    is_empty = selection.narrows_calls and not (done.calls or done.entries)
+    return [*done.warnings, *health.omissions(recording), *[NO_MATCH] * is_empty]
 
 
 def report(
@@ -43,14 +50,14 @@ def export(
     *,
     format: exporting.Format | None = None,
     operations: bool = False,
-    profile: StrPath | None = None,
+    profile: StrPath | Iterable[StrPath] | None = None,
     counters: StrPath | None = None,
     force: bool = False,
     **select: Unpack[Select],
 ) -> Path:
     """Write a Perfetto trace, SQLite or Parquet; without a `format`, the name says which. Return its path.
 
-    `profile` is torch.profiler's trace of the same run, and `counters` a CSV of Nsight Compute's.
+    `profile` is torch.profiler's trace of the same run, or one a rank; `counters`, Nsight Compute's CSV.
     """
     recording, selection = chosen(trace, select)
     done = exporting.export(
@@ -63,7 +70,7 @@ def export(
         operations=operations,
         force=force,
     )
-    _warn_of(recording, *[NO_MATCH] * (selection.narrows_calls and not (done.calls or done.entries)))
+    warn_caller(health_of(recording, remarks_on_export(done, recording, selection)))
     return Path(output)
 
 

@@ -3,8 +3,9 @@
 import click
 
 import pushtrace
-from pushtrace.analysis import health
 from pushtrace.analysis.selection import Selection
+from pushtrace.api.files import remarks_on_export
+from pushtrace.cli.parameters import complete_recording
 from pushtrace.cli.reading import reading, report_health, selects_calls
 from pushtrace.views.export import FORMATS, Format, export
 from pushtrace.views.terminal import print_lines, printable
@@ -19,7 +20,7 @@ _FILE = click.Path(readable=False)
     short_help="Write a recording as a Perfetto trace, SQLite or Parquet.",
     epilog="\b\nExample:\n  pushtrace export run -o run.pftrace --with profile.json",
 )
-@click.argument("trace", type=_FILE)
+@click.argument("trace", type=_FILE, shell_complete=complete_recording)
 @click.option(
     "-o", "--output", metavar="FILE", type=_FILE, required=True, help="What to write; for Parquet, a folder."
 )
@@ -75,7 +76,4 @@ def command(
         f"{counted(done.calls, 'call')} and {counted(done.entries, 'entry', 'entries')} ({size(done.bytes)})"
     )
     print_lines(map(printable, [f"wrote {totals} to {output}, as {_NAMES[done.format]}", *done.matches]))
-    remarks = [*done.warnings, *health.omissions(recording)]
-    if selection.narrows_calls and not (done.calls or done.entries):
-        remarks.append("no call matches the selection: `pushtrace dump --level calls` lists them all")
-    report_health(recording, remarks)
+    report_health(recording, remarks_on_export(done, recording, selection))

@@ -7,6 +7,7 @@ import click
 import pushtrace
 from pushtrace.analysis import health
 from pushtrace.analysis.selection import Selection
+from pushtrace.cli.parameters import complete_recording
 from pushtrace.cli.reading import reading, report_health, selects_calls
 from pushtrace.trace.recording import Recording
 from pushtrace.views.terminal import print_lines, printable
@@ -18,8 +19,8 @@ from pushtrace.views.units import size
     short_help="Write a recording's summary, timeline and commands as one HTML file.",
     epilog="\b\nExample:\n  pushtrace report run -o run.html\n  pushtrace report before after -o change.html",
 )
-@click.argument("trace")
-@click.argument("second", metavar="[B]", required=False)
+@click.argument("trace", shell_complete=complete_recording)
+@click.argument("second", metavar="[B]", required=False, shell_complete=complete_recording)
 @click.option(
     "-o",
     "--output",
