@@ -234,7 +234,7 @@ class Repeated:
     calls: dict[str, "NDArray[Any]"]
     """An array for `original`, and for each thing in which a call may differ from that."""
     entries: dict[str, "NDArray[Any]"]
-    """Likewise, from the original's first entry. 0 is no thread or doorbell."""
+    """Likewise, from the original's first entry. A doorbell of 0 is none."""
 
 
 @dataclass(frozen=True, slots=True)

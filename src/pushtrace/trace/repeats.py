@@ -146,7 +146,7 @@ class _Chunk:
             "submission": entries.number,
             "call": calls.number[owners],
             "channel": entries.channel,
-            "thread": entries.thread,
+            "thread": np.where(entries.thread, entries.thread, calls.thread[owners]),
             "time_ns": start_ns + self._nanoseconds(entries.ticks),
             "doorbell": entries.doorbell,
             "entry": columns.word(entries.rows, 1),

@@ -1,13 +1,12 @@
 """Joining Nsight Compute's counters, from another run of the program, to launches by kernel and order."""
 
+import bisect
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
 
 from pushtrace.analysis.joins.function_name import function_name
 from pushtrace.analysis.joins.ncu_csv import Measured, Metric, Report, read_report
@@ -69,15 +68,31 @@ class _Match(NamedTuple):
     doubts: list[str]
 
 
-def _places_of_run(keys: Sequence[_Key], recorded: _Recorded) -> list[int]:
-    """Where they stand in a row, as `--launch-skip` and `--launch-count` leave them."""
-    codes = {key: code for code, key in enumerate(dict.fromkeys(keys))}
-    theirs = np.array([codes[key] for key in keys])
-    ours = np.array([codes.get(key, -1) for key in recorded.keys], int)[np.array(recorded.variants, int)]
-    places = np.arange(len(ours) - len(theirs) + 1)
-    for offset, code in enumerate(theirs):
-        places = places[ours[places + offset] == code]
-    return list(places.tolist())
+def _places_of_run(keys: Sequence[_Key], recorded: _Recorded, selection: Selection) -> list[int]:
+    """The first two places where they stand in a row, as `--launch-skip` and `--launch-count` leave them.
+
+    Places that start in the selection are preferred.
+    """
+    # As text, whose search takes linear time even in a loop where every place nearly fits.
+    letters = {key: chr(code) for code, key in enumerate(dict.fromkeys(keys), 1)}
+    spelling = [letters.get(key, "\0") for key in recorded.keys]
+    theirs, ours = (
+        "".join(map(letters.__getitem__, keys)),
+        "".join(map(spelling.__getitem__, recorded.variants)),
+    )
+
+    def first_two(starts: Sequence[int]) -> list[int]:
+        found: list[int] = []
+        while starts and len(found) < 2 and (place := ours.find(theirs, starts[0])) >= 0:
+            after = bisect.bisect(starts, place)
+            found += [place] * (starts[after - 1] == place)
+            starts = starts[after:]
+        return found
+
+    places = first_two(range(len(ours)))
+    if len(places) > 1 and (chosen := selection.entry_numbers(recorded.process)):
+        return first_two([at for at, entry in enumerate(recorded.submissions) if entry in chosen]) or places
+    return places
 
 
 def _flaw(key: _Key, count: int, recorded: _Recorded, have: int) -> str:
@@ -116,13 +131,11 @@ def _match(
     launches: Sequence[Measured], recorded: _Recorded, selection: Selection, *, has_sizes: bool
 ) -> _Match:
     keys = [_Key(function_name(each.kernel), each.sizes if has_sizes else None) for each in launches]
-    places = _places_of_run(keys, recorded)
+    places = _places_of_run(keys, recorded, selection)
     if not places:
         return _match_each_kernel(launches, keys, recorded)
-    if len(places) > 1 and (chosen := selection.entry_numbers(recorded.process)):
-        places = [place for place in places if recorded.submissions[place] in chosen] or places
     doubt = (
-        f"its launches fit {len(places):,} places in the recording, and were joined to the first: "
+        "its launches fit several places in the recording, and were joined to the first: "
         "if ncu skipped some, start the export where it began, with --calls or --range"
     )
     pairs = [(launch, position) for position, launch in enumerate(launches, places[0])]
@@ -156,22 +169,16 @@ def _join(report: Report, match: _Match) -> Join:
     for launch, position in match.pairs:
         by_entry[recorded.submissions[position]].append((launch, position))
 
+    def rows_of(entry: int, call: int | None) -> Iterator[CounterRow]:
+        for launch, position in by_entry.get(entry, ()):
+            operation, kernel = recorded.operations[position], recorded.kernels[recorded.variants[position]]
+            for metric, text in launch.values.items():
+                yield CounterRow(entry, operation, call, kernel, launch.id, *_cells(report, metric, text))
+
     def rows_for(batch: Batch) -> list[CounterRow]:
-        entries, rows = batch.tables.get("submissions"), []
-        for entry, call in (
-            zip(entries["submission"].tolist(), entries["call"], strict=True) if entries else ()
-        ):
-            for launch, position in by_entry.get(entry, ()):
-                head = (
-                    entry,
-                    recorded.operations[position],
-                    call,
-                    recorded.kernels[recorded.variants[position]],
-                )
-                rows += (
-                    CounterRow(*head, launch.id, *_cells(report, *each)) for each in launch.values.items()
-                )
-        return rows
+        entries = batch.tables.get("submissions")
+        sent = zip(entries["submission"].tolist(), entries["call"], strict=True) if entries else ()
+        return [row for entry, call in sent for row in rows_of(entry, call)]
 
     summary = f"{report.path}: joined {len(match.pairs):,} of {len(report.launches):,} measured launches"
     left_out = [f"{flaw}: those are left out" for flaw in match.flaws[:_MOST_NAMED]]
@@ -182,7 +189,7 @@ def _join(report: Report, match: _Match) -> Join:
 def join_counters(recording: Recording, selection: Selection, path: Path) -> Join:
     """One process of the CSV is joined to one of the recording: the two that have the most in common."""
     report = read_report(path)
-    by_pid: dict[str, list[Measured]] = defaultdict(list)
+    by_pid: dict[int | None, list[Measured]] = defaultdict(list)
     for launch in report.launches:
         by_pid[launch.pid].append(launch)
     functions = {function_name(launch.kernel) for launch in report.launches}

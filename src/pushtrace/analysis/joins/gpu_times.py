@@ -114,7 +114,9 @@ class _Linker:
         ]
         span = self._theirs[0].begin_ns - _WALL_CLOCK_ERROR_NS, self._theirs[-1].end_ns + _WALL_CLOCK_ERROR_NS
         self._senders = list(_senders(process, *span))
-        self.alignment: Alignment = align(self._theirs, [sender.timed for sender in self._senders])
+        self.alignment: Alignment = align(
+            self._theirs, [sender.timed for sender in self._senders], _WALL_CLOCK_ERROR_NS
+        )
 
     def mismatch(self) -> str | None:
         """A recording may hold only a part of what was profiled, but where both look, they must agree."""

@@ -44,8 +44,8 @@ class JsonStream:
 
     def value(self) -> Any:
         self.peek()
-        if len(self._text) - self._position < _LONGEST_NUMBER:  # Half of a number would parse.
-            self._read_more()
+        while len(self._text) - self._position < _LONGEST_NUMBER and self._read_more():
+            pass  # Half of a number would parse.
         while True:
             try:
                 value, self._position = self._decode(self._text, self._position)

@@ -18,7 +18,7 @@ _DESCRIBING = frozenset(
     {"id", "process id", "process name", "host name", "kernel name", "kernel time", "context", "stream"}
     | {"block size", "grid size", "device", "cc", ""}
 )
-_ID = re.compile(r"(\d{1,9}|\d{1,3}(?:\D\d{3}){1,2})(?:[.,]0{1,2})?", re.ASCII)
+_WHOLE = re.compile(r"(\d{1,9}|\d{1,3}(?:\D\d{3}){1,2})(?:[.,]0{1,2})?", re.ASCII)
 _EXTENT = re.compile(r"\D*(\d{1,10})\D+(\d{1,10})\D+(\d{1,10})\D*", re.ASCII)
 
 
@@ -33,7 +33,7 @@ class Measured:
     """One launch."""
 
     id: int
-    pid: str
+    pid: int | None
     kernel: str
     sizes: tuple[int, ...] | None
     """Its grid and block. Old versions do not print them."""
@@ -49,12 +49,17 @@ class Report:
     """What each value is as a number."""
 
 
+def _whole_number(text: str) -> int | None:
+    match = _WHOLE.fullmatch(text)
+    return int(re.sub(r"\D", "", match[1])) if match else None
+
+
 class _Reader:
     def __init__(self, path: Path, sheet: Sheet) -> None:
         self._path, self._sheet = path, sheet
         self._places = {heading(name): place for place, name in enumerate(sheet.header)}
         self._is_long = "metric name" in self._places or "metric value" in self._places
-        for needed in ("ID", *("Metric Name", "Metric Value") * self._is_long):
+        for needed in ("Metric Name", "Metric Value") if self._is_long else ():
             if heading(needed) not in self._places:
                 raise PushtraceError(f"{path} has no column {needed!r}: {_CURE}, with all of its columns")
         self._wide = {
@@ -62,8 +67,9 @@ class _Reader:
             for place, name in enumerate(sheet.header)
             if heading(name) not in _DESCRIBING
         }
+        self._with_units: dict[Metric, Metric] = {}
         self._metrics: dict[Metric, Metric] = {}
-        self.launches: dict[tuple[str, int], Measured] = {}
+        self.launches: dict[tuple[int | None, int], Measured] = {}
         self.first_lines: dict[str, int] = {}
         """Of each value."""
 
@@ -74,7 +80,7 @@ class _Reader:
         return PushtraceError(f"{self._path}, line {self._sheet.line}: {what}: {cure}")
 
     def _launch(self, row: list[str], number: int) -> Measured:
-        pid, kernel = re.sub(r"\D", "", self._cell(row, "process id")), self._cell(row, "kernel name")
+        pid, kernel = _whole_number(self._cell(row, "process id")), self._cell(row, "kernel name")
         launch = self.launches.get((pid, number))
         if launch is None:
             extents = [_EXTENT.fullmatch(self._cell(row, name)) for name in ("grid size", "block size")]
@@ -95,17 +101,30 @@ class _Reader:
             )
             yield self._metrics.setdefault(metric, metric), self._cell(row, "metric value")
 
+    def _note_units(self, row: list[str]) -> None:
+        """Their row has no ID, so sorting the sheet moves it to the end, where there may be totals too."""
+        cells = {metric: row[place] for place, metric in self._wide.items() if row[place]}
+        if not (self._is_long or self._with_units or any(map(readings, cells.values()))):
+            self._with_units = {metric: metric._replace(unit=unit) for metric, unit in cells.items()}
+
     def read(self) -> None:
+        self._read_rows()
+        for launch in self.launches.values() if self._with_units else ():
+            launch.values = {
+                self._with_units.get(metric, metric): text for metric, text in launch.values.items()
+            }
+
+    def _read_rows(self) -> None:
         count = 0
         for row in self._sheet:
             label, kernel = self._cell(row, "id"), self._cell(row, "kernel name")
-            if not (label or kernel or self.launches):
-                self._wide = {at: each._replace(unit=row[at] or each.unit) for at, each in self._wide.items()}
+            if not (label or kernel):
+                self._note_units(row)
             if not kernel or heading(kernel) == "kernel name" or row[0].startswith("=="):
                 continue  # The units, a blank, a total, or more of what the program printed.
-            if not (match := _ID.fullmatch(label)):
+            if (number := _whole_number(label)) is None:
                 raise self._wrong(f"the ID {label[:20]!r} is no whole number")
-            launch = self._launch(row, int(re.sub(r"\D", "", match[1])))
+            launch = self._launch(row, number)
             for metric, value in self._values(row):
                 if value:
                     launch.values[metric] = value
@@ -122,8 +141,10 @@ def _numbers(path: Path, first_lines: dict[str, int], delimiter: str) -> dict[st
     for text, each in ways.items():
         if len(each) == 1:
             proofs.setdefault(next(iter(each)), text)
+    if delimiter == "," and ("." in proofs or not proofs):  # As ncu writes it. `0,1` is then a list.
+        return {text: each.get(".") for text, each in ways.items()}
     doubtful = next((text for text, each in ways.items() if len(set(each.values())) > 1), None)
-    if doubtful and len(proofs) != 1 and (proofs or delimiter != ","):
+    if doubtful and len(proofs) != 1:
         why = f"it has both {proofs['.']!r} and {proofs[',']!r}" if proofs else "no other value tells"
         raise PushtraceError(
             f"{path}, line {first_lines[doubtful]}: {doubtful!r} may have a decimal mark or a thousands "
@@ -138,10 +159,10 @@ def read_report(path: Path) -> Report:
         if path.stat().st_size > LARGEST_FILE:
             raise PushtraceError(f"{path} is over the limit of {LARGEST_FILE >> 30} GiB: {_FEWER}")
         with open_text(path) as file:
-            sheet = Sheet(file, "kernel name")
+            sheet = Sheet(file, {"id", "kernel name"})
             if not sheet.header:
                 raise PushtraceError(
-                    f"{path} has no table with a column 'Kernel Name': {_CURE} (a report needs --import)"
+                    f"{path} has no table with 'ID' and 'Kernel Name': {_CURE} (a report needs --import)"
                 )
             reader = _Reader(path, sheet)
             reader.read()
@@ -150,6 +171,8 @@ def read_report(path: Path) -> Report:
     except OSError as error:
         raise PushtraceError(f"cannot read {path} ({error.strerror}): {_CURE}") from None
     if not reader.first_lines:
-        raise PushtraceError(f"{path} has a header but no measured launch: see whether ncu printed an error")
+        raise PushtraceError(
+            f"{path} has no row with both a kernel's name and a value: see whether ncu printed an error"
+        )
     launches = sorted(reader.launches.values(), key=lambda launch: launch.id)
     return Report(path, launches, _numbers(path, reader.first_lines, sheet.delimiter))

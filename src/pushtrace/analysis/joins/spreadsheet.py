@@ -5,6 +5,7 @@ import csv
 import io
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
@@ -14,7 +15,8 @@ _LONGEST_LINE = 4 << 20
 _MOST_LINES_BEFORE = 1_000_000
 _AS_TEXT = re.compile(r"""^'|^="(.*)"$""")
 """How a spreadsheet is told to leave a cell alone."""
-_GROUPING = re.compile(r"(?<=\d)[ '\u2019_\u00a0\u202f\u2009](?=\d{3}(?!\d))")
+_UNSEEN = re.compile(r"\x1b\[[\d;]*m|[\0\u200b\ufeff]")
+_GROUPING = re.compile(r"(?<=\d)[ '\u2019_](?=\d{3}(?!\d))")
 _NUMBER = re.compile(r"([-+]?)([\d.,]*\d[.,]?)([eE][-+]?\d+)?\s*%?(?: [({].*)?", re.ASCII)
 """Nsight Compute may follow a value with those of its instances, in brackets."""
 _WAYS = {
@@ -46,18 +48,20 @@ def open_text(path: Path) -> TextIO:
 
 
 def cell_text(cell: str) -> str:
+    if not (cell.isascii() and cell.isprintable()):
+        cell = _UNSEEN.sub("", unicodedata.normalize("NFKC", cell))  # Any kind of space becomes a plain one.
     cell = cell.strip()
     return _AS_TEXT.sub(r"\1", cell) if cell.startswith(("'", "=")) else cell
 
 
 def heading(cell: str) -> str:
-    return " ".join(cell_text(cell).lstrip("\ufeff").strip('"').replace("_", " ").lower().split())
+    return " ".join(cell_text(cell).strip('"').replace("_", " ").lower().split())
 
 
 class Sheet:
-    """The rows under the first line that has a column with this heading. It may raise `csv.Error`."""
+    """The rows under the first line that has columns with these headings. It may raise `csv.Error`."""
 
-    def __init__(self, file: TextIO, wanted: str) -> None:
+    def __init__(self, file: TextIO, wanted: set[str]) -> None:
         self.header: list[str] = []
         """Empty if there is no such line."""
         self.delimiter = _DELIMITERS[0]
@@ -66,13 +70,13 @@ class Sheet:
         self._lines = self._counted(iter(lambda: file.readline(_LONGEST_LINE), ""))
         # Line by line, since what the program printed above the table need not close its quotes.
         for line in itertools.islice(self._lines, _MOST_LINES_BEFORE):
-            if wanted in heading(line):
+            if all(each in heading(line) for each in wanted):
                 splits = {
                     each: next(csv.reader([line], delimiter=each, skipinitialspace=True))
                     for each in _DELIMITERS
                 }
                 delimiter = max(splits, key=lambda each: len(splits[each]))
-                if wanted in map(heading, splits[delimiter]):
+                if wanted.issubset(map(heading, splits[delimiter])):
                     self.header, self.delimiter = list(map(cell_text, splits[delimiter])), delimiter
                     return
 

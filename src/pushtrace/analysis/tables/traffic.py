@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pushtrace.analysis.tables.batch import Columns, Values, dtype_of, length_of, taken, transposed
+from pushtrace.analysis.tables.batch import Columns, dtype_of, length_of, taken, transposed
 from pushtrace.analysis.tables.schema import TABLES
 from pushtrace.trace.columns import find
 from pushtrace.trace.events import Call, Repeated, Submission
@@ -72,17 +72,11 @@ def repeated_calls(repeated: Repeated) -> Columns:
     return _like_originals("calls", rows, repeated.calls)
 
 
-def _null_if_zero(numbers: Values) -> Values:
-    values = numbers.astype(object)
-    values[numbers == 0] = None
-    return values
-
-
 def repeated_submissions(repeated: Repeated) -> Columns:
     senders = {number: call.submissions for number, call in repeated.originals.items() if call.submissions}
     rows = {number: submission_row(sent[0]) for number, sent in senders.items()}
-    witnessed = {name: _null_if_zero(repeated.entries[name]) for name in ("thread", "doorbell")}
-    return _like_originals("submissions", rows, repeated.entries | witnessed)
+    doorbells = np.where(repeated.entries["doorbell"], repeated.entries["doorbell"], np.array(None))
+    return _like_originals("submissions", rows, repeated.entries | {"doorbell": doorbells})
 
 
 def in_order(*parts: Columns) -> Columns:
