@@ -1,6 +1,7 @@
 """A call, an entry and an ioctl, each as one line of text and as JSON."""
 
 import errno
+import functools
 
 from pushtrace.analysis.names import demangle
 from pushtrace.hw.classes import engine_role
@@ -109,6 +110,7 @@ def notice_line(event: Mark | Pause | Window, start_ns: int) -> str:
     return f'-- {_MARK_WORDS[event.kind]} "{printable(event.text)}"  [thread {event.thread}; {when}]'
 
 
+@functools.lru_cache(maxsize=1024)
 def channel_role(channel: Channel) -> str:
     return engine_role(channel.engine_classes)
 

@@ -14,6 +14,7 @@ from pushtrace.model.plans import Plan, WriteStep
 from pushtrace.trace.events import decoder_for
 
 MOST_METHODS = 4096
+"""Of one entry."""
 _MOST_LAYOUTS = 1024
 _INLINE_DATA = "LOAD_INLINE_DATA"
 

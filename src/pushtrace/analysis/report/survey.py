@@ -39,9 +39,15 @@ class Subject:
     stats: dict[Grouping, Stats]
     begin_ns: int
     end_ns: int
-    cut_ns: int | None
-    """From here on, only outliers are kept one by one."""
     left_out: Counter[str]
+    """How many `calls`, `queries`, `entries` and `marks` are not on the timeline one by one."""
+    left_out_from: dict[str, int]
+    """When the first of each was."""
+
+    @property
+    def cut_ns(self) -> int | None:
+        """From here on, only outliers are kept."""
+        return min(filter(None, map(self.left_out_from.get, ("calls", "entries"))), default=None)
 
     @property
     def process(self) -> Process:
@@ -95,9 +101,6 @@ def survey(recordings: Sequence[Recording], selection: Selection, keeper: Keeper
             stats: dict[Grouping, Stats] = {"api": by_api}
             for by in _other_groupings(process, has_ranges=has_ranges):
                 stats[by] = gather_stats(alone, selection, by)
-            result.subjects.append(
-                Subject(
-                    side, story, stats, tracer.begin_ns or 0, tracer.end_ns, tracer.cut_ns, tracer.left_out
-                )
-            )
+            span = tracer.begin_ns or 0, tracer.end_ns
+            result.subjects.append(Subject(side, story, stats, *span, tracer.left_out, tracer.left_out_from))
     return result

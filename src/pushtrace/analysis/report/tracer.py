@@ -11,7 +11,7 @@ from pushtrace.analysis.selection import Selection
 from pushtrace.analysis.story import purpose_of
 from pushtrace.model import Acquire
 from pushtrace.trace import layout
-from pushtrace.trace.events import Call, EmptyDoorbell, Event, Mark, Pause, Window
+from pushtrace.trace.events import EmptyDoorbell, Event, Mark, Pause, Window
 from pushtrace.trace.layout import MarkKind
 from pushtrace.trace.ranges import MOST_OPEN
 from pushtrace.trace.recording import Process
@@ -32,7 +32,7 @@ class Room:
     entries: int
     marks: int
     outliers: int
-    """Calls and their entries beyond those limits: each the first of its kind, or the slowest so far."""
+    """Beyond those limits: each the first of its kind, or the slowest so far."""
 
 
 class Tracer:
@@ -40,8 +40,7 @@ class Tracer:
         self, tracks: Tracks, keeper: Keeper, room: Room, process: Process, index: int, selection: Selection
     ) -> None:
         self.left_out: Counter[str] = Counter()
-        self.cut_ns: int | None = None
-        """When the first call that was left out began, unless it was a query."""
+        self.left_out_from: dict[str, int] = {}
         self.begin_ns: int | None = None
         self.end_ns = 0
         self._tracks, self._keeper, self._room = tracks, keeper, room
@@ -49,7 +48,7 @@ class Tracer:
         self._is_narrowed = selection.narrows_calls
         self._lanes: dict[tuple[LaneKind, int | None], Lane] = {}
         self._lane_counts: Counter[LaneKind] = Counter()
-        self._slowest: dict[tuple[str, str | None], int] = {}
+        self._slowest: dict[object, int] = {}
         self._rows: dict[int, int] = {}
         """By their entries' numbers."""
         self._waits: list[tuple[int, Acquire]] = []
@@ -92,7 +91,7 @@ class Tracer:
         if self._instant:
             self._add_instant(self._instant)
         is_query = not deed.sent and deed.kind is Kind.QUERY
-        is_outlier = call is not None and self._is_outlier(call, deed.host_ns)
+        is_outlier = call and (self._is_slowest((call.api, call.kernel), deed.host_ns) or call.end_ns is None)
         if is_query and room.queries > 0 and self._keeper.has_room:
             room.queries -= 1
         elif not is_query and room.calls > 0 and room.entries > 0 and self._keeper.has_room:
@@ -106,22 +105,23 @@ class Tracer:
         self._add_deed(deed, begin_ns - self._origin_ns, "queries" if is_query else purpose_of(deed))
         self._keeper.keep(deed)
 
-    def _is_outlier(self, call: Call, host_ns: int) -> bool:
-        key = call.api, call.kernel
-        if host_ns <= self._slowest.get(key, -1):
-            return call.end_ns is None
-        self._slowest[key] = host_ns
+    def _is_slowest(self, kind: object, duration_ns: int) -> bool:
+        if duration_ns <= self._slowest.get(kind, NONE):
+            return False
+        self._slowest[kind] = duration_ns
         return True
 
     def _leave_out(self, deed: Deed, begin_ns: int, *, is_query: bool) -> None:
         if deed.call:
-            self.left_out["queries" if is_query else "calls"] += 1
-            self._lane("calls", deed.call.thread).shade.add(begin_ns)
-        if self.cut_ns is None and not is_query:
-            self.cut_ns = begin_ns
+            self._shade("queries" if is_query else "calls", self._lane("calls", deed.call.thread), begin_ns)
         for sent in deed.sent:
-            self.left_out["entries"] += 1
-            self._channel_lane(sent, has_work=True).shade.add(sent.submission.time_ns - self._origin_ns)
+            lane = self._channel_lane(sent, has_work=True)
+            self._shade("entries", lane, sent.submission.time_ns - self._origin_ns)
+
+    def _shade(self, what: str, lane: Lane, time_ns: int) -> None:
+        self.left_out[what] += 1
+        self.left_out_from.setdefault(what, time_ns)
+        lane.shade.add(time_ns)
 
     def _channel_lane(self, sent: Sent, *, has_work: bool) -> Lane:
         channel = sent.submission.channel
@@ -210,12 +210,16 @@ class Tracer:
         self, kind: LaneKind, owner: int | None, begin_ns: int, end_ns: int | None, text: str
     ) -> None:
         lane, start = self._lane(kind, owner), begin_ns - self._origin_ns
-        if self._room.marks <= 0:
-            self.left_out["marks"] += 1
-            lane.shade.add(start)
-            return
-        self._room.marks -= 1
         duration_ns = NONE if end_ns is None else max(end_ns - begin_ns, 0)
+        # An outer range ends after all those inside it, which may have used the room.
+        is_outlier = self._is_slowest((kind, owner), duration_ns) or end_ns is None
+        if self._room.marks > 0:
+            self._room.marks -= 1
+        elif is_outlier and self._room.outliers > 0:
+            self._room.outliers -= 1
+        else:
+            self._shade("marks", lane, start)
+            return
         name = text if len(text) <= _LONGEST_MARK else text[: _LONGEST_MARK - 3] + "..."
         self._tracks.spans.add(lane.index, start, duration_ns, self._tracks.name(name), NONE)
 

@@ -37,6 +37,10 @@ def search_link(process: int, key: str, text: str) -> str:
     return link("timeline", process, q=f"{key}:{quoted}" if key else quoted)
 
 
+def side_prefix(found: Survey, side: int) -> str:
+    return f"{'AB'[side]}: " if len(found.totals) > 1 else ""
+
+
 def process_label(found: Survey, side: int, process: Process) -> str:
     name = f"pid {process.pid}" if process.rank is None else f"rank {process.rank}, pid {process.pid}"
-    return f"{'AB'[side]}: {name}" if len(found.totals) > 1 else name
+    return side_prefix(found, side) + name

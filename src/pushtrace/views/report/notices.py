@@ -1,14 +1,14 @@
 """What a report lacks, and why. These stay in sight in every view."""
 
 import shlex
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from pushtrace.analysis import health
-from pushtrace.analysis.report import Survey
+from pushtrace.analysis.report import Subject, Survey
 from pushtrace.analysis.selection import Selection
 from pushtrace.trace.recording import Recording
+from pushtrace.views.report.links import side_prefix
 from pushtrace.views.units import counted, duration
 
 _NOUNS = {
@@ -46,7 +46,7 @@ def _options(selection: Selection) -> str:
 
 
 def _of_recording(found: Survey, side: int, recording: Recording) -> Iterator[Notice]:
-    prefix = f"{'AB'[side]}: " * (len(found.totals) > 1)
+    prefix = side_prefix(found, side)
     silent = [text for stats in found.totals[side] for text in health.silent_launches(stats)]
     for text in filter(None, [health.breakage(recording), *health.caveats(recording), *silent[:1]]):
         yield Notice("loss", "Missing", prefix + text)
@@ -54,27 +54,30 @@ def _of_recording(found: Survey, side: int, recording: Recording) -> Iterator[No
         yield Notice("scope", "Not recorded", prefix + text)
 
 
-def _left_out(found: Survey, names: Sequence[str], entries_without_words: int) -> Iterator[Notice]:
-    left_out = sum((subject.left_out for subject in found.subjects), Counter[str]())
-    if left_out:
-        what = ", ".join(counted(left_out[key], *nouns) for key, nouns in _NOUNS.items() if left_out[key])
-        cuts = [(each.cut_ns, names[each.side]) for each in found.subjects if each.cut_ns is not None]
-        cut_ns, name = min(cuts, default=(None, names[0]))
-        when = "" if cut_ns is None else f", from {duration(cut_ns)} on,"
-        span = "A-B" if cut_ns is None else f"{cut_ns // 10**6}ms-"
-        text = f"{what}{when} are counted in the totals, but only shaded on the timeline and not searched:"
-        yield Notice(
-            "scope", "Left out", text, f"pushtrace report {shlex.quote(name)} --time {span} -o part.html"
-        )
-    if entries_without_words:
-        text = f"{counted(entries_without_words, *_NOUNS['entries'])} have their operations, but no methods:"
-        command = f"pushtrace dump {shlex.quote(names[0])} --calls N --level methods"
+def _shaded(subjects: Sequence[Subject], trace: str, prefix: str) -> Iterator[Notice]:
+    amounts, starts = [], []
+    for key, nouns in _NOUNS.items():
+        if count := sum(subject.left_out[key] for subject in subjects):
+            starts.append(min(each.left_out_from[key] for each in subjects if each.left_out[key]))
+            amounts.append(f"{counted(count, *nouns)} after {duration(starts[-1])}")
+    if amounts:
+        text = f"{prefix}{', '.join(amounts)}: in the totals, but only shaded on the timeline. For those, run"
+        command = f"pushtrace report {trace} --time {max(min(starts), 0) // 10**3}us- -o rest.html"
         yield Notice("scope", "Left out", text, command)
-    if others := sum(map(len, found.totals)) - len(found.subjects):
-        text = f"{counted(others, 'process has', 'processes have')} only totals:"
-        yield Notice(
-            "scope", "Left out", text, f"pushtrace report {shlex.quote(names[0])} --pid N -o one.html"
-        )
+
+
+def _left_out(found: Survey, names: Sequence[str], entries_without_words: int) -> Iterator[Notice]:
+    for side, totals in enumerate(found.totals):
+        subjects = [subject for subject in found.subjects if subject.side == side]
+        trace, prefix = shlex.quote(names[side]), side_prefix(found, side)
+        yield from _shaded(subjects, trace, prefix)
+        if others := len(totals) - len(subjects):
+            text = f"{prefix}all but the totals of {counted(others, 'process', 'processes')}. For one, run"
+            yield Notice("scope", "Left out", text, f"pushtrace report {trace} --pid N -o one.html")
+    if entries_without_words:
+        text = f"the methods of {counted(entries_without_words, *_NOUNS['entries'])}. For a call's, run"
+        trace = shlex.quote(names[0]) if len(names) == 1 else "TRACE"
+        yield Notice("scope", "Left out", text, f"pushtrace dump {trace} --calls N --level methods")
 
 
 def notices(

@@ -15,11 +15,13 @@ from pushtrace.views.stats import observes_doorbells
 from pushtrace.views.terminal import printable
 
 TONE_NAMES = {tone: "queries" if tone == "queries" else PURPOSE_NAMES[tone] for tone in TONES}
+_LONGEST_VAGUE_NAME = 10
 
 
 def _label(kernel: str) -> str:
-    """Without its namespaces too: they would fill a narrow bar."""
-    return short_name(kernel).rpartition("::")[2]
+    """Namespaces would fill a narrow bar, but a name like `kernel` says nothing without its own."""
+    parts = short_name(kernel).split("::")
+    return "::".join(parts[-1 if len(parts[-1]) > _LONGEST_VAGUE_NAME else -2 :])
 
 
 def _titles(lane: Lane) -> tuple[str, str]:

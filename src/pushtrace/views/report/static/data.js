@@ -37,7 +37,10 @@ async function loadTable(name, { length, columns }) {
 class Report {
   static async load() {
     const manifest = await inflated("manifest").json();
-    const tables = Object.entries(manifest.tables).map(async ([name, table]) => [name, await loadTable(name, table)]);
+    const tables = Object.entries(manifest.tables).map(async ([name, table]) => [
+      name,
+      await loadTable(name, table),
+    ]);
     return new Report({ ...manifest, ...Object.fromEntries(await Promise.all(tables)) });
   }
 
@@ -83,7 +86,9 @@ class Report {
 
   bytesOf(row) {
     const { firstEntry } = this.calls;
-    return this.entries.bytes.subarray(firstEntry[row], firstEntry[row + 1]).reduce((sum, each) => sum + each, 0);
+    return this.entries.bytes
+      .subarray(firstEntry[row], firstEntry[row + 1])
+      .reduce((sum, each) => sum + each, 0);
   }
 
   /** NONE if the report does not hold it. */
@@ -112,7 +117,12 @@ class Report {
     const number = this.calls.number[call] || null;
     if (!number) entry = this.calls.firstEntry[call];
     const deeper = { last: null, op: null, method: null, field: null };
-    return { process: this.processOf(call), call: number, entry: entry === NONE ? null : this.entries.number[entry], ...deeper };
+    return {
+      process: this.processOf(call),
+      call: number,
+      entry: entry === NONE ? null : this.entries.number[entry],
+      ...deeper,
+    };
   }
 
   /** From the first launch or copy to the last, or the wait after it: making a context takes far longer. */
@@ -127,4 +137,14 @@ class Report {
     if (this.processes.some((process) => process.cut !== null)) end = this.end;
     return begin < end ? [begin, end] : [this.begin, this.end];
   }
+}
+
+function callFacts(report, row) {
+  const { begin, duration: length, entries, number } = report.calls;
+  const took =
+    length[row] === NONE ? ", never returned" : number[row] ? `, took ${duration(length[row])}` : "";
+  const sent = entries[row]
+    ? `${counted(entries[row], "entry", "entries")}, ${size(report.bytesOf(row))}`
+    : "sent nothing";
+  return `at ${moment(begin[row])}${took}; ${sent}`;
 }

@@ -1,7 +1,15 @@
 // From a call to its entries and operations, and from those to methods.
 "use strict";
 
-const OPERATION_TONES = { launch: "launches", conditional: "graphs", copy: "copies", fill: "copies", upload: "loading", acquire: "waiting", unresolved: "loss" };
+const OPERATION_TONES = {
+  launch: "launches",
+  conditional: "graphs",
+  copy: "copies",
+  fill: "copies",
+  upload: "loading",
+  acquire: "waiting",
+  unresolved: "loss",
+};
 const OF_THE_PROGRAM = ["launch", "copy", "fill"];
 /** The row for a QMD that an earlier entry wrote, as with a graph's kernels. */
 const EARLIER_QMD = -1;
@@ -15,7 +23,10 @@ function methodsOf(entry, operation) {
     while (end && methods[end]?.name === "LOAD_INLINE_DATA") end++;
     return end;
   };
-  const earlier = entry.operations.reduce((latest, { position }) => (position < operation.position ? Math.max(latest, position) : latest), -1);
+  const earlier = entry.operations.reduce(
+    (latest, { position }) => (position < operation.position ? Math.max(latest, position) : latest),
+    -1,
+  );
   return [endAfter(earlier), endAfter(operation.position)];
 }
 
@@ -24,12 +35,20 @@ class Inspector {
 
   constructor(report, pages, state) {
     Object.assign(this, { report, pages, state, fields: new FieldList(report, state) });
-    this.operations = new Listbox("operations", (item) => this.#operationOption(item), ({ row, op }) => {
-      state.update({ entry: report.entries.number[row], op, method: null, field: null });
-    });
-    this.methods = new Listbox("methods", (item) => this.#methodOption(item), ({ index }) => {
-      state.update({ ...this.#shownOperation(), method: index, field: null });
-    });
+    this.operations = new Listbox(
+      "operations",
+      (item) => this.#operationOption(item),
+      ({ row, op }) => {
+        state.update({ entry: report.entries.number[row], op, method: null, field: null });
+      },
+    );
+    this.methods = new Listbox(
+      "methods",
+      (item) => this.#methodOption(item),
+      ({ index }) => {
+        state.update({ ...this.#shownOperation(), method: index, field: null });
+      },
+    );
     state.watch(["process", "call", "entry", "op", "method", "field", "zeros"], () => this.#follow());
   }
 
@@ -59,9 +78,12 @@ class Inspector {
 
   #aboutNothing() {
     const { call, entry } = this.state;
-    if (call === null && entry === null) return [element("p.quiet", "Choose a call on the timeline or in the list.")];
+    if (call === null && entry === null)
+      return [element("p.quiet", "Choose a call on the timeline or in the list.")];
     const what = call === null ? `Entry ${entry}` : `Call ${call}`;
-    return [element("p", `${what} is not in this report. `, call !== null && this.#command(`--calls ${call}`))];
+    return [
+      element("p", `${what} is not in this report. `, call !== null && this.#command(`--calls ${call}`)),
+    ];
   }
 
   #aboutCall(row, { title, ranges, stack }) {
@@ -81,14 +103,24 @@ class Inspector {
   #operationsOf(callRow, call) {
     return call.entries.flatMap((entry, place) => {
       const row = this.report.calls.firstEntry[callRow] + place;
-      return [{ row, entry, op: null }, ...entry.operations.map((operation, op) => ({ row, entry, op, operation }))];
+      return [
+        { row, entry, op: null },
+        ...entry.operations.map((operation, op) => ({ row, entry, op, operation })),
+      ];
     });
   }
 
   #operationOption({ row, operation }) {
-    if (operation) return [element(`span.kind.${OPERATION_TONES[operation.kind] ?? "quiet"}`, operation.kind), element("span.name", operation.text)];
+    if (operation)
+      return [
+        element(`span.kind.${OPERATION_TONES[operation.kind] ?? "quiet"}`, operation.kind),
+        element("span.name", operation.text),
+      ];
     const { entries, lanes } = this.report;
-    return [element("b.name", `entry ${entries.number[row]}`), element("span.quiet", `${lanes[entries.lane[row]].title}, ${size(entries.bytes[row])}`)];
+    return [
+      element("b.name", `entry ${entries.number[row]}`),
+      element("span.quiet", `${lanes[entries.lane[row]].title}, ${size(entries.bytes[row])}`),
+    ];
   }
 
   /** A call that was just chosen opens at its first launch or copy. */
@@ -116,19 +148,30 @@ class Inspector {
 
   #semaphoreLinks(row, words, own, other) {
     const linked = new Set();
-    for (let i = own.indexOf(row); i >= 0 && linked.size < MOST_SEMAPHORE_LINKS; i = own.indexOf(row, i + 1)) linked.add(other[i]);
-    return linked.size && element("p", words, ...[...linked].flatMap((entry, i) => [i && ", ", this.#entryLink(entry)]));
+    for (let i = own.indexOf(row); i >= 0 && linked.size < MOST_SEMAPHORE_LINKS; i = own.indexOf(row, i + 1))
+      linked.add(other[i]);
+    return (
+      linked.size &&
+      element("p", words, ...[...linked].flatMap((entry, i) => [i && ", ", this.#entryLink(entry)]))
+    );
   }
 
   #aboutOperation({ row, entry, operation }) {
     const { arrows, calls, entries } = this.report;
     const number = calls.number[entries.call[row]];
-    const missing = (what, level) => element("p", `${what} left out: `, this.#command(`${number ? `--calls ${number} ` : ""}--level ${level}`));
+    const missing = (what, level) =>
+      element(
+        "p",
+        `${what} left out: `,
+        this.#command(`${number ? `--calls ${number} ` : ""}--level ${level}`),
+      );
     const unlisted = entry.operationCount - entry.operations.length;
-    const depth = entries.depth[row] === NONE ? "" : `; ${counted(entries.depth[row], "entry", "entries")} in the queue`;
+    const depth =
+      entries.depth[row] === NONE ? "" : `; ${counted(entries.depth[row], "entry", "entries")} in the queue`;
     return [
       element("p.source", operation ? operation.text : entry.line),
-      !operation && element("p.quiet", `GPFIFO entry 0x${entry.gpfifo}; attribution: ${entry.attribution}${depth}`),
+      !operation &&
+        element("p.quiet", `GPFIFO entry 0x${entry.gpfifo}; attribution: ${entry.attribution}${depth}`),
       this.#semaphoreLinks(row, "It waits for ", arrows.acquire, arrows.release),
       this.#semaphoreLinks(row, "It releases ", arrows.release, arrows.acquire),
       unlisted && missing(`${counted(unlisted, "more operation is", "more operations are")}`, "ops"),
@@ -141,7 +184,14 @@ class Inspector {
     const what = isQmd(this.report, method.format) ? "QMD" : method.use;
     const value = method.size === WORD ? hex(words(0), 8) : `${what ? `${what}, ` : ""}${size(method.size)}`;
     return [
-      element("span.number", index === EARLIER_QMD ? "" : method.offset < 0 ? "control" : `${method.subchannel} ${hex(method.offset, 4)}`),
+      element(
+        "span.number",
+        index === EARLIER_QMD
+          ? ""
+          : method.offset < 0
+            ? "control"
+            : `${method.subchannel} ${hex(method.offset, 4)}`,
+      ),
       element(isOwn ? "span.name" : "span.name.aside", method.name ?? "(unknown)"),
       element("span.value", value),
     ];
@@ -153,7 +203,13 @@ class Inspector {
     if (!entry?.layout) return this.methods.show(key, [], NONE);
     const [first, end] = operation ? methodsOf(entry, operation) : [0, Infinity];
     const place = `entry ${this.report.entries.number[row]}`;
-    const items = entry.layout.methods.map((method, index) => ({ index, method, place, words: entry.wordsOf(method), isOwn: index >= first && index < end }));
+    const items = entry.layout.methods.map((method, index) => ({
+      index,
+      method,
+      place,
+      words: entry.wordsOf(method),
+      isOwn: index >= first && index < end,
+    }));
     let usual = items[operation ? end - 1 : 0];
     const qmd = operation?.qmd;
     if (qmd) {
@@ -167,7 +223,14 @@ class Inspector {
   }
 
   #earlierQmd({ address, format, size: length, words }) {
-    const method = { name: `at ${address}, written earlier`, format, start: 0, size: length, kept: length, immediate: null };
+    const method = {
+      name: `at ${address}, written earlier`,
+      format,
+      start: 0,
+      size: length,
+      kept: length,
+      immediate: null,
+    };
     return { index: EARLIER_QMD, method, words, place: `the QMD at ${address}`, isOwn: true };
   }
 }

@@ -62,7 +62,10 @@ class Listbox {
       const option = element("div.option", ...this.#render(items[index]));
       Object.assign(option, { id: `${box.id}-${index}`, role: "option", ariaSelected: index === this.index });
       Object.assign(option, { ariaPosInSet: index + 1, ariaSetSize: items.length });
-      option.title = [...option.children].map((child) => child.textContent).join("  ").trim();
+      option.title = [...option.children]
+        .map((child) => child.textContent)
+        .join("  ")
+        .trim();
       Object.assign(option.style, { top: `${index * OPTION_HEIGHT}px`, height: `${OPTION_HEIGHT}px` });
       options.push(option);
     }
@@ -73,7 +76,14 @@ class Listbox {
 
   #press(event) {
     const page = Math.floor(this.box.clientHeight / OPTION_HEIGHT);
-    const count = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity }[event.key];
+    const count = {
+      ArrowDown: 1,
+      ArrowUp: -1,
+      PageDown: page,
+      PageUp: -page,
+      End: Infinity,
+      Home: -Infinity,
+    }[event.key];
     const sideways = { ArrowRight: 1, Enter: 1, ArrowLeft: -1 }[event.key];
     if (count) this.step(count);
     else if (sideways) {

@@ -18,10 +18,19 @@ function setUpFrame(state, tabs) {
   }
   state.watch(["process"], () => {
     byId("process").value = state.process;
-    for (const part of document.querySelectorAll("[data-process]")) part.hidden = Number(part.dataset.process) !== state.process;
+    for (const part of document.querySelectorAll("[data-process]"))
+      part.hidden = Number(part.dataset.process) !== state.process;
   });
   byId("process").addEventListener("change", ({ target }) => {
-    state.update({ process: Number(target.value), call: null, last: null, entry: null, op: null, method: null, field: null });
+    state.update({
+      process: Number(target.value),
+      call: null,
+      last: null,
+      entry: null,
+      op: null,
+      method: null,
+      field: null,
+    });
   });
   for (const key of ["queries", "zeros"]) {
     state.watch([key], () => (byId(key).checked = Boolean(state[key])));
@@ -68,7 +77,8 @@ function setUpSearchBox(state, calls) {
 
 function setUpSplitter() {
   const [chart, splitter] = [byId("chart"), byId("splitter")];
-  const resize = (height) => (chart.style.height = `${clamp((100 * height) / byId("timeline").clientHeight, 10, 85)}%`);
+  const resize = (height) =>
+    (chart.style.height = `${clamp((100 * height) / byId("timeline").clientHeight, 10, 85)}%`);
   onDrag(splitter, (down) => {
     const height = chart.offsetHeight;
     return { move: (event) => resize(height + event.clientY - down.clientY) };
@@ -96,7 +106,8 @@ function setUpKeys(state, views, timeline, calls) {
     p: () => calls.list.step(-1),
   };
   addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("#search, select, dialog")) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("#search, select, dialog"))
+      return;
     const key = event.key.toLowerCase();
     const action = anywhere[key] ?? (state.view === "timeline" ? onTimeline[key] : null);
     if (!action) return;
@@ -116,6 +127,7 @@ async function start() {
   const report = await Report.load();
   const pages = new Pages(report);
   const timeline = new Timeline(report, state);
+  new Controls(timeline);
   const calls = new CallList(report, pages, state, (matches) => {
     timeline.matches = matches;
     timeline.repaint();

@@ -22,7 +22,8 @@ class Overview {
   /** A click calls `centre` with a time, and a drag calls `show` with a span. */
   constructor(report, centre, show) {
     this.#report = report;
-    const timeAt = ({ offsetX }) => report.begin + clamp(offsetX / this.#canvas.clientWidth, 0, 1) * (report.end - report.begin);
+    const timeAt = ({ offsetX }) =>
+      report.begin + clamp(offsetX / this.#canvas.clientWidth, 0, 1) * (report.end - report.begin);
     onDrag(this.#canvas, (down) => {
       const [x, start] = [down.offsetX, timeAt(down)];
       const isFar = (event) => Math.abs(event.offsetX - x) > 2;
@@ -56,7 +57,9 @@ class Overview {
     context.fillRect(left, 0, span, height);
     const most = Math.max(1, ...this.#counts);
     context.fillStyle = palette.contexts;
-    this.#counts.forEach((count, x) => count && context.fillRect(x, height, 1, -2 - (height - 6) * Math.sqrt(count / most)));
+    this.#counts.forEach(
+      (count, x) => count && context.fillRect(x, height, 1, -2 - (height - 6) * Math.sqrt(count / most)),
+    );
     context.strokeStyle = palette.accent;
     context.strokeRect(left + 0.5, 0.5, span - 1, height - 1);
   }

@@ -1,7 +1,17 @@
 // From lanes to the rows on the screen. Items that overlap in a lane go in rows of their own.
 "use strict";
 
-const ROW_HEIGHTS = { heading: 24, calls: 22, ranges: 18, marks: 18, gaps: 18, doorbells: 18, channel: 28, queue: 20, idle: 18 };
+const ROW_HEIGHTS = {
+  heading: 24,
+  calls: 22,
+  ranges: 18,
+  marks: 18,
+  gaps: 18,
+  doorbells: 18,
+  channel: 28,
+  queue: 20,
+  idle: 18,
+};
 const MOST_LEVELS = 6;
 /** A queue that never gets this deep has nothing to show. */
 const NOTABLE_DEPTH = 4;
@@ -22,7 +32,10 @@ class Items {
   /** The indexes, from and below, among which are all items that touch this span. */
   within(begin, end) {
     const { length } = this.rows;
-    return [firstWhere(length, (i) => this.reach[i] >= begin), firstWhere(length, (i) => this.begins[this.rows[i]] > end)];
+    return [
+      firstWhere(length, (i) => this.reach[i] >= begin),
+      firstWhere(length, (i) => this.begins[this.rows[i]] > end),
+    ];
   }
 
   /** The row nearest to a time, or NONE. `isMinor` rows yield to others within the slack. */
@@ -74,21 +87,37 @@ class Rows {
 
   #addProcess(process, members) {
     const { lanes, laneOrder, processes } = this.#report;
-    const own = laneOrder.filter((lane) => lanes[lane].process === process).map((lane) => ({ ...lanes[lane], rows: members[lane] }));
+    const own = laneOrder
+      .filter((lane) => lanes[lane].process === process)
+      .map((lane) => ({ ...lanes[lane], rows: members[lane] }));
     const ofKinds = (...kinds) => own.filter((lane) => kinds.includes(lane.kind) && !lane.isSetUp);
     const plain = { process, detail: "", shade: null, rows: [] };
     const doorbells = ofKinds("doorbells");
     if (processes[process].hasUnseenDoorbells) {
       const remark = "not observed in relay mode: the entries below are exact";
-      doorbells[0] = doorbells.length ? { ...doorbells[0], detail: "trapped only" } : { ...plain, kind: "doorbells", title: "doorbells", remark };
+      doorbells[0] = doorbells.length
+        ? { ...doorbells[0], detail: "trapped only" }
+        : { ...plain, kind: "doorbells", title: "doorbells", remark };
     }
     // A context opens some twenty channels, and most are never used again.
     const setUp = own.filter((lane) => lane.isSetUp);
-    const merged = { ...plain, kind: "channel", title: counted(setUp.length, "channel"), detail: "set-up only", isSetUp: true };
+    const merged = {
+      ...plain,
+      kind: "channel",
+      title: counted(setUp.length, "channel"),
+      detail: "set-up only",
+      isSetUp: true,
+    };
     const rest = setUp.length ? [{ ...merged, rows: setUp.flatMap((lane) => lane.rows) }] : [];
 
     this.#add({ ...plain, kind: "heading", title: processes[process].label }, null);
-    for (const lane of [...ofKinds("gaps", "marks", "ranges", "calls"), ...doorbells, ...ofKinds("channel"), ...rest, ...ofKinds("idle")]) {
+    for (const lane of [
+      ...ofKinds("gaps", "marks", "ranges", "calls"),
+      ...doorbells,
+      ...ofKinds("channel"),
+      ...rest,
+      ...ofKinds("idle"),
+    ]) {
       if (lane.kind === "channel") this.#addChannel(lane);
       else this.#addSpans(lane);
     }
@@ -104,7 +133,8 @@ class Rows {
     const table = lane.kind === "calls" ? report.calls : report.spans;
     const endOf = (row) => report.endOf(table, row);
     const rows = inOrder(lane.rows, table.begin, endOf);
-    const levels = lane.kind === "calls" || lane.kind === "ranges" ? inLevels(rows, table.begin, endOf) : [rows];
+    const levels =
+      lane.kind === "calls" || lane.kind === "ranges" ? inLevels(rows, table.begin, endOf) : [rows];
     levels.forEach((level, index) => {
       const titled = index ? { ...lane, title: "", detail: "", shade: null } : lane;
       this.#add(titled, new Items(level, table.begin, endOf), lane.kind === "calls" && this.ofCall);
@@ -118,9 +148,22 @@ class Rows {
     this.#add(lane, items, this.ofEntry);
     const { calls, entries, tones } = this.#report;
     const isLoading = tones.map((tone) => tone === "contexts" || tone === "loading");
-    const deepest = items.rows.reduce((most, row) => (isLoading[calls.tone[entries.call[row]]] ? most : Math.max(most, depth[row])), 0);
+    const deepest = items.rows.reduce(
+      (most, row) => (isLoading[calls.tone[entries.call[row]]] ? most : Math.max(most, depth[row])),
+      0,
+    );
     if (deepest >= NOTABLE_DEPTH) {
-      this.#add({ ...lane, kind: "queue", title: "", detail: `queue, 0 to ${NUMBER.format(deepest)}`, shade: null, deepest }, items);
+      this.#add(
+        {
+          ...lane,
+          kind: "queue",
+          title: "",
+          detail: `queue, 0 to ${NUMBER.format(deepest)}`,
+          shade: null,
+          deepest,
+        },
+        items,
+      );
     }
   }
 

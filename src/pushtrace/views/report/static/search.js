@@ -2,7 +2,7 @@
 "use strict";
 
 const TERM = /(?:(api|kernel|range|entry):)?(?:("(?:[^"\\]|\\.)*")|(\S+))/g;
-const SEARCH_SLICE_MS = 30;
+const PROGRESS_EVERY_MS = 200;
 
 function unquoted(text) {
   try {
@@ -22,21 +22,34 @@ function tableTest(report, key, text, isQuoted) {
     const isNamed = report.kernels.map((names) => names.includes(text));
     return (row) => isNamed[calls.kernel[row]];
   }
-  if (key === "entry") return (row) => entries.number.subarray(calls.firstEntry[row], calls.firstEntry[row + 1]).some(isInSpan);
+  if (key === "entry")
+    return (row) => entries.number.subarray(calls.firstEntry[row], calls.firstEntry[row + 1]).some(isInSpan);
   return !key && first ? (row) => calls.number[row] > 0 && isInSpan(calls.number[row]) : null;
 }
 
 function textTest(report, text) {
-  const has = (each) => each?.toLowerCase().includes(text.toLowerCase());
+  const wanted = text.toLowerCase();
+  const has = (each) => each?.toLowerCase().includes(wanted);
   const isInKernel = report.kernels.map(([mangled]) => has(mangled));
   return async (page) => {
     const isInString = page.strings.map(has);
     const isInLayout = page.layouts.map(({ methods }) => methods.some((method) => has(method.name)));
-    const isInEntry = ([line, , , commands, operations]) =>
-      (commands && isInLayout[commands[0]]) || operations.some(([kind, , words]) => isInString[words] || has(kind)) || has(line);
+    const matching = new Set(
+      page.operations.filter((operation) => has(`${operation.kind} ${operation.text}`)),
+    );
+    const isInEntry = ([line, , , commands, steps]) =>
+      (commands && isInLayout[commands[0]]) ||
+      has(line) ||
+      (matching.size && page.operationsOf(steps).some((each) => matching.has(each)));
     return (row) => {
       const [title, ranges, stack, ...entries] = page.rows[row - page.firstRow];
-      return isInString[title] || isInString[ranges] || isInString[stack] || isInKernel[report.calls.kernel[row]] || entries.some(isInEntry);
+      return (
+        isInString[title] ||
+        isInString[ranges] ||
+        isInString[stack] ||
+        isInKernel[report.calls.kernel[row]] ||
+        entries.some(isInEntry)
+      );
     };
   };
 }
@@ -58,8 +71,9 @@ function fieldTest(report, text) {
     return value === Number(wanted) || fields[format].enums[value] === wanted;
   };
   const isInEntry = ({ layout, operations, wordsOf }) =>
-    layout?.methods.some((method) => fields[method.format] && holds(method.format, fieldWords(report, method, wordsOf(method)))) ||
-    operations.some(({ qmd }) => qmd?.words && fields[qmd.format] && holds(qmd.format, qmd.words));
+    layout?.methods.some(
+      (method) => fields[method.format] && holds(method.format, fieldWords(report, method, wordsOf(method))),
+    ) || operations.some(({ qmd }) => qmd?.words && fields[qmd.format] && holds(qmd.format, qmd.words));
   return async (page) => {
     await page.loadWords();
     return (row) => report.calls.entries[row] > 0 && page.call(row).entries.some(isInEntry);
@@ -72,7 +86,10 @@ function parseSearch(report, query) {
     const text = quoted ? unquoted(quoted) : bare;
     const test = tableTest(report, key, text, Boolean(quoted));
     if (test) tests.ofTables.push(test);
-    else tests.ofPages.push(key === "range" ? rangeTest(text) : (!quoted && fieldTest(report, text)) || textTest(report, text));
+    else
+      tests.ofPages.push(
+        key === "range" ? rangeTest(text) : (!quoted && fieldTest(report, text)) || textTest(report, text),
+      );
   }
   return tests;
 }
@@ -85,7 +102,11 @@ class CallList {
   /** `onMatches` gets a flag for each row as the search goes on, or null if there is no search. */
   constructor(report, pages, state, onMatches) {
     Object.assign(this, { report, pages, state, onMatches });
-    this.list = new Listbox("calls", (row) => this.#option(row), (row) => state.update(report.placeOf(row)));
+    this.list = new Listbox(
+      "calls",
+      (row) => this.#option(row),
+      (row) => state.update(report.placeOf(row)),
+    );
     state.watch(["q", "process", "queries"], () => this.#search());
     state.watch(["call", "entry"], () => this.#show());
   }
@@ -98,7 +119,9 @@ class CallList {
       element(`i.dot.${tones[calls.tone[row]]}`),
       element("span.name", this.report.labelOf(row)),
       calls.result[row] && element("span.loss", `error ${calls.result[row]}`),
-      length === NONE ? element("span.loss", "never returned") : calls.number[row] && element("span.quiet", duration(length)),
+      length === NONE
+        ? element("span.loss", "never returned")
+        : calls.number[row] && element("span.quiet", duration(length)),
     ];
   }
 
@@ -139,19 +162,23 @@ class CallList {
     for (let done = 0; done < pages.starts.length; done++) {
       const index = (own + done) % pages.starts.length;
       let left = [];
-      for (let row = pages.starts[index], end = pages.starts[index + 1] ?? report.calls.length; row < end; row++) {
+      for (
+        let row = pages.starts[index], end = pages.starts[index + 1] ?? report.calls.length;
+        row < end;
+        row++
+      ) {
         if (hasQueries || report.calls.tone[row] !== report.queryTone) left.push(row);
       }
       for (const test of ofTables) left = left.filter(test);
-      for (const prepare of ofPages) if (left.length) left = left.filter(await prepare(await pages.at(index)));
+      for (const prepare of ofPages)
+        if (left.length) left = left.filter(await prepare(await pages.at(index)));
       if (search !== this.#searches) return;
       for (const row of left) {
         if (matches) matches[row] = 1;
         if (row >= firstRow && row < endRow) rows.push(row);
       }
-      if (ofPages.length && performance.now() - published > SEARCH_SLICE_MS) {
+      if (ofPages.length && performance.now() - published > PROGRESS_EVERY_MS) {
         this.#publish(matches, `${NUMBER.format(rows.length)} so far`);
-        await new Promise((resume) => setTimeout(resume));
         published = performance.now();
       }
     }

@@ -14,10 +14,19 @@ function element(description, ...children) {
 
 const NUMBER = new Intl.NumberFormat("en-US");
 const TENTHS = new Intl.NumberFormat("en-US", { minimumFractionDigits: 1, maximumFractionDigits: 1 });
-const TIME_UNITS = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"]];
-const SIZE_UNITS = [[2 ** 30, "GiB"], [2 ** 20, "MiB"], [2 ** 10, "KiB"]];
+const TIME_UNITS = [
+  [1e9, "s"],
+  [1e6, "ms"],
+  [1e3, "µs"],
+];
+const SIZE_UNITS = [
+  [2 ** 30, "GiB"],
+  [2 ** 20, "MiB"],
+  [2 ** 10, "KiB"],
+];
 
-const counted = (count, noun, plural = `${noun}s`) => `${NUMBER.format(count)} ${count === 1 ? noun : plural}`;
+const counted = (count, noun, plural = `${noun}s`) =>
+  `${NUMBER.format(count)} ${count === 1 ? noun : plural}`;
 const hex = (number, digits = 1) => number.toString(16).padStart(digits, "0");
 const clamp = (value, least, most) => Math.max(least, Math.min(most, value));
 
@@ -41,7 +50,7 @@ function moment(ns, step = 1000) {
 /** The first index below `length` for which `isPast` holds, or `length`. */
 function firstWhere(length, isPast) {
   let low = 0;
-  for (let high = length; low < high; ) {
+  for (let high = length; low < high;) {
     const middle = (low + high) >>> 1;
     if (isPast(middle)) high = middle;
     else low = middle + 1;

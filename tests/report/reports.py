@@ -1,0 +1,91 @@
+"""Reports for tests to read, and a reader at a browser."""
+
+from pathlib import Path
+
+import pushtrace
+from pushtrace.analysis.report import Limits
+from pushtrace.analysis.selection import Selection
+from pushtrace.views.report import write_report
+from tests.trace.builder import Builder
+
+FROZEN = Path(__file__).parents[1] / "frozen" / "v1"
+TRAP, RELAY = FROZEN / "demo_trap.pushtrace", FROZEN / "demo_relay.pushtrace"
+HOSTILE = "</script><img src=x onerror=alert(1)>\"'&amp;{{7*7}}<!--\u2028\x1b[2J\n"
+SHOWN = "</script><img src=x onerror=alert(1)>\"'&amp;{{7*7}}<!--\\u2028\\x1b[2J\\n"
+
+_POINT = """([kind, number]) => {
+  const { report, state, timeline: { rows } } = pushtrace;
+  const row = kind === "call" ? report.findCall(state.process, number) : report.findEntry(state.process, number);
+  const { top, height } = rows.all[(kind === "call" ? rows.ofCall : rows.ofEntry)[row]];
+  const time = kind === "call" ? report.calls.begin[row] + report.calls.duration[row] / 2 : report.entries.time[row];
+  const box = document.getElementById("plot").getBoundingClientRect();
+  const x = GUTTER + ((time - state.from) / (state.to - state.from)) * (box.width - GUTTER);
+  return [box.x + x, box.y + AXIS_HEIGHT + top + height / 2 - document.getElementById("lanes").scrollTop];
+}"""
+_COLOUR = """([x, y]) => {
+  pushtrace.timeline.paint();
+  const plot = document.getElementById("plot");
+  const box = plot.getBoundingClientRect();
+  const [r, g, b] = plot.getContext("2d").getImageData(x - box.x, y - box.y, 1, 1).data;
+  const palette = readPalette(pushtrace.report.tones);
+  return Object.keys(palette).find((name) => palette[name] === `rgb(${r}, ${g}, ${b})`);
+}"""
+
+
+def report_of(trace, folder: Path, *, against=None, limits=None, **selection) -> Path:
+    """Of a recording's path, or of a builder."""
+    first, second = (
+        each and pushtrace.open(each.write(folder / name) if isinstance(each, Builder) else each)
+        for name, each in (("a", trace), ("b", against))
+    )
+    path = folder / "report.html"
+    write_report(first, path, selection=Selection(**selection), against=second, limits=limits or Limits())
+    return path
+
+
+class Reader:
+    def __init__(self, page) -> None:
+        self.page = page
+        self.mishaps: list[str] = []
+        page.on("pageerror", lambda error: self.mishaps.append(str(error)))
+        page.on("dialog", lambda dialog: (self.mishaps.append(dialog.message), dialog.dismiss()))
+        page.on("console", lambda message: self.mishaps.append(message.text))
+        page.on(
+            "request", lambda request: request.is_navigation_request() or self.mishaps.append(request.url)
+        )
+
+    def open(self, path: Path, place: str = ""):
+        is_open = self.page.url.startswith(path.as_uri())
+        if is_open:  # Otherwise only the address would change.
+            self.page.goto("about:blank")
+        self.page.goto(f"{path.as_uri()}#{place}")
+        self.page.wait_for_selector("body[data-ready]")
+        return self.page
+
+    def state(self, *keys):
+        return self.page.evaluate("(keys) => keys.map((key) => pushtrace.state[key])", keys)
+
+    def point(self, kind: str, number: int) -> list[float]:
+        """Where a `call` or an `entry` is on the screen."""
+        return self.page.evaluate(_POINT, [kind, number])
+
+    def colour(self, x: float, y: float) -> str | None:
+        return self.page.evaluate(_COLOUR, [x, y])
+
+    def rows(self) -> list[str]:
+        return self.page.evaluate("pushtrace.timeline.rows.all.map((row) => row.remark ?? row.title)")
+
+    def chosen(self, list_id: str):
+        return self.page.locator(f"#{list_id} [aria-selected=true]")
+
+    def option(self, list_id: str, text: str):
+        return self.page.locator(f"#{list_id} .option", has_text=text).first
+
+    def search(self, query: str) -> list[int]:
+        """The numbers of the calls that match."""
+        self.page.fill("#search", query)
+        self.page.press("#search", "Enter")
+        self.page.wait_for_selector("#found[aria-busy=false]")
+        return self.page.evaluate(
+            "pushtrace.calls.list.items.map((row) => pushtrace.report.calls.number[row])"
+        )
