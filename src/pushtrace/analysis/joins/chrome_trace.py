@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from pushtrace.analysis.joins.json_stream import JsonStream
 from pushtrace.errors import PushtraceError
 
-MOST_ACTIVITIES = 1_000_000
+MOST_ACTIVITIES = 500_000
 _GZIP_MAGIC = b"\x1f\x8b"
 _KINDS = {"kernel": "kernel", "gpu_memcpy": "copy", "gpu_memset": "memset"}
 _CALL_CATEGORIES = ("cuda_runtime", "cuda_driver")
