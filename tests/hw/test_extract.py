@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tools.extract import ioctl_sizes, ioctls, methods, outputs, qmds, sources
+from tools.extract import client_structs, ioctl_sizes, ioctls, methods, outputs, qmds, sources
 from tools.extract.ioctl_sizes import ReleaseSizes, Row
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -121,6 +121,17 @@ def test_a_size_gets_a_row_only_when_it_changes():
         "NEWEST_RELEASE(525)",
         'ALLOC_PARAMS_IN_BUILD("525.1", 0x00aa, 8) /* TOY */',
     ]
+
+
+def test_a_structure_gets_a_row_only_when_it_changes():
+    releases = {
+        version: {"TOY": {"size": size}} for version, size in (("575.1", 8), ("570.2", 8), ("580.3", 16))
+    }
+    assert client_structs.table(releases) == {
+        "releases": [570, 575, 580],
+        "TOY/570": {"size": 8},
+        "TOY/580": {"size": 16},
+    }
 
 
 def test_other_headers_than_the_pinned_ones_are_refused(tmp_path):

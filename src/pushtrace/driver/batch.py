@@ -87,9 +87,7 @@ class Batch:
                 f"cannot fill with {value!r}: give a byte, or a scalar such as np.float32(1)"
             )
         if (target.address | target.size) % len(pattern):
-            raise PushtraceError(
-                f"a fill with {len(pattern)} bytes needs a buffer that starts and ends on them"
-            )
+            raise PushtraceError(f"{target!r} is not aligned for {type(value).__name__}: fill it with a byte")
         return self._add(
             self._between_engines(self._encode.fill(target.address, target.size, pattern)), target
         )

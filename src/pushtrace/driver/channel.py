@@ -59,7 +59,7 @@ class Channel:
             )
         try:
             ring.wait(submission, self._device.timeout if timeout is None else timeout)
-        except ValueError:
+        except ValueError:  # Closing the device releases the ring's views.
             self._device._require_open()
             raise
 

@@ -39,13 +39,17 @@ class _Found(NamedTuple):
 
 
 def _reachable(client: Client) -> Iterator[tuple[str, Struct]]:
+    """Each stays open meanwhile, or a GPU without other users would be started twice."""
     for card in client.cards():
         path = f"/dev/nvidia{card['minor_number']}"
         try:
-            os.close(os.open(path, os.O_RDWR | os.O_CLOEXEC))
+            node = os.open(path, os.O_RDWR | os.O_CLOEXEC)
         except OSError:
             continue
-        yield path, card
+        try:
+            yield path, card
+        finally:
+            os.close(node)
 
 
 def _attach(client: Client, path: str, card: Struct, cleanup: contextlib.ExitStack) -> _Found:

@@ -119,7 +119,8 @@ def shape_of(program: Program, grid: Sizes, block: Sizes, dynamic_shared_bytes: 
         raise PushtraceError(f"{kernel.name} cannot have a block of {block}: use at most {most} threads")
     if dynamic_shared_bytes:
         static = round_up(static, kernel.shared_alignment)
-    if not 0 <= dynamic_shared_bytes <= (room := _CARVE_OUTS[-1] - static):
+    room = _CARVE_OUTS[-1] - static
+    if not 0 <= dynamic_shared_bytes <= room:
         raise PushtraceError(
             f"{kernel.name} cannot have {dynamic_shared_bytes:,} bytes of dynamic shared memory: "
             f"ask for at most {room:,}"

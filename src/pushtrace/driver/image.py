@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pushtrace.driver import grids
-from pushtrace.driver.pages import PAGE, round_up
+from pushtrace.driver.pages import HUGE_PAGE, PAGE, round_up
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.cubin import Cubin, KernelInfo, Relocation
 
@@ -34,6 +34,7 @@ _OPCODE_MASK = 0xFFF
 _CONSTANT_LOADS = (0xAB9, 0xB82)  # ULDC, LDC
 _CONSTANT_SHIFT, _CONSTANT_MASK = 38, 0x1F_FFFF  # the bank, above a 16-bit offset
 _GRID_WORKSPACE = (0x44, 0x48)  # %envreg1 and %envreg2, in bank 0
+_LIBCUDAS_POINTERS = (0xC8, 0x1A8)
 _TEXTURE_OPCODES = (0xF60, 0xF63, 0xF66, 0xF6C, 0xF99, 0xF9D)  # TEX, TLD4, TLD, TXD, SULD, SUST
 
 
@@ -50,6 +51,11 @@ def require_loadable(cubin: Cubin) -> None:
         raise PushtraceError(f"the cubin is for sm_{cubin.sm}: compile it with -arch=sm_{grids.SM_VERSION}")
     if not cubin.is_linked:
         raise PushtraceError("the cubin is relocatable: link it with `nvcc -dlink -cubin`, or leave out -rdc")
+    for section in cubin.sections.values():
+        if HUGE_PAGE % max(section.alignment, 1):
+            raise PushtraceError(
+                f"the cubin's {section.name} is aligned to {section.alignment:,} bytes: use at most 2 MiB"
+            )
     for symbol in cubin.variables.values():
         if symbol.is_managed:
             raise PushtraceError(
@@ -100,8 +106,12 @@ def missing_feature(kernel: KernelInfo) -> str | None:
     if np.isin(words & _OPCODE_MASK, _TEXTURE_OPCODES).any():
         return "uses textures or surfaces"
     loads = words[np.isin(words & _OPCODE_MASK, _CONSTANT_LOADS)]
-    if np.isin(loads >> _CONSTANT_SHIFT & _CONSTANT_MASK, _GRID_WORKSPACE).any():
-        return "needs a cooperative launch"
+    for place in np.unique(loads >> _CONSTANT_SHIFT & _CONSTANT_MASK).tolist():
+        bank, offset = divmod(place, _LARGEST_BANK)
+        if place in _GRID_WORKSPACE:
+            return "needs a cooperative launch"
+        if place in _LIBCUDAS_POINTERS or (bank and bank not in kernel.banks):
+            return f"reads libcuda's own data at c[{bank}][{offset:#x}]"
     return None
 
 

@@ -49,9 +49,10 @@ class Ring:
         self.name = name
         self.submitted = self._completed = 0
         self._abi, self._doorbell = gpu.client.abi, gpu.doorbell
-        self._owners: list[object] = [None] * SLOTS
+        self._owners: list[object] = [None] * _ENTRIES
         self._barrier = threading.Lock()
         self._notifier = memory.allocate(PAGE, Place.NOTIFIER)
+        self._notifier.view()[:] = bytes(PAGE)
         control = memory.allocate(_RING_BYTES + PAGE, Place.MAPPED_VIDEO)
         control.view()[: _RING_BYTES + PAGE] = bytes(_RING_BYTES + PAGE)
         # Released views turn a use after close into an exception, where it would be a crash.
@@ -63,7 +64,7 @@ class Ring:
         self._fences = cleanup.enter_context(self.page.view().cast("I"))
         self._counter = cleanup.enter_context(self._fences[SLOTS * _FENCE_BYTES // WORD :])
         self._counter[0] = 0
-        self._slots: Sequence[tuple[int, int, int]] = ()
+        self._slots: Sequence[tuple[int, int, int, int, int]] = ()
         self._token = self._create(engine, gpu, control, cleanup)
 
     def _create(self, engine: int, gpu: Gpu, control: Allocation, cleanup: contextlib.ExitStack) -> int:
@@ -118,29 +119,30 @@ class Ring:
         self.page.view()[: starts.stop] = fence.ljust(_FENCE_BYTES, b"\0") * SLOTS
         self._slots = [
             (
+                2 * slot,
                 GpEntry.of_segment(self.page.address + start, len(fence)).encode(),
                 start // WORD + value_index,
                 (start + len(fence)) // WORD - 1,
+                2 * (slot + 1) % _ENTRIES,
             )
-            for start in starts
+            for slot, start in enumerate(starts)
         ]
 
     def submit(self, segment: Segment, timeout: float) -> int:
-        """Every step here is part of a launch's latency."""
+        """Every step before the doorbell is part of a launch's latency."""
         count = self.submitted + 1
         # One slot stays empty, or a full ring would look like an empty one.
         if count - self._completed >= SLOTS:
             self.wait(count - SLOTS + 1, timeout)
-        slot = self.submitted % SLOTS
-        fence, value_index, end_index = self._slots[slot]
+        index, fence, value_index, end_index, put = self._slots[self.submitted % SLOTS]
         self._fences[value_index] = count & _COUNTER_MASK
-        self._entries[2 * slot], self._fences[end_index], self._owners[slot] = segment
-        self._entries[2 * slot + 1] = fence
+        self._entries[index], self._fences[end_index], self._owners[index] = segment
+        self._entries[index + 1] = fence
         # The ring and GPPut are write-combined, so stores to them can pass each other. Python has no
         # SFENCE, but taking and dropping a lock are locked instructions, which drain those buffers too.
-        with self._barrier:
-            self.submitted = count
-            self._control[_GP_PUT] = 2 * count % _ENTRIES
+        self._barrier.acquire(False)
+        self._control[_GP_PUT], self.submitted = put, count
+        self._barrier.release()
         self._doorbell[0] = self._token
         return count
 
