@@ -1,0 +1,114 @@
+"""Whole programs that use the driver, on the fake one. It proves our logic, not the hardware's."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import pushtrace
+from pushtrace import driver
+from tests.driver.scenarios import WITHOUT_MACHINE_CODE
+from tests.fake.runner import PUSHTRACE
+
+HERE = Path(__file__).parent
+REPOSITORY = HERE.parents[1]
+PYTHON = Path(sys.executable)
+USUAL = {"CUDA_VISIBLE_DEVICES": None}
+
+
+def run(fake, *arguments, **settings):
+    return fake.run(PYTHON, *arguments, env=USUAL | settings)
+
+
+def require_clean(outcome):
+    assert outcome.status == 0, outcome.stdout + outcome.stderr
+    assert outcome.log.violations == []
+
+
+def test_the_public_names():
+    assert driver.__all__ == ["Batch", "Buffer", "Channel", "Device", "Kernel", "Module", "Semaphore"]
+
+
+def test_the_hardwares_scenarios(fake):
+    outcome = run(fake, HERE / "scenarios.py", *WITHOUT_MACHINE_CODE)
+    require_clean(outcome)
+    assert outcome.stdout.count(" ok\n") == len(WITHOUT_MACHINE_CODE)
+
+
+def test_the_manuals_example(fake):
+    code = (REPOSITORY / "docs/driver.md").read_text().split("```python\n")[1].partition("```")[0]
+    outcome = run(fake, "-c", code.replace('"tests/', f'"{REPOSITORY}/tests/'))
+    require_clean(outcome)
+    assert outcome.stdout.startswith("1024.0 ")
+
+
+def test_limits_and_failures(fake, tmp_path):
+    options = ["-q", "-p", "no:cacheprovider", "-W", "ignore", f"--basetemp={tmp_path}"]
+    outcome = run(
+        fake,
+        "-m",
+        "pytest",
+        *options,
+        HERE / "on_fake_device.py",
+        FAKE_GPUS=2,
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD=1,
+    )
+    assert outcome.status == 0, outcome.stdout + outcome.stderr
+
+
+@pytest.mark.parametrize("version", ["570.86.15", "595.45.04"])
+def test_other_releases_get_their_own_layouts(fake, version):
+    require_clean(run(fake, HERE / "same_work.py", "driver", FAKE_DRIVER=version))
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"FAKE_DRIVER": "565.77"}, "kernel module 565.77 are not known: use release 570, 575, 580"),
+        ({"FAKE_DRIVER": "610.1"}, "kernel module 610.1 are not known"),
+        ({"FAKE_ARCH": "blackwell"}, "BLACKWELL_COMPUTE_A (blackwell): the driver needs a Hopper GPU"),
+    ],
+    ids=["older", "newer", "blackwell"],
+)
+def test_an_unsupported_machine_is_refused_before_anything_is_sent(fake, settings, words):
+    outcome = run(fake, REPOSITORY / "examples/moe/moe.py", **settings)
+    assert (outcome.status, outcome.stderr.count("\n"), outcome.log.entries) == (1, 1, [])
+    assert words in outcome.stderr
+    assert len(outcome.log.ioctls) == 1 or "FAKE_ARCH" in settings
+
+
+def test_a_recording_holds_all_that_the_gpu_fetched(fake, mode):
+    outcome = fake.capture(PYTHON, HERE / "same_work.py", "driver", mode=mode, env=USUAL)
+    require_clean(outcome)
+    assert outcome.warnings == []
+    (process,) = pushtrace.open(outcome.path).processes
+    submissions = list(process.submissions())
+    assert process.mode == mode
+    assert [(each.entry, each.data) for each in submissions] == [
+        (each.entry, each.data) for each in outcome.log.entries
+    ]
+    if mode == "trap":
+        assert [each.doorbell for each in submissions] == [
+            1 + index // 2 for index in range(len(submissions))
+        ]
+
+
+def test_diff_pairs_the_launches_with_libcudas(fake):
+    ours, cudas = (
+        fake.capture(PYTHON, HERE / "same_work.py", way, mode="trap", env=USUAL) for way in ("driver", "cuda")
+    )
+    require_clean(cudas)
+    assert fake.run(*PUSHTRACE, "check", ours.path).status == 0
+    answer = fake.run(*PUSHTRACE, "diff", ours.path, cudas.path, "--json")
+    assert answer.status == 1, answer.stderr
+    (launches,) = (change for change in json.loads(answer.stdout)["changes"] if change["kernels"])
+    assert (launches["kind"], launches["count"]) == ("changed", 3)
+    assert launches["bytes"] > 3000
+
+
+def test_the_example_with_its_kernels_on_the_cpu(fake):
+    example = REPOSITORY / "examples/moe"
+    outcome = run(fake, HERE / "on_cpu.py", example / "kernels.cu", example / "moe.py")
+    require_clean(outcome)
+    assert "CUDA libraries in /proc/self/maps: none\nAll 32 equal NumPy's" in outcome.stdout
