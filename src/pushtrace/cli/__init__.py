@@ -27,6 +27,7 @@ VERBS = (
     "report",
     "export",
     "corpus",
+    "study",
     "completion",
 )
 TROUBLE = 2
