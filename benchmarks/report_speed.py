@@ -18,6 +18,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from playwright.sync_api import Browser, Page, sync_playwright
 
@@ -36,10 +37,28 @@ _PAINT = """() => {
 }"""
 
 
-def seconds_of(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
+class Times(NamedTuple):
+    elapsed: float
+    cpu: float
+    """Of the browser's process for the page, on all of its threads. Other load hardly changes it."""
+
+
+def timed(page: Page, action: Callable[..., object], *arguments: object) -> Times:
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable")
+
+    def cpu_seconds() -> float:
+        metrics = session.send("Performance.getMetrics")["metrics"]
+        return next(each["value"] for each in metrics if each["name"] == "ProcessTime")
+
+    cpu, start = cpu_seconds(), time.perf_counter()
+    action(page, *arguments)
+    return Times(time.perf_counter() - start, cpu_seconds() - cpu)
+
+
+def report_times(label: str, turns: list[Times]) -> None:
+    elapsed, cpu = map(statistics.median, zip(*turns, strict=True))
+    report(label, f"{elapsed:.2f} s (at worst {max(turns).elapsed:.2f}), {cpu:.2f} s of CPU time")
 
 
 def open_timeline(page: Page, path: Path) -> None:
@@ -59,28 +78,19 @@ def search(page: Page, query: str) -> None:
 
 
 def measure_browsing(browser: Browser, path: Path) -> None:
-    turns = []
-    for _ in range(TURNS):
+    opening, choosing, painting = [], [], []
+    for turn in range(1, TURNS + 1):
         with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
             page = context.new_page()
-            actions: list[Callable[[], object]] = [
-                lambda page=page: open_timeline(page, path),
-                lambda page=page: choose_last_call(page),
-            ]
-            turns.append([*map(seconds_of, actions), page.evaluate(_PAINT)])
-            if len(turns) == TURNS:
-                queries = ("SEND_PCAS_A", "QMD_TYPE=GRID_CTA")
-                searches = [
-                    seconds_of(lambda page=page, query=query: search(page, query)) for query in queries
-                ]
-    opening, choosing, painting = zip(*turns, strict=True)
-    report(
-        "opening",
-        f"{statistics.median(opening):.2f} s, at worst {max(opening):.2f} s; goal {OPENING_GOAL_S} s",
-    )
-    report("a frame with everything in sight", f"{statistics.median(painting):.0f} ms")
-    report("from a call to its raw word", f"{statistics.median(choosing) * 1000:.0f} ms")
-    report("searching all text, all QMDs", "{:.1f} s, {:.1f} s".format(*searches))
+            opening.append(timed(page, open_timeline, path))
+            choosing.append(timed(page, choose_last_call))
+            painting.append(page.evaluate(_PAINT))
+            if turn == TURNS:
+                report_times(f"opening (the goal is {OPENING_GOAL_S} s)", opening)
+                report_times("from a call to its raw word", choosing)
+                report("a frame with everything in sight", f"{statistics.median(painting):.0f} ms")
+                report_times("searching all text", [timed(page, search, "SEND_PCAS_A")])
+                report_times("searching all QMDs", [timed(page, search, "QMD_TYPE=GRID_CTA")])
 
 
 def cpu_and_memory(*command: str | Path) -> str:

@@ -15,9 +15,10 @@ SHOWN = "</script><img src=x onerror=alert(1)>\"'&amp;{{7*7}}<!--\\u2028\\x1b[2J
 
 _POINT = """([kind, number]) => {
   const { report, state, timeline: { rows } } = pushtrace;
-  const row = kind === "call" ? report.findCall(state.process, number) : report.findEntry(state.process, number);
+  const row = report[kind === "call" ? "findCall" : "findEntry"](state.process, number);
+  const { calls, entries } = report;
   const { top, height } = rows.all[(kind === "call" ? rows.ofCall : rows.ofEntry)[row]];
-  const time = kind === "call" ? report.calls.begin[row] + report.calls.duration[row] / 2 : report.entries.time[row];
+  const time = kind === "call" ? calls.begin[row] + calls.duration[row] / 2 : entries.time[row];
   const box = document.getElementById("plot").getBoundingClientRect();
   const x = GUTTER + ((time - state.from) / (state.to - state.from)) * (box.width - GUTTER);
   return [box.x + x, box.y + AXIS_HEIGHT + top + height / 2 - document.getElementById("lanes").scrollTop];

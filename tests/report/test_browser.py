@@ -153,7 +153,7 @@ def test_the_wheel_zooms_about_the_pointer_and_a_drag_pans(reader, demo):
     assert reader.point("call", 16)[0] == pytest.approx(x - 100, abs=4)
     assert reader.state("call") == [None]
     page.click("#zoom-all")
-    expect(page.locator("#span")).to_contain_text("2.1 s of 2.1 s")
+    expect(page.locator("#span")).to_have_text(re.compile(r"^2\.1 s"))
 
 
 def test_the_keyboard_alone_reaches_a_field_and_the_address_brings_it_back(reader, demo):
@@ -189,6 +189,7 @@ def test_search(reader, demo):
     reader.open(demo)
     launches = [15, 16, 17, 20]
     assert reader.search("12-14") == [12, 13, 14]
+    assert 400_000 < reader.page.evaluate("pushtrace.state.to - pushtrace.state.from") < 600_000
     assert reader.search("entry:200") == [15]
     assert reader.search("api:cuGraphLaunch") == [35, 36]
     assert reader.search("kernel:scale send_pcas_a") == launches
@@ -347,6 +348,34 @@ def test_what_was_left_out_is_said_with_a_command_that_gets_it(reader, tmp_path,
         assert run(*words).status == 0
     reader.open(path, "view=timeline&call=70")
     expect(page.locator("#about-call")).to_contain_text("Call 70 is not in this report")
+
+
+def test_nested_ranges_have_rows_and_a_double_click_zooms_to_one(reader, tmp_path):
+    builder = Builder()
+    builder.mark("push", "outer")
+    builder.launch()
+    builder.mark("push", "inner", 1)
+    builder.launch()
+    builder.mark("pop", "", 1)
+    builder.launch()
+    page = reader.open(report_of(builder, tmp_path), "view=timeline")
+    assert reader.rows()[1:4] == ["NVTX ranges", "", "thread 1"]
+    x, y = reader.point("call", 2)
+    page.mouse.move(x, y - 38)
+    expect(page.locator("#tip")).to_have_text("outerat 0.001 ms, never ended")
+    page.mouse.dblclick(x, y - 20)
+    assert reader.state("from", "to") == [5000 - 200, 9000 + 200]
+    assert reader.search("range:inner") == [2]
+
+
+def test_a_long_name_is_folded_and_can_still_be_searched(reader, tmp_path):
+    builder = Builder()
+    builder.launch(kernel=f"gemm<{'float, ' * 30}needle>")
+    page = reader.open(report_of(builder, tmp_path))
+    assert reader.search("needle") == [1]
+    expect(reader.chosen("operations")).to_contain_text("gemm grid 7×1×1")
+    page.click("#about-call summary")
+    expect(page.locator("#about-call details p")).to_contain_text("needle>")
 
 
 def test_a_selection_of_nothing_opens(reader, tmp_path):

@@ -85,9 +85,7 @@ class Tracer:
     def _follow_deed(self, deed: Deed) -> None:
         call, room = deed.call, self._room
         begin_ns = self._last_chosen_ns = call.begin_ns if call else deed.sent[0].submission.time_ns
-        if self.begin_ns is None:
-            self.begin_ns = begin_ns - self._origin_ns
-        self.end_ns = max(self.end_ns, begin_ns + deed.host_ns - self._origin_ns)
+        self._extend(begin_ns - self._origin_ns, deed.host_ns)
         if self._instant:
             self._add_instant(self._instant)
         is_query = not deed.sent and deed.kind is Kind.QUERY
@@ -104,6 +102,11 @@ class Tracer:
             return
         self._add_deed(deed, begin_ns - self._origin_ns, "queries" if is_query else purpose_of(deed))
         self._keeper.keep(deed)
+
+    def _extend(self, begin_ns: int, duration_ns: int) -> None:
+        if self.begin_ns is None or begin_ns < self.begin_ns:
+            self.begin_ns = begin_ns
+        self.end_ns = max(self.end_ns, begin_ns + duration_ns)
 
     def _is_slowest(self, kind: object, duration_ns: int) -> bool:
         if duration_ns <= self._slowest.get(kind, NONE):
@@ -211,6 +214,8 @@ class Tracer:
     ) -> None:
         lane, start = self._lane(kind, owner), begin_ns - self._origin_ns
         duration_ns = NONE if end_ns is None else max(end_ns - begin_ns, 0)
+        if kind in ("marks", "ranges"):
+            self._extend(start, duration_ns)
         # An outer range ends after all those inside it, which may have used the room.
         is_outlier = self._is_slowest((kind, owner), duration_ns) or end_ns is None
         if self._room.marks > 0:

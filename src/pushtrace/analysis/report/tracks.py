@@ -10,7 +10,7 @@ from pushtrace.analysis.story import Purpose
 from pushtrace.trace.events import Channel
 from pushtrace.trace.recording import Process
 
-LaneKind = Literal["gaps", "marks", "ranges", "calls", "orphans", "doorbells", "channel", "idle"]
+LaneKind = Literal["gaps", "idle", "marks", "ranges", "calls", "orphans", "doorbells", "channel"]
 LANE_KINDS: tuple[LaneKind, ...] = get_args(LaneKind)
 """In the order in which they are shown."""
 TONES: tuple[Purpose | Literal["queries"], ...] = (*get_args(Purpose), "queries")

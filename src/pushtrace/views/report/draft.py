@@ -1,5 +1,6 @@
 """One page of calls, as it is filled. `static/pages.js` reads it. Whatever can exceed 53 bits is text."""
 
+import dataclasses
 import functools
 import itertools
 from typing import NamedTuple
@@ -22,7 +23,7 @@ from pushtrace.views.terminal import printable
 LONGEST_RUN = 1024
 """The bytes kept of one method's data. More is code or the program's data, which hardly compress."""
 _ROW_WEIGHT = 32
-_LONGEST_KERNEL_IN_TITLE = 60
+_LONGEST_KERNEL_IN_LINE = 60
 _MOST_FRAMES = 16
 
 
@@ -56,12 +57,22 @@ def _stack_text(stack: tuple[Frame, ...]) -> str:
     return "\n".join(lines + ["..."] * (len(stack) > _MOST_FRAMES))
 
 
+def _long_name(kernel: str | None) -> str | None:
+    """A template's instance can have a thousand characters. Such a name goes on a second line."""
+    name = printable(demangle(kernel or ""))
+    return name if len(name) > _LONGEST_KERNEL_IN_LINE else None
+
+
 def _title(call: Call) -> str:
-    """A template's instance can have a name of a thousand characters. It goes on a line after the call."""
-    title, kernel = call_title(call), printable(demangle(call.kernel or ""))
-    if len(kernel) <= _LONGEST_KERNEL_IN_TITLE:
-        return title
-    return f"{title.replace(kernel, short_name(call.kernel))}\n{kernel}"
+    if name := _long_name(call.kernel):
+        return f"{call_title(call).replace(name, short_name(call.kernel))}\n{name}"
+    return call_title(call)
+
+
+def _launch_title(launch: Launch) -> str:
+    if name := _long_name(launch.kernel):
+        return f"{op_text(dataclasses.replace(launch, kernel=short_name(launch.kernel)))}\n{name}"
+    return op_text(launch)
 
 
 def _steps(members: list[bytes]) -> bytes:
@@ -148,7 +159,9 @@ class Draft:
     def _launch_text(self, op: Launch) -> int:
         sizes = op.grid, op.block, op.cluster, op.shared_bytes, op.registers, op.argument_bytes
         key = op.kernel, op.internal, op.code, sizes
-        return self._launch_texts.get(key) or self._launch_texts.setdefault(key, self._string(op_text(op)))
+        if key not in self._launch_texts:
+            self._launch_texts[key] = self._string(_launch_title(op))
+        return self._launch_texts[key]
 
     def commands(self, layout: Layout, data: bytes, kernel: str | None) -> Commands:
         stored = self._stored.get(layout) or self._stored.setdefault(layout, self._store(layout, data))

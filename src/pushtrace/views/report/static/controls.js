@@ -43,12 +43,18 @@ class Controls {
     else if (entry !== NONE) state.update(report.placeOf(report.entries.call[entry], entry));
   }
 
+  /** A mark stands for the stretch up to the next. */
   #zoomToItem(event) {
+    const { report, timeline } = this;
     const { row, item, isEntry } = this.#hit(event);
-    if (item === NONE || isEntry)
-      return this.timeline.zoom(1 / ZOOM_STEP ** 3, this.timeline.timeAt(event.offsetX));
-    const table = row.kind === "calls" ? this.report.calls : this.report.spans;
-    this.timeline.showAround(table.begin[item], this.report.endOf(table, item), 0.05);
+    if (item !== NONE && !isEntry) {
+      const table = row.kind === "calls" ? report.calls : report.spans;
+      const { rows } = row.items;
+      const next = row.kind === "marks" && (table.begin[rows[rows.indexOf(item) + 1]] ?? report.end);
+      const [begin, end] = [table.begin[item], next || report.endOf(table, item)];
+      if (begin < end) return timeline.showAround(begin, end, 0.05);
+    }
+    timeline.zoom(1 / ZOOM_STEP ** 3, timeline.timeAt(event.offsetX));
   }
 
   #tipLines({ row, item, entry, isEntry }) {
@@ -147,6 +153,7 @@ class Controls {
     byId("zoom-out").addEventListener("click", () => this.timeline.zoom(ZOOM_STEP));
     byId("zoom-all").addEventListener("click", () => this.timeline.showAll());
     byId("zoom-work").addEventListener("click", () => this.timeline.showWork());
+    byId("zoom-matches").addEventListener("click", () => this.timeline.showMatches());
     byId("zoom-call").addEventListener("click", () => this.timeline.showChosen());
   }
 }

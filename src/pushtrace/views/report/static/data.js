@@ -60,6 +60,8 @@ class Report {
     const active = this.processes.filter((process) => process.end);
     this.begin = active.length ? Math.min(...active.map((process) => process.begin)) : 0;
     this.end = Math.max(this.begin + 1000, ...active.map((process) => process.end));
+    // Nothing is recorded while a program hangs, so the call that it hangs in would have no width.
+    if (calls.duration.includes(NONE)) this.end += (this.end - this.begin) / 10;
     this.queryTone = this.tones.indexOf("queries");
   }
 
@@ -67,11 +69,10 @@ class Report {
     return this.lanes[this.calls.lane[row]].process;
   }
 
-  /** What never ended lasts as long as its process was seen. */
+  /** What never ended goes on to the timeline's end. */
   endOf(table, row) {
     const begin = table.begin[row];
-    if (table.duration[row] !== NONE) return begin + table.duration[row];
-    return Math.max(begin, this.processes[this.lanes[table.lane[row]].process].end, this.end);
+    return table.duration[row] === NONE ? Math.max(begin, this.end) : begin + table.duration[row];
   }
 
   apiOf(row) {
@@ -131,7 +132,8 @@ class Report {
     let [begin, end] = [Infinity, -Infinity];
     for (let row = 0; row < this.calls.length; row++) {
       if (!isWork[this.calls.tone[row]]) continue;
-      begin = Math.min(begin, this.calls.begin[row]);
+      const isStart = this.calls.entries[row] && !this.apiOf(row).startsWith("cuGraphUpload");
+      if (isStart) begin = Math.min(begin, this.calls.begin[row]);
       end = Math.max(end, this.endOf(this.calls, row));
     }
     if (this.processes.some((process) => process.cut !== null)) end = this.end;

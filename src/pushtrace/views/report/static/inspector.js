@@ -30,6 +30,14 @@ function methodsOf(entry, operation) {
   return [endAfter(earlier), endAfter(operation.position)];
 }
 
+const folded = (title, text) => element("details", element("summary", title), element("p.source", text));
+
+/** A kernel's long name follows on a second line. */
+function described(text) {
+  const [line, kernel] = text.split("\n");
+  return [element("p.source", line), kernel && folded("whole name", kernel)];
+}
+
 class Inspector {
   #loaded = { row: NONE };
 
@@ -88,15 +96,13 @@ class Inspector {
 
   #aboutCall(row, { title, ranges, stack }) {
     const { calls, lanes } = this.report;
-    const [source, kernel] = title.split("\n");
     const whose = calls.number[row] ? `call ${calls.number[row]}, ${lanes[calls.lane[row]].title}, ` : "";
     return [
-      element("p.source", source),
+      ...described(title),
       element("p.quiet", whose + callFacts(this.report, row)),
       calls.result[row] && element("p.loss", `It returned error ${calls.result[row]}.`),
       ranges && element("p.quiet", `in ${ranges}`),
-      kernel && element("details", element("summary", "kernel"), element("p.source", kernel)),
-      stack && element("details", element("summary", "stack"), element("p.source", stack)),
+      stack && folded("stack", stack),
     ].filter(Boolean);
   }
 
@@ -114,7 +120,7 @@ class Inspector {
     if (operation)
       return [
         element(`span.kind.${OPERATION_TONES[operation.kind] ?? "quiet"}`, operation.kind),
-        element("span.name", operation.text),
+        element("span.name", operation.text.split("\n")[0]),
       ];
     const { entries, lanes } = this.report;
     return [
@@ -169,7 +175,7 @@ class Inspector {
     const depth =
       entries.depth[row] === NONE ? "" : `; ${counted(entries.depth[row], "entry", "entries")} in the queue`;
     return [
-      element("p.source", operation ? operation.text : entry.line),
+      ...described(operation ? operation.text : entry.line),
       !operation &&
         element("p.quiet", `GPFIFO entry 0x${entry.gpfifo}; attribution: ${entry.attribution}${depth}`),
       this.#semaphoreLinks(row, "It waits for ", arrows.acquire, arrows.release),

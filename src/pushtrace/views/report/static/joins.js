@@ -4,6 +4,8 @@
 /** Beyond these counts, lines would hide what they join. The chosen call's are always drawn. */
 const MOST_LINKS = 150;
 const MOST_ARROWS = 150;
+/** In pixels of time. Shorter ones only pile up. */
+const SHORTEST_ARROW = 4;
 
 class Joins extends Surface {
   #entryPoint(entry) {
@@ -47,12 +49,14 @@ class Joins extends Surface {
   arrows() {
     const { arrows, entries } = this.report;
     const [across, along, chosen] = [[], [], []];
+    let tooShort = 0;
     for (let i = 0; i < arrows.length; i++) {
       const [release, acquire] = [arrows.release[i], arrows.acquire[i]];
       const [sent, waited] = [entries.time[release], entries.time[acquire]];
       if (entries.call[release] === this.call || entries.call[acquire] === this.call) chosen.push(i);
       else if (Math.min(sent, waited) >= this.from && Math.max(sent, waited) <= this.to) {
-        (entries.lane[release] === entries.lane[acquire] ? along : across).push(i);
+        if (Math.abs(waited - sent) * this.scale < SHORTEST_ARROW) tooShort++;
+        else (entries.lane[release] === entries.lane[acquire] ? along : across).push(i);
       }
     }
     const drawn = [across, along].filter((some) => some.length <= MOST_ARROWS).flat();
@@ -60,12 +64,15 @@ class Joins extends Surface {
     for (const i of drawn) this.#arrow(arrows.release[i], arrows.acquire[i], 1);
     this.context.globalAlpha = 1;
     for (const i of chosen.slice(0, MOST_ARROWS)) this.#arrow(arrows.release[i], arrows.acquire[i], 2);
-    return { drawn: drawn.length + chosen.length, leftOut: across.length + along.length - drawn.length };
+    return {
+      drawn: drawn.length + chosen.length,
+      leftOut: tooShort + across.length + along.length - drawn.length,
+    };
   }
 
   #arrow(release, acquire, lineWidth) {
     const [start, end] = [this.#entryPoint(release), this.#entryPoint(acquire)];
-    if (!start || (start[1] === end[1] && Math.abs(end[0] - start[0]) < 6)) return;
+    if (!start) return;
     const { context } = this;
     const [[x0, y0], [x1, y1]] = [start, end].map(([x, y]) => [clamp(x, -1e4, 1e4), y]);
     const bend = clamp(Math.abs(x1 - x0) / 2, 8, 120) * (x1 < x0 ? -1 : 1);

@@ -37,8 +37,14 @@ class Listbox {
     else this.#draw();
   }
 
+  scrollTo(index) {
+    this.box.scrollTop = index * OPTION_HEIGHT;
+  }
+
+  /** With no choice yet, the first step is to the option at the top. */
   step(count) {
-    if (this.items.length) this.#choose(this.items[clamp(this.index + count, 0, this.items.length - 1)]);
+    const from = this.index === NONE ? Math.ceil(this.box.scrollTop / OPTION_HEIGHT) - 1 : this.index;
+    if (this.items.length) this.#choose(this.items[clamp(from + count, 0, this.items.length - 1)]);
   }
 
   /** A neighbour comes in at the edge, and a choice from afar in the middle. */

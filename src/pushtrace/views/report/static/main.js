@@ -102,6 +102,7 @@ function setUpKeys(state, views, timeline, calls) {
     d: () => timeline.pan(0.2),
     0: () => timeline.showAll(),
     f: () => timeline.showChosen(),
+    m: () => timeline.showMatches(),
     n: () => calls.list.step(1),
     p: () => calls.list.step(-1),
   };
@@ -128,10 +129,7 @@ async function start() {
   const pages = new Pages(report);
   const timeline = new Timeline(report, state);
   new Controls(timeline);
-  const calls = new CallList(report, pages, state, (matches) => {
-    timeline.matches = matches;
-    timeline.repaint();
-  });
+  const calls = new CallList(report, pages, state, (matches) => timeline.highlight(matches));
   const inspector = new Inspector(report, pages, state);
   setUpSearchBox(state, calls);
   setUpKeys(state, views, timeline, calls);

@@ -79,6 +79,12 @@ class Painter extends Surface {
     this.write(row.detail, "quiet", GUTTER - 8, middle, `11px ${sans}`, "right");
   }
 
+  #spanText(row, item) {
+    const { calls, spans, names } = this.report;
+    if (row.kind !== "calls") return names[spans.name[item]];
+    return this.report.labelOf(item) + (calls.duration[item] === NONE ? ", never returned" : "");
+  }
+
   #spanColour(row, item) {
     if (row.kind === "calls") return this.callColour(item);
     const name = this.report.names[this.report.spans.name[item]];
@@ -121,7 +127,7 @@ class Painter extends Surface {
       if (width >= 2) {
         this.box(colour, left, top, width > 4 ? width - 0.5 : width, height);
         if (width < 24) continue;
-        const text = row.kind === "calls" ? report.labelOf(item) : report.names[report.spans.name[item]];
+        const text = this.#spanText(row, item);
         const isPale = colour === DIMMED || colour === "range" || colour === "queries";
         this.label(text, isPale ? "ink" : "on-tone", left + 4, top + height / 2, width - 6);
       } else if (isInstant && end - first <= MOST_LABELLED) {
@@ -137,6 +143,16 @@ class Painter extends Surface {
       } else {
         this.amounts[this.#gather(left, colour, width)] += colour === "loss" ? 1 : width;
       }
+    }
+    if (row.kind === "marks" && first) {
+      const room = (first < end ? this.x(items.begins[items.rows[first]]) : this.width) - GUTTER - 12;
+      this.label(
+        `after ${this.#spanText(row, items.rows[first - 1])}`,
+        "quiet",
+        GUTTER + 4,
+        top + height / 2,
+        room,
+      );
     }
     const faintest = row.kind === "idle" ? 0.1 : 0.55;
     this.#drain((x, colour, cover) =>
@@ -173,8 +189,8 @@ class Painter extends Surface {
       const pixel = this.#gather(x, isQueue ? "queries" : colour, Math.max(amounts[entry], 0));
       this.amounts[pixel] = Math.max(this.amounts[pixel], amounts[entry]);
       const gap = (i + 1 < end ? this.x(entries.time[rows[i + 1]]) : this.width) - x;
-      if (!isQueue && gap > 54 && end - first <= MOST_LABELLED)
-        this.label(size(entries.bytes[entry]), "quiet", x + 6, bottom - 6, gap - 8);
+      const isAlone = gap > 66 && (i === first || x - this.x(entries.time[rows[i - 1]]) > 4);
+      if (isAlone && !isQueue) this.label(size(entries.bytes[entry]), "quiet", x + 6, bottom - 6, gap - 8);
     }
     const width = end - first <= MOST_LABELLED ? 3 : 1;
     this.#drain((x, colour, amount) => {

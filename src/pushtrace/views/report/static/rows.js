@@ -112,11 +112,10 @@ class Rows {
 
     this.#add({ ...plain, kind: "heading", title: processes[process].label }, null);
     for (const lane of [
-      ...ofKinds("gaps", "marks", "ranges", "calls"),
+      ...ofKinds("gaps", "idle", "marks", "ranges", "calls"),
       ...doorbells,
       ...ofKinds("channel"),
       ...rest,
-      ...ofKinds("idle"),
     ]) {
       if (lane.kind === "channel") this.#addChannel(lane);
       else this.#addSpans(lane);

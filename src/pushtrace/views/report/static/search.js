@@ -109,6 +109,7 @@ class CallList {
     );
     state.watch(["q", "process", "queries"], () => this.#search());
     state.watch(["call", "entry"], () => this.#show());
+    state.watch(["view", "from"], () => this.#followTimeline());
   }
 
   #option(row) {
@@ -132,6 +133,14 @@ class CallList {
     if (this.list.index === NONE) this.list.step(1);
   }
 
+  /** Until there is a choice or a search, the list starts where the timeline does. */
+  #followTimeline() {
+    const { q, from } = this.state;
+    if (q || this.list.index !== NONE) return;
+    const { begin } = this.report.calls;
+    this.list.scrollTo(firstWhere(this.#rows.length, (i) => begin[this.#rows[i]] >= from));
+  }
+
   #show() {
     const { call } = this.report.locate(this.state);
     const index = firstWhere(this.#rows.length, (i) => this.#rows[i] >= call);
@@ -141,6 +150,7 @@ class CallList {
   #publish(matches, text) {
     byId("found").textContent = text;
     this.#show();
+    this.#followTimeline();
     this.onMatches(matches);
     if (this.#wantsFirst && this.#rows.length) this.chooseFirst();
   }

@@ -12,6 +12,8 @@ class Timeline {
   /** The stretch that is being dragged over. */
   measured = null;
   #isDue = false;
+  /** Until the reader or a link sets the view, it follows the search. */
+  #isSteered = true;
   #palette;
 
   constructor(report, state) {
@@ -46,6 +48,7 @@ class Timeline {
     const margin = Math.max((end - begin) / 20, SHORTEST_VIEW_NS);
     const span = Math.round(clamp(to - from, SHORTEST_VIEW_NS, end - begin + 2 * margin));
     const start = Math.round(clamp((from + to - span) / 2, begin - margin, end + margin - span));
+    this.#isSteered = true;
     this.state.update({ from: start, to: start + span });
   }
 
@@ -60,6 +63,29 @@ class Timeline {
 
   showWork() {
     this.showAround(...this.report.workingSpan(), 0.02);
+  }
+
+  showMatches() {
+    const { report, matches } = this;
+    let [begin, end] = [Infinity, -Infinity];
+    for (let row = matches?.indexOf(1) ?? NONE; row !== NONE; row = matches.indexOf(1, row + 1)) {
+      begin = Math.min(begin, report.calls.begin[row]);
+      end = Math.max(end, report.endOf(report.calls, row));
+    }
+    if (begin <= end) this.showAround(begin, end, 0.05);
+    else this.showWork();
+  }
+
+  #showUnsteered() {
+    this.showMatches();
+    this.#isSteered = false;
+  }
+
+  highlight(matches) {
+    this.matches = matches;
+    byId("zoom-matches").disabled = !matches;
+    if (!this.#isSteered) this.#showUnsteered();
+    this.repaint();
   }
 
   /** With its neighbours, and through the `last` call if a link named a stretch. */
@@ -104,7 +130,7 @@ class Timeline {
     const { call } = (this.#chosen = { ...report.locate(state), process: state.process });
     // An address that names both a call and a span opens as it is.
     const isOpening = earlier.process === undefined;
-    if (state.from === null && call === NONE) this.showWork();
+    if (state.from === null && call === NONE) this.#showUnsteered();
     else if (state.from === null) this.showChosen();
     else if (call !== NONE && call !== earlier.call && !isOpening) {
       const begin = report.calls.begin[call];
