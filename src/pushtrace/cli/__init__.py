@@ -27,6 +27,7 @@ VERBS = (
     "report",
     "export",
     "corpus",
+    "sass",
     "study",
     "completion",
 )

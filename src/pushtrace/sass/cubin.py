@@ -125,6 +125,11 @@ def read_cubin(data: bytes) -> Cubin:
         raise PushtraceError(f"the cubin is damaged ({error!r}): compile it again") from None
 
 
+def sm_in_header(elf: ELFFile) -> int:
+    is_shifted = elf["e_ident"]["EI_ABIVERSION"] >= _FIRST_ABI_WITH_SHIFTED_SM
+    return int(elf["e_flags"] >> 8 * is_shifted & 0xFF)
+
+
 def _attributes(data: bytes) -> Iterator[tuple[int, tuple[int, ...]]]:
     """Each has a format, a number, and a 16-bit value or else the size of the words that follow."""
     position = 0
@@ -188,10 +193,9 @@ class _Reader:
         return Symbol(entry.name, section, entry["st_value"], entry["st_size"], bool(flags & _MANAGED))
 
     def cubin(self) -> Cubin:
-        is_shifted = self._elf["e_ident"]["EI_ABIVERSION"] >= _FIRST_ABI_WITH_SHIFTED_SM
         kinds = [entry["st_info"]["type"] for entry in self._entries]
         return Cubin(
-            sm=self._elf["e_flags"] >> 8 * is_shifted & 0xFF,
+            sm=sm_in_header(self._elf),
             is_linked=self._elf["e_type"] == "ET_EXEC",
             counts_reserved_shared=any("reservedSmem" in symbol.name for symbol in self._symbols),
             sections=self._sections,
