@@ -183,6 +183,8 @@ def test_an_address_that_makes_no_sense_still_opens(reader, demo):
     expect(page.locator("#summary")).to_be_visible()
     page.keyboard.press("2")
     expect(reader.chosen("operations")).to_contain_text("launch")
+    page.goto(f"{demo.as_uri()}#view=timeline&from={2**53}&to={2**53 + 4}")
+    expect(page.locator("#span")).to_contain_text("4 ns")
 
 
 def test_search(reader, demo):

@@ -65,10 +65,10 @@ def _place(lane: Lane) -> tuple[int, ...]:
 
 def _processes(found: Survey, names: Sequence[str]) -> Iterator[Document]:
     for subject in found.subjects:
-        process, has_siblings = subject.process, len(found.totals[subject.side]) > 1
+        process, name = subject.process, names[subject.side]
         yield {
             "label": process_label(found, subject.side, process),
-            "trace": printable(shlex.quote(names[subject.side])) + f" --pid {process.pid}" * has_siblings,
+            "trace": printable(shlex.quote(name)) + f" --pid {process.pid}" * (name != str(process.path)),
             "hasUnseenDoorbells": process.mode != "none"
             and not observes_doorbells(subject.stats["api"].recording),
             "begin": subject.begin_ns,

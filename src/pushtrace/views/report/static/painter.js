@@ -25,7 +25,8 @@ class Painter extends Surface {
     );
     const step = tickStep(1 / this.scale);
     const ticks = [];
-    for (let tick = Math.ceil(this.from / step); tick * step <= this.to; tick++) ticks.push(tick * step);
+    const first = Math.ceil(this.from / step) * step;
+    for (let i = 0; i * step <= this.to - first; i++) ticks.push(first + i * step);
     for (const tick of ticks) this.box("line", Math.round(this.x(tick)), 0, 1, this.height, 0.55);
     for (const row of shown) if (row.title) this.box("line", 0, this.y(row), this.width, 1, 0.7);
     this.joins.links();
