@@ -13,7 +13,7 @@ demo: build
 	$(BIN)/pushtrace demo
 
 test: build
-	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(PYTEST_FLAGS)
 
 test-gpu: build
 	$(BIN)/python -m pytest -m gpu $(PYTEST_FLAGS)
