@@ -55,7 +55,7 @@ class Access(NamedTuple):
     operand: int
     """An index into `Syntax.operands`, or GUARD."""
     slot: int | None = None
-    """For a general register that is a whole source operand: its reuse bit, and its row of the reuse cache."""
+    """For a general register that is a whole source operand: its reuse bit, and row of the reuse cache."""
     is_address: bool = False
     """It stands in brackets."""
 
