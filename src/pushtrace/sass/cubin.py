@@ -3,7 +3,6 @@
 NVIDIA does not document the format. The numbers here are those that `cuobjdump -elf` names.
 """
 
-import enum
 import io
 import re
 import struct
@@ -18,32 +17,20 @@ from elftools.elf.relocation import RelocationSection
 from elftools.elf.sections import SymbolTableSection
 
 from pushtrace.errors import PushtraceError
+from pushtrace.sass.attributes import (
+    OLD_BARRIERS_MASK,
+    OLD_BARRIERS_SHIFT,
+    PARAMETER_SIZE_SHIFT,
+    Attribute,
+    read_records,
+)
 
 _FIRST_ABI_WITH_SHIFTED_SM = 8
 _ENTRY_POINT = 0x10
 _MANAGED = 0x04
 _SYMBOL_BYTES, _SYMBOL_OTHER_OFFSET = 24, 5
-_SIZED_FORMAT = 4
 _UNBOUNDED_STACK = 0xFFFF_FFFF
-_OLD_BARRIERS_SHIFT, _OLD_BARRIERS_MASK = 20, 0x1F
-_PARAMETER_SIZE_SHIFT = 18
 _CONSTANT_BANK = re.compile(r"\.nv\.constant(\d+)(?:\.(.+))?")
-
-
-class _Attribute(enum.IntEnum):
-    """EIATTR_*"""
-
-    MAX_THREADS = 0x05
-    PARAM_CBANK = 0x0A
-    EXTERNS = 0x0F
-    REQNTID = 0x10
-    MIN_STACK_SIZE = 0x12
-    KPARAM_INFO = 0x17
-    REGCOUNT = 0x2F
-    CTA_PER_CLUSTER = 0x3D
-    EXPLICIT_CLUSTER = 0x3E
-    KPARAM_INFO_V2 = 0x45
-    NUM_BARRIERS = 0x4C
 
 
 class Section(NamedTuple):
@@ -130,22 +117,12 @@ def sm_in_header(elf: ELFFile) -> int:
     return int(elf["e_flags"] >> 8 * is_shifted & 0xFF)
 
 
-def _attributes(data: bytes) -> Iterator[tuple[int, tuple[int, ...]]]:
-    """Each has a format, a number, and a 16-bit value or else the size of the words that follow."""
-    position = 0
-    while position < len(data):
-        form, number, value = struct.unpack_from("<BBH", data, position)
-        size = value if form == _SIZED_FORMAT else 0
-        yield number, struct.unpack_from(f"<{size // 4}I", data, position + 4) if size else (value,)
-        position += 4 + size
-
-
 def _parameters(attributes: list[tuple[int, tuple[int, ...]]]) -> tuple[Parameter, ...]:
     by_ordinal = {}
     for number, words in attributes:
-        if number in (_Attribute.KPARAM_INFO, _Attribute.KPARAM_INFO_V2):
+        if number in (Attribute.KPARAM_INFO, Attribute.KPARAM_INFO_V2):
             _, place, shape = words
-            size = shape >> _PARAMETER_SIZE_SHIFT if number == _Attribute.KPARAM_INFO else shape & 0xFFFF
+            size = shape >> PARAMETER_SIZE_SHIFT if number == Attribute.KPARAM_INFO else shape & 0xFFFF
             by_ordinal[place & 0xFFFF] = Parameter(place >> 16, size)
     return tuple(by_ordinal[ordinal] for ordinal in range(len(by_ordinal)))
 
@@ -186,7 +163,8 @@ class _Reader:
         return data
 
     def _attributes_in(self, name: str) -> list[tuple[int, tuple[int, ...]]]:
-        return list(_attributes(self._content(self._by_name[name]))) if name in self._by_name else []
+        records = read_records(self._content(self._by_name[name])) if name in self._by_name else ()
+        return [(number, words) for number, words, _ in records if words]
 
     def _symbol(self, entry: Any, flags: int) -> Symbol:
         section = self._headers[entry["st_shndx"]].name if isinstance(entry["st_shndx"], int) else None
@@ -226,14 +204,14 @@ class _Reader:
         listed = self._attributes_in(f".nv.info.{name}")
         attributes = dict(listed)
         shared = self._by_name.get(f".nv.shared.{name}", {"sh_size": 0, "sh_addralign": 1})
-        stack = self._by_function.get((_Attribute.MIN_STACK_SIZE, index), _UNBOUNDED_STACK)
-        old_barriers = self._by_name[code.name]["sh_flags"] >> _OLD_BARRIERS_SHIFT & _OLD_BARRIERS_MASK
-        bank = attributes.get(_Attribute.PARAM_CBANK)
+        stack = self._by_function.get((Attribute.MIN_STACK_SIZE, index), _UNBOUNDED_STACK)
+        old_barriers = self._by_name[code.name]["sh_flags"] >> OLD_BARRIERS_SHIFT & OLD_BARRIERS_MASK
+        bank = attributes.get(Attribute.PARAM_CBANK)
         return KernelInfo(
             name=name,
             code=code,
-            registers=self._by_function[_Attribute.REGCOUNT, index],
-            barriers=attributes.get(_Attribute.NUM_BARRIERS, (old_barriers,))[0],
+            registers=self._by_function[Attribute.REGCOUNT, index],
+            barriers=attributes.get(Attribute.NUM_BARRIERS, (old_barriers,))[0],
             stack_bytes=None if stack == _UNBOUNDED_STACK else stack,
             shared_bytes=shared["sh_size"],
             shared_alignment=max(1, shared["sh_addralign"]),
@@ -245,8 +223,8 @@ class _Reader:
                 if (match := _CONSTANT_BANK.fullmatch(section.name)) and match[2] in (None, name)
                 if section.size
             },
-            block=attributes.get(_Attribute.REQNTID),
-            largest_block=attributes.get(_Attribute.MAX_THREADS),
-            uses_clusters=bool({_Attribute.CTA_PER_CLUSTER, _Attribute.EXPLICIT_CLUSTER} & attributes.keys()),
-            externs=tuple(self._symbols[each].name for each in attributes.get(_Attribute.EXTERNS, ())),
+            block=attributes.get(Attribute.REQNTID),
+            largest_block=attributes.get(Attribute.MAX_THREADS),
+            uses_clusters=bool({Attribute.CTA_PER_CLUSTER, Attribute.EXPLICIT_CLUSTER} & attributes.keys()),
+            externs=tuple(self._symbols[each].name for each in attributes.get(Attribute.EXTERNS, ())),
         )
