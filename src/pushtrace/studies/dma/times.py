@@ -1,0 +1,59 @@
+"""Timing libcuda's copies: on the host's clock, and as CUPTI reports them."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from pushtrace.errors import PushtraceError
+from pushtrace.studies import cupti
+from pushtrace.studies.cuda import or_remark
+from pushtrace.studies.dma.copier import Copier
+from pushtrace.studies.dma.rows import ASYNCHRONOUS, CallTime, ReportedTime, Route
+from pushtrace.studies.results import Row
+from pushtrace.studies.timing import Effort, time_calls
+
+
+def on_host(sizes: Sequence[int], edges: Mapping[Route, Sequence[int]], effort: Effort) -> Iterator[Row]:
+    """`edges` are more sizes: those on each side of a route's thresholds."""
+    copier = Copier(max(sizes))
+
+    def timed(route: Route) -> Iterator[CallTime]:
+        for size in sorted({*sizes, *edges.get(route, ())}):
+            if size <= copier.largest(route):
+                with copier.checked(route, size) as (copy, wait):
+                    times = time_calls(copy, wait, effort)
+                yield CallTime(route, size, times)
+
+    for route in copier.routes:
+        yield from or_remark(f"the times of {route}", timed(route))
+
+
+def durations(activities: Iterable[cupti.Activity], size: int) -> list[int]:
+    """Of each copy of that size, from its first piece's start to its last piece's end."""
+    found, start_ns, moved = [], 0, 0
+    for piece in activities:
+        start_ns, moved = start_ns if moved else piece.start_ns, moved + piece.bytes
+        if moved == size:
+            found.append(piece.end_ns - start_ns)
+            moved = 0
+    return found
+
+
+def by_cupti(cuda_release: str, sizes: Sequence[int], effort: Effort) -> Iterator[Row]:
+    if not (library := cupti.find(cuda_release)):
+        yield cupti.MISSING
+        return
+    profiler = cupti.Cupti(library, cupti.COPIES)
+    copier = Copier(max(sizes))
+
+    def reported(route: Route) -> Iterator[ReportedTime]:
+        for size in sizes:
+            with copier.checked(route, size) as (copy, wait):
+                profiler.take()
+                made = effort.warm_up + len(time_calls(copy, wait, effort).host_ns)
+                found = durations(profiler.take(), size)
+            if len(found) != made:
+                raise PushtraceError(f"CUPTI reported {len(found)} of {made} copies of {size:,} bytes")
+            yield ReportedTime(route, size, found[effort.warm_up :])
+
+    for route in copier.routes:
+        if route.form == ASYNCHRONOUS:
+            yield from or_remark(f"CUPTI on {route}", reported(route))

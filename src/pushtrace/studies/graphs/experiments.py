@@ -1,0 +1,87 @@
+"""Each shape at each size: timed unrecorded, and counted in trap mode."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from pushtrace.corpus.workloads.gpu import WARM_UP_LAUNCHES, WARP, WORD, Counter
+from pushtrace.errors import PushtraceError
+from pushtrace.studies.cuda import Cuda, loaded_libcuda, or_remark
+from pushtrace.studies.graphs.builder import Graph, Kernel
+from pushtrace.studies.graphs.rows import (
+    INSTANTIATE,
+    LAUNCH,
+    PLAIN,
+    SHAPES,
+    UPLOAD,
+    Case,
+    StepTime,
+    StepTraffic,
+)
+from pushtrace.studies.results import Row
+from pushtrace.studies.timing import Effort, time_calls
+from pushtrace.studies.watching import Traffic, Watcher
+
+
+class _Bench:
+    def __init__(self, name: str, library: Path | None) -> None:
+        self._name, self.cuda = name, Cuda()
+        if library and not library.samefile(loaded_libcuda()):
+            raise PushtraceError(f"{loaded_libcuda()} was loaded instead of {library}: unset LD_PRELOAD")
+        self._counter = Counter(self.cuda)
+        self._counter.warm_up()
+        self._threads = (1 + WARM_UP_LAUNCHES) * WARP
+        self.kernel = Kernel(self._counter.function, WARP, self._counter.arguments)
+        self.plain, self.wait = self.kernel.launch(self.cuda), self.cuda.wait_for(self.cuda.stream)
+
+    def require_runs(self, case: Case, runs: int) -> None:
+        """That each of its nodes ran so many times since the last check."""
+        before = self._threads
+        self._threads = int.from_bytes(self.cuda.read(self._counter.total, WORD), "little")
+        if (ran := (self._threads - before) % (1 << 8 * WORD)) != case.nodes * runs * WARP:
+            raise PushtraceError(f"{ran // WARP:,} kernels ran, not {runs:,} × {case.nodes:,}")
+
+    def each_case(self, sizes: Sequence[int], measure: Callable[[Case], list[Row]]) -> Iterator[Row]:
+        for shape in SHAPES:
+            rows = (row for nodes in sizes for row in measure(Case(self._name, shape, nodes)))
+            yield from or_remark(f"{shape} on libcuda {self._name}", rows)
+
+
+def time(name: str, library: Path | None, sizes: Sequence[int], effort: Effort) -> Iterator[Row]:
+    bench = _Bench(name, library)
+    wait, set_up_effort = bench.wait, effort._replace(warm_up=1)
+
+    def measure(case: Case) -> list[Row]:
+        if case.shape == PLAIN:
+            steps = {LAUNCH: time_calls(bench.plain, wait, effort, repeats=case.nodes)}
+        else:
+            with Graph(bench.cuda, bench.kernel, case.shape, case.nodes) as graph:
+                steps = {
+                    INSTANTIATE: time_calls(
+                        graph.instantiate, wait, set_up_effort, before=graph.discard_instance
+                    ),
+                    UPLOAD: time_calls(graph.upload, wait, set_up_effort, before=graph.renew_instance),
+                    LAUNCH: time_calls(graph.launch, wait, effort),
+                }
+        bench.require_runs(case, effort.warm_up + len(steps[LAUNCH].host_ns))
+        return [StepTime(case, step, times) for step, times in steps.items()]
+
+    return bench.each_case(sizes, measure)
+
+
+def count(name: str, library: Path | None, sizes: Sequence[int]) -> Iterator[Row]:
+    bench = _Bench(name, library)
+    wait, watcher = bench.wait, Watcher()
+
+    def measure(case: Case) -> list[Row]:
+        if case.shape == PLAIN:
+            steps, runs = {LAUNCH: watcher.watch(*[bench.plain] * case.nodes, wait)}, 1
+        else:
+            with Graph(bench.cuda, bench.kernel, case.shape, case.nodes) as graph:
+                graph.instantiate()
+                upload = watcher.watch(graph.upload, wait)
+                _first, again = (watcher.watch(graph.launch, wait) for _ in range(2))
+            steps, runs = {UPLOAD: upload, LAUNCH: again}, 2
+        bench.require_runs(case, runs)
+        return [StepTraffic(case, step, Traffic.of(sent.submissions)) for step, sent in steps.items()]
+
+    return bench.each_case(sizes, measure)

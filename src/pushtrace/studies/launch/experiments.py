@@ -1,0 +1,114 @@
+"""One kernel, launched through libcuda, as a graph, and on our own channel."""
+
+import ctypes
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pushtrace.corpus.workloads.gpu import WARM_UP_LAUNCHES, WORD, pointers_to
+from pushtrace.errors import PushtraceError
+from pushtrace.studies import cupti
+from pushtrace.studies.cuda import Call, Cuda
+from pushtrace.studies.graphs.builder import Graph, Kernel
+from pushtrace.studies.graphs.rows import CHAIN
+from pushtrace.studies.launch.rows import GRAPH, KERNEL, OWN, Burst, Commands, Reported
+from pushtrace.studies.launch.stopwatch import require_signal, time_stages
+from pushtrace.studies.results import Row
+from pushtrace.studies.timing import Effort, time_calls
+from pushtrace.studies.watching import Traffic, Watcher
+
+if TYPE_CHECKING:
+    from pushtrace.driver import Batch, Channel
+
+SOURCE = Path(__file__).with_name("signal.ptx")
+CUBIN = SOURCE.with_suffix(".cubin")
+KERNEL_NAME = "signal_start"
+BURST_KERNELS = 200
+
+
+class _Bench:
+    def __init__(self) -> None:
+        self._cuda = cuda = Cuda()
+        self._address = cuda.create("cuMemAllocHost_v2", ctypes.c_size_t(WORD))
+        self.flag = memoryview((ctypes.c_ubyte * WORD).from_address(self._address.value or 0)).cast("B")
+        function = cuda.load(SOURCE.read_bytes(), KERNEL_NAME.encode())
+        self._kernel = Kernel(function, 1, pointers_to(self._address))
+        self.wait = cuda.wait_for(cuda.stream)
+        self.launches = {KERNEL: self._kernel.launch(cuda), GRAPH: self.chain(1)}
+        self.flag[0] = 0
+        for launch in [*self.launches.values()] * (1 + WARM_UP_LAUNCHES):
+            launch()
+            self.wait()
+            require_signal(self.flag)
+
+    def chain(self, nodes: int) -> Call:
+        graph = Graph(self._cuda, self._kernel, CHAIN, nodes)
+        for call in (graph.instantiate, graph.upload, self.wait):
+            call()
+        return graph.launch
+
+
+def _burst(way: str, flag: memoryview, launch: Call, wait: Call, effort: Effort, repeats: int = 1) -> Burst:
+    flag[0] = 1
+    times = time_calls(launch, wait, effort, repeats=repeats, before=lambda: require_signal(flag))
+    require_signal(flag)
+    return Burst(way, BURST_KERNELS, times)
+
+
+def through_libcuda(effort: Effort, burst_effort: Effort) -> Iterator[Row]:
+    bench = _Bench()
+    for way, launch in bench.launches.items():
+        yield time_stages(way, bench.flag, launch, bench.wait, effort)
+    yield _burst(KERNEL, bench.flag, bench.launches[KERNEL], bench.wait, burst_effort, BURST_KERNELS)
+    yield _burst(GRAPH, bench.flag, bench.chain(BURST_KERNELS), bench.wait, burst_effort)
+
+
+def _calls_of(channel: "Channel", batch: "Batch") -> tuple[Call, Call]:
+    """The driver raises where libcuda returns an error."""
+
+    def submit() -> int:
+        batch.submit()
+        return 0
+
+    def wait() -> int:
+        channel.wait()
+        return 0
+
+    return Call("submit", submit, lambda: 0), Call("wait", wait, lambda: 0)
+
+
+def on_own_channel(effort: Effort, burst_effort: Effort) -> Iterator[Row]:
+    from pushtrace.driver import Device  # It needs Linux, and --from does not.
+
+    with Device() as gpu:
+        kernel, word = gpu.load(CUBIN).kernel(KERNEL_NAME), gpu.allocate(WORD, "host")
+        channel, flag = gpu.compute, word.view().data
+        single, burst = channel.batch().launch(kernel, 1, 1, word), channel.batch()
+        yield time_stages(OWN, flag, *_calls_of(channel, single), effort)
+        for _ in range(BURST_KERNELS):
+            burst.launch(kernel, 1, 1, word)
+        yield _burst(OWN, flag, *_calls_of(channel, burst), burst_effort)
+
+
+def count() -> Iterator[Row]:
+    """In trap mode."""
+    bench, watcher = _Bench(), Watcher()
+    for way, launch in bench.launches.items():
+        sent = watcher.watch(launch, bench.wait)
+        require_signal(bench.flag)
+        yield Commands(way, Traffic.of(sent.submissions))
+
+
+def by_cupti(cuda_release: str, effort: Effort) -> Iterator[Row]:
+    if not (library := cupti.find(cuda_release)):
+        yield cupti.MISSING
+        return
+    profiler = cupti.Cupti(library, cupti.KERNELS)
+    bench = _Bench()
+    for way, launch in bench.launches.items():
+        profiler.take()
+        time_calls(launch, bench.wait, effort)
+        require_signal(bench.flag)
+        if not (kernels := profiler.take()[effort.warm_up :]):
+            raise PushtraceError(f"CUPTI reported no kernel from {way}")
+        yield Reported(way, [each.end_ns - each.start_ns for each in kernels])

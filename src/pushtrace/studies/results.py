@@ -1,0 +1,121 @@
+"""What a study measured: rows of raw samples, and the JSON file that holds them."""
+
+import dataclasses
+import json
+import typing
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+from pushtrace.errors import PushtraceError
+
+FORMAT = 1
+_LARGEST_NUMBER = 1 << 63
+
+
+@dataclass(frozen=True)
+class Row:
+    """Its fields are text, flags, integers, lists of integers, or dataclasses of those."""
+
+    table: ClassVar[str]
+
+
+@dataclass(frozen=True)
+class Platform(Row):
+    table: ClassVar[str] = "platform"
+    gpu: str
+    architecture: str
+    sms: int
+    link: str
+    kernel_driver: str
+    libcuda: str
+    cuda: str
+    cpu: str
+    cpus: int
+    system: str
+    python: str
+    pushtrace: str
+    settings: str
+    """The variables that change what libcuda does."""
+    time: str
+
+
+@dataclass(frozen=True)
+class Remark(Row):
+    """Why some rows are missing."""
+
+    table: ClassVar[str] = "remarks"
+    subject: str
+    text: str
+    is_failure: bool
+    """Otherwise this machine cannot do that part."""
+
+
+_Row = TypeVar("_Row", bound=Row)
+
+
+@dataclass
+class Results:
+    study: str
+    is_quick: bool
+    rows: list[Row] = field(default_factory=list)
+
+    def of(self, kind: type[_Row]) -> list[_Row]:
+        return [row for row in self.rows if isinstance(row, kind)]
+
+    @property
+    def platform(self) -> Platform:
+        return self.of(Platform)[0]
+
+    def to_json(self) -> dict[str, object]:
+        tables: dict[str, list[object]] = {}
+        for row in self.rows:
+            tables.setdefault(row.table, []).append(dataclasses.asdict(row))
+        return {"format": FORMAT, "study": self.study, "quick": self.is_quick, "tables": tables}
+
+
+def _parsed(kind: Any, value: object, where: str) -> Any:
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        members = dataclasses.fields(kind)
+        return kind(*(_parsed(each.type, value.get(each.name), f"{where}.{each.name}") for each in members))
+    if typing.get_origin(kind) is list and isinstance(value, list) and value:
+        return [_parsed(typing.get_args(kind)[0], each, where) for each in value]
+    if type(value) is not kind or (isinstance(value, int) and abs(value) >= _LARGEST_NUMBER):
+        raise ValueError(f"{where} is missing or wrong")
+    return value
+
+
+def _rows_of(document: dict[str, Any], kinds: Iterable[type[Row]]) -> list[Row]:
+    tables = document.get("tables")
+    if not isinstance(tables, dict) or Platform.table not in tables:
+        raise ValueError("it names no platform")
+    every_kind: list[type[Row]] = [Platform, Remark, *kinds]
+    known = {kind.table: kind for kind in every_kind}
+    return [
+        row
+        for name, rows in tables.items()
+        if name in known
+        for row in _parsed(list[known[name]], rows, name)  # type: ignore[valid-type]
+    ]
+
+
+def load(path: Path, study: str, kinds: Iterable[type[Row]]) -> Results:
+    """Tables and keys that this release does not know are passed over."""
+    cure = f"give --from the {study}.json that `pushtrace study {study}` wrote"
+    try:
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise PushtraceError(f"cannot read {path} ({error.strerror}): {cure}") from None
+    except (ValueError, RecursionError):
+        raise PushtraceError(f"{path} is not JSON, or is cut short: {cure}") from None
+    if not isinstance(document, dict) or not {"format", "study"} <= document.keys():
+        raise PushtraceError(f"{path} holds no study's results: {cure}")
+    if document["study"] != study:
+        raise PushtraceError(f"{path} holds the results of the study {str(document['study'])[:40]!r}: {cure}")
+    if document["format"] != FORMAT:
+        raise PushtraceError(f"{path} is in a format that this release does not know: upgrade pushtrace")
+    try:
+        return Results(study, _parsed(bool, document.get("quick"), "quick"), _rows_of(document, kinds))
+    except ValueError as error:
+        raise PushtraceError(f"{path} is damaged ({error}): {cure}") from None

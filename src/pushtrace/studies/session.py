@@ -1,0 +1,113 @@
+"""Runs a study's experiments one after another, each in a process of its own and with a time limit."""
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+
+from pushtrace.errors import PushtraceError
+from pushtrace.studies import machine
+from pushtrace.studies.results import Platform, Remark, Results, Row
+
+TIME_LIMIT_S = 60
+OWN_CHANNEL_ARCHITECTURE = "sm_90"
+
+Experiment = Callable[[], Iterable[Row]]
+"""It is pickled: a module's function, or a `functools.partial` of one."""
+Announce = Callable[[str], object]
+
+
+def _rows_in(path: Path) -> Iterator[Row]:
+    """A child that was killed may have left its last row unfinished."""
+    with contextlib.suppress(FileNotFoundError, EOFError, pickle.UnpicklingError), path.open("rb") as file:
+        while True:
+            yield pickle.load(file)
+
+
+def _failure_of(command: list[str], environment: Mapping[str, str]) -> str | None:
+    with subprocess.Popen(
+        command,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        errors="replace",
+        process_group=0,
+    ) as child:
+        try:
+            _, errors = child.communicate(timeout=TIME_LIMIT_S)
+        except subprocess.TimeoutExpired:
+            return f"it was stopped after {TIME_LIMIT_S} s"
+        finally:
+            if child.returncode is None:
+                os.killpg(child.pid, signal.SIGKILL)
+    if child.returncode == 0:
+        return None
+    lines = errors.strip().splitlines()
+    last_words = ([line for line in lines if not line.startswith("pushtrace:")] or lines)[-1:]
+    if child.returncode < 0:
+        return "; ".join([f"it ended with a signal ({signal.strsignal(-child.returncode)})", *last_words])
+    return last_words[0] if last_words else f"it ended with status {child.returncode}"
+
+
+def require_gpu(study: str) -> None:
+    cure = "or draw saved results with --from FILE"
+    if sys.platform != "linux":
+        raise PushtraceError(f"`study {study}` needs a GPU and Linux: run it there, {cure}")
+    from pushtrace.capture import control, probes  # They need Linux, and --from does not.
+
+    if obstacle := probes.can_record():
+        raise PushtraceError(f"`study {study}` needs a GPU, but {obstacle.detail}: {obstacle.cure}, {cure}")
+    if control.VARIABLE in os.environ:
+        raise PushtraceError("a study's times must be taken unrecorded: run it outside `pushtrace record`")
+
+
+class Session:
+    def __init__(self, study: str, *, is_quick: bool, announce: Announce) -> None:
+        self.results = Results(study, is_quick)
+        self._announce = announce
+        self.run("the platform", machine.describe)
+        if not self.results.of(Platform):
+            cause = self.results.of(Remark)[0].text
+            raise PushtraceError(f"CUDA does not start ({cause}): `pushtrace doctor` checks this machine")
+
+    def run(
+        self,
+        subject: str,
+        experiment: Experiment,
+        *,
+        is_trapped: bool = False,
+        libraries: Path | None = None,
+    ) -> None:
+        """Keep every row that it gives, however it ends. If it `is_trapped`, it runs under the recorder."""
+        self._announce(subject)
+        # NumPy's idle threads would spin beside the one that is timed.
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        if libraries:
+            search = [str(libraries), environment.get("LD_LIBRARY_PATH")]
+            environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, search))
+        with tempfile.TemporaryDirectory(prefix="pushtrace-") as scratch:
+            job, rows = Path(scratch, "job"), Path(scratch, "rows")
+            job.write_bytes(pickle.dumps(experiment))
+            python = [sys.executable, "-P", "-m"]
+            command = [*python, "pushtrace.studies.child", str(job), str(rows)]
+            if is_trapped:
+                trace = f"{scratch}/trace".replace("%", "%%")
+                command = [*python, "pushtrace", "record", "--mode", "trap", "-o", trace, "--", *command]
+            failure = _failure_of(command, environment)
+            self.results.rows += _rows_in(rows)
+        if failure:
+            self.results.rows.append(Remark(subject, failure, is_failure=True))
+
+    def run_on_own_channel(self, experiment: Experiment) -> None:
+        subject, architecture = "our own channel", self.results.platform.architecture
+        if architecture == OWN_CHANNEL_ARCHITECTURE:
+            self.run(subject, experiment)
+        else:
+            text = f"pushtrace.driver needs a Hopper GPU, and this one is {architecture}"
+            self.results.rows.append(Remark(subject, text, is_failure=False))

@@ -1,0 +1,113 @@
+"""The plot of `study dma`."""
+
+import itertools
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from pushtrace.studies import paper
+from pushtrace.studies.dma import findings
+from pushtrace.studies.dma.rows import ASYNCHRONOUS, DEVICE, PINNED, CallTime, RawTime, ReportedTime
+from pushtrace.studies.results import Results
+from pushtrace.studies.timing import Spread
+from pushtrace.views.studies import canvas
+from pushtrace.views.studies.canvas import COLOURS, PAPERS, literal
+from pushtrace.views.studies.dma import PAPERS_ROUTE, TITLE
+from pushtrace.views.studies.tables import exact_size
+
+_LINES = {"inline": ":", "not pipelined": "-", "pipelined": "--"}
+_GIB_NS_PER_S = 1e9 / (1 << 30)
+
+
+def _finish(axes: Axes, title: str, *, is_time: bool = True) -> None:
+    if canvas.dress(axes, title):
+        canvas.sizes_on_x(axes)
+        canvas.log_y(axes, canvas.time_tick if is_time else canvas.number_tick)
+        axes.legend(fontsize="small")
+
+
+def _methods(axes: Axes, results: Results) -> None:
+    colours: dict[str, str] = {}
+    spans = findings.spans(results)
+    for line, its_spans in enumerate(spans.values()):
+        for span in its_spans:
+            method, first, last = span.first.method, span.first.size, span.last.size
+            label = None if method in colours else literal(method)
+            colour = colours.setdefault(method, COLOURS[len(colours) % len(COLOURS)])
+            axes.barh(line, last + 1 - first, left=first, color=colour, label=label)
+        for span in its_spans[:-1]:
+            size = span.last.size
+            axes.text(
+                size,
+                line,
+                f"{exact_size(size)} ",
+                ha="right",
+                va="center_baseline",
+                color="white",
+                size="small",
+            )
+    if canvas.dress(axes, "How libcuda copies"):
+        canvas.sizes_on_x(axes)
+        axes.set_yticks(range(len(spans)), [literal(str(route)) for route in spans], fontsize="small")
+        axes.set_ylim(len(spans) - 0.5, -0.5)
+        axes.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def _raw_curves(results: Results) -> dict[tuple[tuple[str, str], str], dict[int, Spread]]:
+    curves: dict[tuple[tuple[str, str], str], dict[int, Spread]] = {}
+    for row in results.of(RawTime):
+        curves.setdefault(((row.path.source, row.path.destination), row.path.how), {})[row.size] = row.each
+    return curves
+
+
+def _beside_paper(axes: Axes, results: Results) -> None:
+    for (ends, how), points in _raw_curves(results).items():
+        if ends == (PINNED, DEVICE):
+            canvas.curve(axes, points, f"raw, {how}", COLOURS[0], linestyle=_LINES[how])
+    reported = {row.size: row.duration for row in results.of(ReportedTime) if row.route == PAPERS_ROUTE}
+    calls = {row.size: row.times for row in results.of(CallTime) if row.route == PAPERS_ROUTE}
+    canvas.curve(axes, reported, "CUPTI", COLOURS[1])
+    canvas.curve(axes, {size: times.host for size, times in calls.items()}, "in the call", COLOURS[2])
+    canvas.curve(axes, {size: times.whole for size, times in calls.items()}, "until arrival", COLOURS[3])
+    if axes.has_data():
+        sizes, (nsight, raw) = (
+            list(paper.COPIES_TO_DEVICE),
+            zip(*paper.COPIES_TO_DEVICE.values(), strict=True),
+        )
+        axes.plot(sizes, raw, marker="o", label="the paper's A40, raw", **PAPERS)
+        axes.plot(sizes, nsight, marker="s", label="the paper's A40, Nsight", **PAPERS)
+    _finish(axes, "Pinned to device, asynchronous")
+
+
+def _bandwidth(axes: Axes, results: Results) -> None:
+    curves = _raw_curves(results)
+    colours = dict(zip(dict.fromkeys(ends for ends, _ in curves), itertools.cycle(COLOURS)))
+    for (ends, how), points in curves.items():
+        rates = {
+            size: Spread(*(size / each * _GIB_NS_PER_S for each in reversed(times)))
+            for size, times in points.items()
+            if times.low > 0
+        }
+        canvas.curve(axes, rates, f"{' to '.join(ends)}, {how}", colours[ends], linestyle=_LINES[how])
+    _finish(axes, "Raw bandwidth on our own channel, in GiB/s", is_time=False)
+
+
+def _calls(in_call: Axes, whole: Axes, results: Results) -> None:
+    rows = [row for row in results.of(CallTime) if row.route.form == ASYNCHRONOUS]
+    for route, colour in zip(dict.fromkeys(row.route for row in rows), itertools.cycle(COLOURS)):
+        its = {row.size: row.times for row in rows if row.route == route}
+        canvas.curve(in_call, {size: times.host for size, times in its.items()}, route.direction, colour)
+        canvas.curve(whole, {size: times.whole for size, times in its.items()}, route.direction, colour)
+    _finish(in_call, "Asynchronous copies: time in the call")
+    _finish(whole, "Asynchronous copies: from the call until arrival")
+
+
+def plot(results: Results) -> Figure:
+    figure = canvas.new_figure(TITLE, results, (13, 13))
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=(1, 2.4)).flat
+    _methods(top.subplots(), results)
+    beside, bandwidth, in_call, whole = bottom.subplots(2, 2).flat
+    _beside_paper(beside, results)
+    _bandwidth(bandwidth, results)
+    _calls(in_call, whole, results)
+    return figure
