@@ -50,8 +50,8 @@ def find_python_with(*modules: str) -> str | None:
     return None
 
 
-def compile_cuda(nvcc: str, source: Path, program: Path, *more_flags: str) -> None:
-    flags = ["-O2", "-std=c++17", "-arch=native", "-cudart=static", "-Xcompiler=-pthread", *more_flags]
+def compile_cuda(nvcc: str, source: Path, program: Path, *more_flags: str, arch: str = "native") -> None:
+    flags = ["-O2", "-std=c++17", f"-arch={arch}", "-cudart=static", "-Xcompiler=-pthread", *more_flags]
     built = subprocess.run(
         [nvcc, *flags, source, "-o", program],
         env={**os.environ, "TMPDIR": str(program.parent)},

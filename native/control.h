@@ -19,7 +19,8 @@ struct control {
     uint32_t loaded;            /* we set these two: some process loaded us */
     uint32_t open_error;        /* some process could not make its file, with this errno */
     uint32_t mode;
-    uint32_t stacks;
+    uint16_t stacks;
+    uint16_t code;
     uint32_t capture_range;
     uint64_t ring_size;
     char range_name[1024];

@@ -73,6 +73,7 @@ enum record_type {
     RECORD_STACK,
     RECORD_CALL_SITE,
     RECORD_PROGRESS,
+    RECORD_CODE,
 };
 
 /* For calls and entries. The lower flags of a record depend on its type. */
@@ -255,6 +256,14 @@ struct progress_record {
     struct progress progress;
     uint32_t channel;
     uint32_t reserved;
+};
+
+/* What the copy engine was about to upload, for `record --code`. It comes after its entry. */
+struct code_record {
+    struct record record;
+    uint64_t entry;
+    uint64_t address;
+    uint8_t bytes[];
 };
 
 _Static_assert(sizeof(struct file_header) == 128, "the format is frozen");

@@ -10,6 +10,7 @@
 #include "base/system.h"
 #include "control.h"
 #include "file/sink.h"
+#include "gpu/code.h"
 #include "gpu/mode.h"
 #include "gpu/submit.h"
 #include "gpu/watch.h"
@@ -159,6 +160,8 @@ static void begin(struct call_frame *frame, uint32_t id)
     }
     if (frame->manner >= MANNER_ASYNC)
         scope_enter_call(frame->fate);
+    if (settings.code)
+        code_call_begins(frame->signature->kind);
 
     frame->outer_call = this_thread.call;
     frame->record = NULL;
@@ -273,6 +276,8 @@ static void end(struct call_frame *frame, int32_t result)
         watch_rescue();
         scope_leave_call(frame->fate);
     }
+    if (settings.code)
+        code_call_ends(frame->signature->kind);
     if (frame->record)
         end_record(frame, result);
     this_thread.depth--;
@@ -294,4 +299,5 @@ uint64_t call_end(struct call_frame *frame, uint64_t returned)
 void calls_forget(void)
 {
     stream_captures = 0;
+    code_forget();
 }

@@ -102,6 +102,14 @@ struct mapping *mappings_holding(struct range range)
     return mapping && range_contains(mapping->view, range) && (mapping->protection & PROT_READ) ? mapping : NULL;
 }
 
+bool mappings_read(void *destination, struct range source)
+{
+    if (!mappings_holding(source))
+        return memory_read_safely(destination, source.start, source.length);
+    memory_read_streaming(destination, source.start, source.length);
+    return true;
+}
+
 uintptr_t mappings_locate(uint32_t client, uint32_t memory, uint64_t offset, size_t length)
 {
     for (size_t i = 0; i < count; i++) {

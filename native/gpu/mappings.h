@@ -26,6 +26,8 @@ struct mapping *mappings_at(size_t index);
 struct mapping *mappings_first_overlapping(struct range range);
 /* The readable mapping that holds all of `range`, or NULL. */
 struct mapping *mappings_holding(struct range range);
+/* Copies whole words from any address, and quickly from these mappings. False if it is not readable. */
+bool mappings_read(void *destination, struct range source);
 /* The CPU address of these bytes of a memory object, or 0. */
 uintptr_t mappings_locate(uint32_t client, uint32_t memory, uint64_t offset, size_t length);
 

@@ -3,8 +3,10 @@
 #include <string.h>
 
 #include "base/system.h"
+#include "control.h"
 #include "file/sink.h"
 #include "gpu/channels.h"
+#include "gpu/code.h"
 #include "gpu/mode.h"
 #include "gpu/progress.h"
 #include "scope.h"
@@ -16,6 +18,7 @@ struct claim {
     uint64_t entry;
     uint32_t index;
     bool rings; /* it is the last of its batch, and nobody else will ring for it */
+    bool may_upload_code;
     struct rung bell;
 };
 
@@ -68,10 +71,7 @@ static void note_stranger(void)
 
 static void copy_commands(struct entry_record *record, size_t bytes)
 {
-    struct range segment = {record->address, bytes};
-    if (mappings_holding(segment)) {
-        memory_read_streaming(record->commands, segment.start, bytes);
-    } else if (!memory_read_safely(record->commands, segment.start, bytes)) {
+    if (!mappings_read(record->commands, (struct range){record->address, bytes})) {
         record->record.flags |= ENTRY_UNREADABLE;
         sink_count_lost(1);
     }
@@ -96,6 +96,8 @@ static void forward(const struct claim *claim)
         if (bytes)
             copy_commands(record, bytes);
         sink_commit(&record->record, RECORD_ENTRY);
+        if (claim->may_upload_code)
+            code_keep_uploads(record, bytes);
     }
     if (!channel)
         note_stranger();
@@ -176,7 +178,9 @@ static bool claim_up_to(const struct claimer *claimer, struct channel *channel, 
         channel->claimed = channel_next_index(channel, index);
         atomic_store_explicit(&state.entry_count, submit_entry_count() + 1, memory_order_release);
         bool rings = claimer->rings && channel->claimed == put;
-        hand_over(claimer, &(struct claim){channel, record, entry, index, rings, {channel->gpu, channel->token}});
+        bool may_upload_code = settings.code && record && code_may_be_uploaded(record->record.flags);
+        struct rung bell = {channel->gpu, channel->token};
+        hand_over(claimer, &(struct claim){channel, record, entry, index, rings, may_upload_code, bell});
     }
     return true;
 }

@@ -76,6 +76,7 @@ def _budgets() -> Workload:
 # Making channels is most of the time that a small program takes.
 _FEW_CHANNELS = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 _MANY_CHANNELS = {"CUDA_DEVICE_MAX_CONNECTIONS": "32", "CUDA_SCALE_LAUNCH_QUEUES": "4x"}
+_EAGER = {"CUDA_MODULE_LOADING": "EAGER"}
 # For Open MPI 4, Open MPI 5 and MPICH: this host only, and no rank tied to a core that other runs use.
 _LOCAL_MPI = {
     "OMPI_MCA_oob_tcp_if_include": "lo",
@@ -124,6 +125,8 @@ CATALOG = {
     "graph_updates": Workload(SOURCES / "graph_updates.cu"),
     "conditional_graph": Workload(SOURCES / "conditional_graph.cu"),
     "dependent_launch": Workload(SOURCES / "dependent_launch.cu"),
+    "code": Workload(SOURCES / "large_kernels.cu", record_options=("--code",), watched=True),
+    "code_eager": Workload(SOURCES / "large_kernels.cu", environment=_EAGER, record_options=("--code",)),
     "server": Workload(SOURCES / "server.cu", driver="remote_control"),
     "mpi": Workload(SOURCES / "mpi_ranks.cu", environment=_LOCAL_MPI),
     "flight_recorder": Workload(SOURCES / "runtime_calls.cu", record_options=("--ring-size", "512K")),

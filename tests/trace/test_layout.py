@@ -38,6 +38,7 @@ MEMBERS = {
     "pause_record": (layout.PAUSE, "ticks paused"),
     "stack_record": (layout.STACK, "id"),
     "call_site_record": (layout.CALL_SITE, "call stack"),
+    "code_record": (layout.CODE, "entry address"),
     "progress_record": (layout.PROGRESS, "ticks progress.gpu_ns progress.value progress.submitted channel"),
 }
 

@@ -64,6 +64,7 @@ def record(
     capture_range: str | None = None,
     ring_size: int | str | None = None,
     stacks: bool = False,
+    code: bool = False,
     force: bool = False,
 ) -> Recording:
     """Run a program to its end, with this process's streams and environment, and open its recording.
@@ -82,6 +83,7 @@ def record(
         None if capture_range is None else parse_capture_range(capture_range),
         0 if ring_size is None else parse_ring_size(ring_size),
         stacks,
+        code,
     )
     words = [os.fspath(word) for word in command]
     outcome = launch.record(words, Path(output), options, force=force, as_guest=True)

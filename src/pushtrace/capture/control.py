@@ -17,7 +17,7 @@ VARIABLE = "PUSHTRACE_CONTROL"
 PREFIX = ".control-"
 
 _LONGEST_NAME, _LONGEST_PATH = 1024, 4096
-_LAYOUT = struct.Struct(f"<6IQ{_LONGEST_NAME}s{_LONGEST_PATH}s{_LONGEST_PATH}s{_LONGEST_PATH}s")
+_LAYOUT = struct.Struct(f"<4I2HIQ{_LONGEST_NAME}s{_LONGEST_PATH}s{_LONGEST_PATH}s{_LONGEST_PATH}s")
 _SWITCH = struct.Struct("<I")
 _NO_RANGE, _PROFILER_RANGE, _NVTX_RANGE = range(3)
 
@@ -30,6 +30,7 @@ class Options:
     """`PROFILER_API`, or the name of an NVTX range."""
     ring_size: int = 0
     stacks: bool = False
+    code: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def _encode(options: Options, directory: str, library: Path, next_nvtx: str) -> 
         0,
         MODES.index(options.mode),
         options.stacks,
+        options.code,
         _NO_RANGE if name is None else _PROFILER_RANGE if name == PROFILER_API else _NVTX_RANGE,
         options.ring_size,
         _text(name or "", _LONGEST_NAME),

@@ -97,6 +97,7 @@ def _tell(outcome: launch.Outcome) -> None:
     help="Keep only the newest SIZE of each process's recording (4K to 1G), as a flight recorder does.",
 )
 @click.option("--stacks", is_flag=True, help="Add each call's native and Python call site. This is slow.")
+@click.option("--code", is_flag=True, help="Keep the machine code of large kernels too, for `sass show`.")
 @click.argument("program", metavar="-- CMD...", type=click.Path(readable=False), nargs=-1, required=True)
 def command(
     output: Path,
@@ -106,13 +107,14 @@ def command(
     capture_range: str | None,
     ring_size: int | None,
     stacks: bool,
+    code: bool,
     program: tuple[str, ...],
 ) -> int:
     """Run CMD and record every command that it sends to the GPU, with the CUDA call that caused it.
 
     It ends as CMD did. Its own failures are 125, 126 (not executable) and 127 (not found).
     """
-    options = control.Options(mode, paused, capture_range, ring_size or 0, stacks)
+    options = control.Options(mode, paused, capture_range, ring_size or 0, stacks, code)
     try:
         outcome = launch.record(program, output, options, force=force)
     except PushtraceError as error:

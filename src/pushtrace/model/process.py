@@ -88,6 +88,10 @@ class ProcessModel:
         """What commands have written there. It is short if the known bytes end first."""
         return self._front_end.memory.read(address, size)
 
+    def load(self, address: int, data: bytes) -> None:
+        """Supply what a copy wrote, which its commands do not hold."""
+        self._front_end.load(address, data)
+
     @property
     def knows_mappings(self) -> bool:
         """Whether the recording shows every mapping, so that addresses can be checked."""

@@ -3,12 +3,10 @@
 import contextlib
 import hashlib
 import os
+import tempfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-
-from pushtrace.errors import PushtraceError
-from pushtrace.views.output import partial_file
 
 LARGEST_CACHE = 512 << 20
 _SUFFIX = ".sass.z"
@@ -44,10 +42,11 @@ def cached(question: bytes, answer: Callable[[], str]) -> str:
             path.touch()
         return text
     text = answer()
-    with contextlib.suppress(OSError, PushtraceError):
+    with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial_file(path.parent) as partial:
-            partial.write_bytes(zlib.compress(text.encode(), level=1))
-            partial.replace(path)
+        descriptor, partial = tempfile.mkstemp(_SUFFIX, dir=path.parent)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(zlib.compress(text.encode(), level=1))
+        Path(partial).replace(path)
         _make_room(path.parent)
     return text

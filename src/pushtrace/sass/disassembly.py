@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pushtrace.sass.cache import cached
-from pushtrace.sass.control import INSTRUCTION_BYTES, word_bytes
+from pushtrace.sass.control import INSTRUCTION_BYTES, NOP, word_bytes
 from pushtrace.sass.tools import ToolError, find_tool, run_tool
 
-_NOP = 0x000F_C000_0000_0000_0000_0000_0000_7918
 _LINE = re.compile(
     r"^(?:\s+/\*([0-9a-f]{4,})\*/ +(.*);|(\S.*):|\t\.section\t(.+?),\".*)[ \r]*$", re.MULTILINE
 )
@@ -78,6 +77,12 @@ def _legal_texts(code: bytes, arch: str, base: int, keeps: bool) -> list[str | N
     return [texts.get(offset) for offset in range(base, base + len(code), INSTRUCTION_BYTES)]
 
 
+def _require_working(arch: str) -> None:
+    """Before the code is blamed."""
+    if _legal_texts(word_bytes(NOP), arch, 0, keeps=True) != ["NOP"]:
+        raise ToolError("nvdisasm", 0, "its output is not a disassembly")
+
+
 def _texts(code: bytes, arch: str, base: int, keeps: bool) -> list[str | None]:
     """One illegal word fails the whole run, so run again without those that it names, or else in halves."""
     remaining = bytearray(code)
@@ -93,13 +98,15 @@ def _texts(code: bytes, arch: str, base: int, keeps: bool) -> list[str | None]:
             texts = _texts_in_halves(bytes(remaining), arch, base, keeps)
             break
         for start in named:
-            remaining[start : start + INSTRUCTION_BYTES] = word_bytes(_NOP)
+            remaining[start : start + INSTRUCTION_BYTES] = word_bytes(NOP)
         rejected |= named
+    if not any(texts):
+        _require_working(arch)
     return [None if index * INSTRUCTION_BYTES in rejected else text for index, text in enumerate(texts)]
 
 
 def _texts_in_halves(code: bytes, arch: str, base: int, keeps: bool) -> list[str | None]:
-    _legal_texts(word_bytes(_NOP), arch, 0, keeps=True)  # If this fails too, the code is not to blame.
+    _require_working(arch)
     if middle := len(code) // INSTRUCTION_BYTES // 2 * INSTRUCTION_BYTES:
         return _texts(code[:middle], arch, base, keeps) + _texts(code[middle:], arch, base + middle, keeps)
     return [None]

@@ -1,77 +1,162 @@
-"""The kernels in a cubin, fat binary, executable, library or recording."""
+"""The kernels in a cubin, or in the cubins of a fat binary, object file, executable or library."""
 
-import fnmatch
-import functools
-import io
-import struct
+import itertools
+import os
+import re
+import stat
 import tempfile
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
-
-from elftools.common.exceptions import ELFError
-from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
 
 from pushtrace.errors import PushtraceError
-from pushtrace.sass.control import INSTRUCTION_BYTES
-from pushtrace.sass.cubin import KernelInfo, read_cubin, sm_in_header
-from pushtrace.sass.disassembly import Line, disassemble_cubin
-from pushtrace.sass.kernel import KNOWN_SMS, Kernel, sm_of
-from pushtrace.sass.tools import run_tool
+from pushtrace.sass.architectures import KNOWN_RANGE, KNOWN_SMS, Targets, listed, parse_targets, sm_of
+from pushtrace.sass.kernel import Kernel
+from pushtrace.sass.sections import CODE_PREFIX, Warn, cubin_kernels, is_cubin
+from pushtrace.sass.tools import ToolError, run_tool
 
-_EM_CUDA = (190).to_bytes(2, "little")
-_CODE_PREFIX = ".text."
-_SYMBOL_INDEX_MASK = 0xFF_FFFF
+__all__ = [
+    "abridged",
+    "cubin_kernels",
+    "disassembled",
+    "no_such_arch",
+    "no_such_kernel",
+    "read_cubin_file",
+    "read_kernels",
+]
+
+LARGEST_CUBIN = 1 << 30
+_HEADER_BYTES = 64
+_FATBIN_MAGIC = (0xBA55ED50).to_bytes(4, "little")
+_CONTAINERS = (_FATBIN_MAGIC, b"\x7fELF", b"!<arch>\n", b"MZ")
+_CUBIN_NAME = re.compile(r"\.(sm_\d+[af]?)\.cubin$", re.MULTILINE)
+_SECTION_NAME = re.compile(re.escape(CODE_PREFIX).encode() + rb"([^\0]+)")
+_MOST_NAMED, _LONGEST_NAME = 5, 60
+_MOST_AT_ONCE = 8
 
 
-def cubin_kernels(
-    image: bytes, origin: str = "the cubin", wanted: Callable[[str], bool] = lambda _name: True
-) -> list[Kernel]:
-    """One run of nvdisasm serves them all."""
+def _start_of(path: Path) -> bytes:
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise PushtraceError(f"{path} is not a regular file: name a cubin, fat binary, executable or library")
+    with path.open("rb") as file:
+        return file.read(_HEADER_BYTES)
+
+
+def read_cubin_file(path: Path) -> bytes:
+    if not is_cubin(_start_of(path)):
+        raise PushtraceError(
+            f"{path} is not a cubin: make one with `nvcc -cubin`, or extract one with `cuobjdump -xelf all`"
+        )
+    if path.stat().st_size > LARGEST_CUBIN:
+        raise PushtraceError(f"{path} is over {LARGEST_CUBIN >> 30} GiB: compile fewer kernels into it")
+    return path.read_bytes()
+
+
+def abridged(name: str) -> str:
+    return name[:_LONGEST_NAME] + "..." * (len(name) > _LONGEST_NAME)
+
+
+def no_such_kernel(path: Path, name: str | None, names: Iterable[str]) -> PushtraceError:
+    there = list(map(abridged, dict.fromkeys(names)))
+    if not there:
+        return PushtraceError(f"{path} holds no kernel: compile a source that has a __global__ function")
+    if len(there) > _MOST_NAMED:
+        there[_MOST_NAMED:] = [f"and {len(there) - _MOST_NAMED:,} more"]
+    return PushtraceError(f"no kernel of {path} has {name!r} in its name: choose from {', '.join(there)}")
+
+
+def no_such_arch(path: Path, archs: Iterable[str], asked: str | None) -> PushtraceError:
+    cure = f"not for {asked}: change --arch" if asked else f"which is not known: use code for {KNOWN_RANGE}"
+    return PushtraceError(f"{path} has code for {listed(archs)}, {cure}")
+
+
+def _cuobjdump(path: Path, *options: str, folder: Path | None = None) -> str:
     try:
-        elf = ELFFile(io.BytesIO(image))
-        sm = sm_in_header(elf)
-        every: list[Any] = [each for each in elf.iter_sections() if each["sh_flags"] & SH_FLAGS.SHF_EXECINSTR]
-    except (ELFError, struct.error, LookupError, ValueError, OverflowError) as error:
-        raise PushtraceError(f"{origin} is damaged ({error}): compile it again") from None
-    if sm not in KNOWN_SMS:
-        raise PushtraceError(f"{origin} is for sm_{sm}: compile it for one of sm_75 to sm_121")
-    sections = [each for each in every if wanted(each.name.removeprefix(_CODE_PREFIX))]
-    symbols = [each["sh_info"] & _SYMBOL_INDEX_MASK for each in sections if len(sections) < len(every)]
-    texts = functools.cache(lambda: disassemble_cubin(image, symbols))
-    cubin = functools.cache(lambda: read_cubin(image))
-
-    def kernel(section: Any) -> Kernel:
-        name, start = section.name.removeprefix(_CODE_PREFIX), section["sh_offset"]
-        code = image[start : start + section["sh_size"]]
-        if len(code) != section["sh_size"] or len(code) % INSTRUCTION_BYTES:
-            raise PushtraceError(f"{origin} is damaged ({name} is cut short): compile it again")
-
-        def lines() -> list[Line]:
-            return texts()[section.name]
-
-        def info() -> KernelInfo | None:
-            return cubin().kernels.get(name)
-
-        return Kernel(name, f"sm_{sm}", code, origin, lines, info, start)
-
-    return list(map(kernel, sections))
+        return run_tool("cuobjdump", *options, path.absolute(), folder=folder)
+    except ToolError as error:
+        if "does not contain device code" in error.messages:
+            raise PushtraceError(
+                f"{path} holds no GPU code, or is cut short: name the program or library that has the kernels"
+            ) from None
+        raise
 
 
-def read_kernels(path: Path, *, arch: str | None = None, name: str | None = None) -> Iterator[Kernel]:
-    """Those for `arch`, such as sm_90, whose names match `name`. It refuses a file that has none."""
+def _embedded_cubins(path: Path, targets: Targets, asked: str | None, warn: Warn) -> Iterator[Path]:
+    """An architecture at a time, since all of a large library's cubins are several times its size."""
+    archs = set(_CUBIN_NAME.findall(_cuobjdump(path, "--list-elf")))
+    if not archs:
+        raise PushtraceError(
+            f"{path} holds PTX at most, and no machine code: compile it with -arch=sm_90, say"
+        )
+    sms = sorted({sm_of(arch) for arch in archs if targets.include(arch)})
+    if not sms:
+        raise no_such_arch(path, archs, asked)
+    if not asked and (unknown := [arch for arch in archs if sm_of(arch) not in KNOWN_SMS]):
+        warn(f"{path} has code for {listed(unknown)} too, which is left out: only {KNOWN_RANGE} are known")
+    for sm in sms:
+        with tempfile.TemporaryDirectory(prefix="pushtrace-") as name:
+            folder = Path(name)
+            _cuobjdump(path, "--extract-elf", "all", "--gpu-architecture", f"sm_{sm}", folder=folder)
+            # They are numbered, and some releases of cuobjdump add those that would run on this one.
+            cubins = sorted(folder.iterdir(), key=lambda cubin: (len(cubin.name), cubin.name))
+            yield from (each for each in cubins if re.search(rf"\.sm_{sm}[af]?\.cubin$", each.name))
+
+
+def read_kernels(
+    path: Path,
+    *,
+    arch: str | None = None,
+    name: str | None = None,
+    readable: Callable[[str], str] = str,
+    warn: Warn = lambda _text: None,
+) -> Iterator[Kernel]:
+    """Those for `arch` whose names, as they are or made `readable`, hold `name`. None is an error."""
+    targets, start = parse_targets(arch) if arch else Targets(), _start_of(path)
+    if not start.startswith(_CONTAINERS):
+        raise PushtraceError(
+            f"{path} is not a cubin, fat binary, executable, library or recording: "
+            "compile CUDA or PTX with `nvcc -cubin`"
+        )
 
     def wanted(each: str) -> bool:
-        return name is None or fnmatch.fnmatchcase(each, f"*{name}*")
+        return name is None or name in each or name in readable(each)
 
-    with path.open("rb") as file:
-        is_cubin = file.read(20)[18:] == _EM_CUDA
-    if is_cubin:
-        yield from cubin_kernels(path.read_bytes(), str(path), wanted)
-        return
-    with tempfile.TemporaryDirectory(prefix="pushtrace-") as folder:
-        options = ("--gpu-architecture", f"sm_{sm_of(arch)}") if arch else ()
-        run_tool("cuobjdump", "--extract-elf", "all", *options, path.absolute(), folder=Path(folder))
-        for cubin in sorted(Path(folder).iterdir()):
-            yield from cubin_kernels(cubin.read_bytes(), cubin.name, wanted)
+    names: list[str] = []
+    other_archs: set[str] = set()
+    has_any = False
+    for cubin in [path] if is_cubin(start) else _embedded_cubins(path, targets, arch, warn):
+        image = read_cubin_file(cubin)
+        # Most of a library's cubins can be passed over without parsing them.
+        spelled = {each.decode(errors="replace"): None for each in _SECTION_NAME.findall(image)}
+        names += spelled
+        if cubin is not path and not any(map(wanted, spelled)):
+            continue
+        for kernel in cubin_kernels(image, str(path) if cubin is path else cubin.name, wanted, warn):
+            if targets.include(kernel.arch):
+                has_any = True
+                yield kernel
+            else:
+                other_archs.add(kernel.arch)
+    if not has_any:
+        raise no_such_arch(path, other_archs, arch) if other_archs else no_such_kernel(path, name, names)
+
+
+def disassembled(kernels: Iterable[Kernel]) -> Iterator[Kernel]:
+    """The same kernels, while nvdisasm works ahead on the next few cubins."""
+    workers = min(os.cpu_count() or 1, _MOST_AT_ONCE)
+    ahead: deque[tuple[Future[object], list[Kernel]]] = deque()
+
+    def oldest() -> list[Kernel]:
+        text, batch = ahead.popleft()
+        text.result()
+        return batch
+
+    with ThreadPoolExecutor(workers) as pool:
+        for _, group in itertools.groupby(kernels, lambda kernel: kernel.origin):
+            batch = list(group)
+            ahead.append((pool.submit(batch[0].lines), batch))
+            if len(ahead) > workers:
+                yield from oldest()
+        while ahead:
+            yield from oldest()

@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pushtrace.sass.architectures import sm_of
 from pushtrace.sass.control import INSTRUCTION_BYTES, Control, decode_controls, words_of
 from pushtrace.sass.cubin import KernelInfo
 from pushtrace.sass.disassembly import Line
-
-KNOWN_SMS = (75, 80, 86, 87, 88, 89, 90, 100, 101, 103, 107, 110, 120, 121)
 
 
 class Instruction(NamedTuple):
@@ -22,11 +21,6 @@ class Instruction(NamedTuple):
     """The offsets that it names: where it branches, calls or reconverges, or RET's base."""
 
 
-def sm_of(arch: str) -> int:
-    """90 for sm_90 and sm_90a."""
-    return int(arch.removeprefix("sm_").rstrip("af"))
-
-
 @dataclass(eq=False)
 class Kernel:
     """Or a device function with a section of its own. nvdisasm runs only when text is asked for."""
@@ -36,7 +30,7 @@ class Kernel:
     """Such as sm_90 or sm_90a."""
     code: bytes = field(repr=False)
     origin: str
-    """Its cubin's name, or its place in a recording."""
+    """Its cubin's name, or its recording's."""
     lines: Callable[[], Sequence[Line]] = field(repr=False)
     """One for each instruction."""
     info: Callable[[], KernelInfo | None] = field(default=lambda: None, repr=False)

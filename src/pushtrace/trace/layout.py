@@ -77,6 +77,7 @@ class RecordType(enum.IntEnum):
     STACK = 14
     CALL_SITE = 15
     PROGRESS = 16
+    CODE = 17
     # The library writes none of the rest.
     WINDOW = 64
     INDEX = 65
@@ -119,6 +120,7 @@ PAUSE = struct.Struct("<QQ")  # ticks, paused
 STACK = struct.Struct("<Q")  # id
 CALL_SITE = struct.Struct("<QQ")  # call, stack
 PROGRESS = struct.Struct("<QQIII4x")  # ticks, the GPU's time, value, submitted, channel
+CODE = struct.Struct("<QQ")  # entry, address
 ENTRY_PROGRESS = struct.Struct("<QII")  # the GPU's time, value, submitted
 WINDOW = struct.Struct("<Q")  # the first entry that no dropped call can have sent
 INDEX_POINTER = struct.Struct("<Q")  # where the index starts in the file

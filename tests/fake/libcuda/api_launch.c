@@ -1,11 +1,12 @@
 /* Modules, launches and graphs. A module has whatever kernel it is asked for. */
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "driver.h"
 
-enum { MAX_FUNCTIONS = 1024, LONGEST_NAME = 1024, CODE_SIZE = 0x100, MAX_NODES = 100 };
+enum { MAX_FUNCTIONS = 1024, LONGEST_NAME = 1024, CODE_SIZE = 0x100, MAX_NODES = 100, LARGEST_CODE = 4 * MIB };
 
 struct module {
     char unused;
@@ -14,6 +15,7 @@ struct module {
 struct function {
     const struct module *module; /* NULL while the handle is free */
     bool is_kernel;              /* a CUkernel, not a CUfunction */
+    uint64_t code;               /* where FAKE_CODE had it uploaded, or 0 */
     char name[LONGEST_NAME];
 };
 
@@ -50,6 +52,7 @@ static CUresult new_function(CUfunction *handle, const struct module *module, co
     function->module = module;
     pthread_mutex_unlock(&functions_lock);
     function->is_kernel = is_kernel;
+    function->code = 0;
     snprintf(function->name, sizeof function->name, "%s", name);
     *handle = function;
     return CUDA_SUCCESS;
@@ -133,6 +136,31 @@ static void submit_nodes(struct stream *stream, const struct node *nodes, size_t
     submission_end(&submission);
 }
 
+static uint64_t upload_code(struct stream *stream, const char *name)
+{
+    char path[PATH_MAX], *code = malloc(LARGEST_CODE);
+
+    snprintf(path, sizeof path, "%s/%s", fake_config()->code, name);
+    FILE *file = fopen(path, "rb");
+    if (!file || !code)
+        fake_die("cannot read %s", path);
+    size_t size = fread(code, 1, LARGEST_CODE, file);
+    const struct allocation *place = allocation_create(stream->channel->context, CLASS_VIDEO_MEMORY, size, false);
+    copy_in(place->address, code, size, stream, true);
+    fclose(file);
+    free(code);
+    return place->address;
+}
+
+static uint64_t program_of(struct function *function, struct stream *stream)
+{
+    if (!fake_config()->code)
+        return stream->channel->context->code->address + (size_t)(function - functions) * CODE_SIZE;
+    if (!function->code)
+        function->code = upload_code(stream, function->name);
+    return function->code;
+}
+
 CUresult launch(const CUlaunchConfig *config, bool per_thread, CUfunction function, void **parameters)
 {
     if (!function)
@@ -141,7 +169,7 @@ CUresult launch(const CUlaunchConfig *config, bool per_thread, CUfunction functi
     struct stream *stream = stream_of(config->stream, per_thread);
     struct node node = {
         .shape = *config,
-        .program = stream->channel->context->code->address + (size_t)(function - functions) * CODE_SIZE,
+        .program = program_of(function, stream),
         .arguments = {.cell = *(const CUdeviceptr *)parameters[0], .value = *(const uint32_t *)parameters[1]},
     };
 

@@ -87,7 +87,7 @@ static void copy_staged(const struct stream *stream, enum direction direction, u
     pthread_mutex_unlock(&context->staging_lock);
 }
 
-static CUresult upload(CUdeviceptr to, const void *from, size_t size, struct stream *stream, bool blocking)
+CUresult copy_in(CUdeviceptr to, const void *from, size_t size, struct stream *stream, bool blocking)
 {
     if (size > LARGEST_INLINE) {
         copy_staged(stream, TO_DEVICE, (uint8_t *)from, to, size);
@@ -111,19 +111,19 @@ static CUresult download(void *to, CUdeviceptr from, size_t size, const struct s
 CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t size)
 {
     ENTER();
-    return upload(to, from, size, stream_of(NULL, false), true);
+    return copy_in(to, from, size, stream_of(NULL, false), true);
 }
 
 CUresult cuMemcpyHtoD_v2_ptds(CUdeviceptr to, const void *from, size_t size)
 {
     ENTER();
-    return upload(to, from, size, stream_of(NULL, true), true);
+    return copy_in(to, from, size, stream_of(NULL, true), true);
 }
 
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t size, CUstream stream)
 {
     ENTER();
-    return upload(to, from, size, stream_of(stream, false), false);
+    return copy_in(to, from, size, stream_of(stream, false), false);
 }
 
 CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t size)

@@ -164,7 +164,8 @@ void push_launch(struct submission *submission, const CUlaunchConfig *shape, uin
 /* doorbell.c */
 void doorbell_ring(uint64_t usermode, uint32_t token);
 
-/* api_stream.c and api_launch.c */
+/* api_memory.c, api_stream.c and api_launch.c */
+CUresult copy_in(CUdeviceptr to, const void *from, size_t size, struct stream *stream, bool blocking);
 struct stream *stream_of(CUstream handle, bool per_thread);
 void stream_wait(const struct stream *stream);
 CUresult launch(const CUlaunchConfig *config, bool per_thread, CUfunction function, void **parameters);

@@ -43,6 +43,7 @@ static const struct variable {
     {"FAKE_DRIVER=", .text = &config.driver},
     {"FAKE_STORE=", .text = &config.store},
     {"FAKE_TEARDOWN=", .text = &config.teardown},
+    {"FAKE_CODE=", .text = &config.code},
     {"FAKE_GPUS=", .number = &config.gpus},
     {"FAKE_BASE=", .number = &config.base},
     {"FAKE_PUSHBUFFER_BASE=", .number = &config.pushbuffer_base},

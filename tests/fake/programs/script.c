@@ -68,6 +68,17 @@ STEP(replay)
     CU(cuGraphLaunch(graph, job.stream));
 }
 
+STEP(copy)
+{
+    size_t size = (size_t)atol(operand);
+    void *zeros = calloc(size, 1);
+    CUdeviceptr address;
+
+    CU(cuMemAlloc_v2(&address, size));
+    CU(cuMemcpyHtoD_v2(address, zeros, size));
+    free(zeros);
+}
+
 STEP(report)
 {
     report(&job);
@@ -232,7 +243,7 @@ STEP(check_descriptors)
 
 static const struct scenario steps[] = {
     NAMED(open), NAMED(launch), NAMED(load), NAMED(graph), NAMED(replay), NAMED(report), NAMED(close),
-    NAMED(unload_another), NAMED(long_copy), NAMED(gate), NAMED(hang),
+    NAMED(unload_another), NAMED(copy), NAMED(long_copy), NAMED(gate), NAMED(hang),
     NAMED(profiler), NAMED(mark), NAMED(push), NAMED(pop), NAMED(start), NAMED(end),
     NAMED(push_wide), NAMED(push_registered), NAMED(pop_domain), NAMED(pop_payload),
     NAMED(file_size), NAMED(descriptors), NAMED(spare_addresses), NAMED(take_descriptors), NAMED(check_descriptors),

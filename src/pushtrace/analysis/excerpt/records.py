@@ -80,6 +80,7 @@ class _Cutter:
             RecordType.CALL_SITE: self._call_site,
             RecordType.CALL: self._call,
             RecordType.ENTRY: self._entry,
+            RecordType.CODE: self._code,
             RecordType.IOCTL: self._ioctl,
             RecordType.EMPTY_DOORBELL: self._empty_doorbell,
             RecordType.MARK: self._mark,
@@ -142,6 +143,11 @@ class _Cutter:
             number, entry, address, ticks, doorbell, *self._senders.get(number, sender), channel
         )
         yield record_type, flags, fixed + body[layout.ENTRY.size :]
+
+    def _code(self, record: Record) -> Iterator[Record]:
+        entry, _ = layout.CODE.unpack_from(record[2])
+        if entry in self._chosen.entries or entry in self._needed.entries:
+            yield record
 
     def _reach_chosen(self, ticks: int) -> Iterator[Record]:
         if not self._has_begun:

@@ -1,23 +1,57 @@
 """What the sub-verbs that read machine code share: FILE, and the options that select from it."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
+import pushtrace
+from pushtrace.analysis.names import demangle
+from pushtrace.analysis.selection import Selection
+from pushtrace.cli.reading import reading, report_health, selects_calls
+from pushtrace.errors import PushtraceError
 from pushtrace.sass.inputs import read_kernels
+from pushtrace.sass.kernel import Kernel
+from pushtrace.trace.layout import MAGIC, SUFFIX
+from pushtrace.views.terminal import warn
+
+
+def _is_recording(path: Path) -> bool:
+    if not path.is_file():
+        return path.is_dir()
+    with path.open("rb") as file:
+        return path.suffix == SUFFIX or file.read(len(MAGIC)) == MAGIC
+
+
+def _recorded(path: Path, selection: Selection, arch: str | None) -> Iterator[Kernel]:
+    from pushtrace.analysis.code import recorded_kernels  # It brings the whole model with it.
+
+    recording = selection.processes_of(pushtrace.open(path))
+    with reading(recording):
+        kernels = recorded_kernels(recording, path, selection, arch, warn)
+    report_health(recording)
+    return iter(kernels)
+
+
+def kernels_of(path: Path, selection: Selection, arch: str | None) -> Iterator[Kernel]:
+    if _is_recording(path):
+        return _recorded(path, selection, arch)
+    if replace(selection, kernel=None) != Selection():
+        raise PushtraceError(f"{path} is not a recording: select from it only with --kernel and --arch")
+    return read_kernels(path, arch=arch, name=selection.kernel, readable=demangle, warn=warn)
 
 
 def reads_kernels(verb: Callable[..., Any]) -> Callable[..., Any]:
     """The verb gets `kernels`, an iterator."""
 
-    @click.argument("path", metavar="FILE", type=click.Path(path_type=Path))
-    @click.option("--kernel", metavar="NAME", help="Only the kernels whose names hold this.")
+    @click.argument("path", metavar="FILE", type=click.Path(path_type=Path, readable=False))
     @click.option("--arch", metavar="NAME", help="Only the code for this GPU, such as sm_90 or hopper.")
+    @selects_calls
     @functools.wraps(verb)
-    def selecting(path: Path, kernel: str | None, arch: str | None, **others: Any) -> Any:
-        return verb(kernels=read_kernels(path, arch=arch, name=kernel), **others)
+    def selecting(path: Path, arch: str | None, selection: Selection, **others: Any) -> Any:
+        return verb(kernels=kernels_of(path, selection, arch), **others)
 
     return selecting

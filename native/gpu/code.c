@@ -1,0 +1,126 @@
+#include "gpu/code.h"
+
+#include <string.h>
+
+#include "file/sink.h"
+#include "gpu/mappings.h"
+
+enum packet_form { FORM_INCREASING = 1, FORM_NON_INCREASING = 3, FORM_INCREASING_ONCE = 5 };
+
+/* The copy classes' methods, as word numbers, and the fields of LAUNCH_DMA. */
+enum {
+    COPY_SUBCHANNEL = 4,
+    LAUNCH_DMA = 0x300 / 4,
+    OFFSET_IN_UPPER = 0x400 / 4,
+    OFFSET_IN_LOWER,
+    OFFSET_OUT_UPPER,
+    OFFSET_OUT_LOWER,
+    LINE_LENGTH_IN = 0x418 / 4,
+
+    DMA_TRANSFER_TYPE = 3,
+    DMA_BOTH_PITCH = 3 << 7,
+    DMA_MULTI_LINE_OR_REMAP = 3 << 9,
+    DMA_EITHER_PHYSICAL = 3 << 12,
+};
+
+enum {
+    CODE_ALIGNMENT = 128,
+    LARGEST_UPLOAD = 4 << 20, /* libcuda stages 1 MiB at a time */
+};
+
+struct copy {
+    uint32_t src[2], dst[2], bytes; /* the upper half comes first */
+};
+
+static _Atomic uint32_t open_transfers;
+
+static bool moves_programs_data(enum api_kind kind)
+{
+    return kind == API_COPY || kind == API_GRAPH_LAUNCH;
+}
+
+void code_call_begins(enum api_kind kind)
+{
+    if (moves_programs_data(kind))
+        open_transfers++;
+}
+
+void code_call_ends(enum api_kind kind)
+{
+    if (moves_programs_data(kind))
+        open_transfers--;
+}
+
+void code_forget(void)
+{
+    open_transfers = 0;
+}
+
+/* Set-up loads code, but so does the first launch of a known kernel on another GPU. */
+bool code_may_be_uploaded(uint16_t entry_flags)
+{
+    return (entry_flags & RECORD_KEPT) || !open_transfers;
+}
+
+static uint64_t address_of(const uint32_t halves[2])
+{
+    return (uint64_t)halves[0] << 32 | halves[1];
+}
+
+static bool is_plain_copy(uint32_t launch)
+{
+    uint32_t layout = launch & (DMA_BOTH_PITCH | DMA_MULTI_LINE_OR_REMAP | DMA_EITHER_PHYSICAL);
+    return (launch & DMA_TRANSFER_TYPE) && layout == DMA_BOTH_PITCH;
+}
+
+static void keep(const struct entry_record *entry, const struct copy *copy)
+{
+    struct range source = {address_of(copy->src), copy->bytes};
+    uint64_t dst = address_of(copy->dst);
+    if (!source.start || !copy->bytes || copy->bytes > LARGEST_UPLOAD || (dst | copy->bytes) % CODE_ALIGNMENT)
+        return;
+    struct code_record *record = sink_reserve(sizeof *record + copy->bytes);
+    /* A source in video memory is no upload. Readers skip the record that is left unfinished. */
+    if (!record || !mappings_read(record->bytes, source))
+        return;
+    record->record.flags = entry->record.flags & RECORD_KEPT;
+    record->entry = entry->number;
+    record->address = dst;
+    sink_commit(&record->record, RECORD_CODE);
+}
+
+static void follow_method(const struct entry_record *entry, struct copy *copy, uint32_t method, uint32_t value)
+{
+    if (method == OFFSET_IN_UPPER || method == OFFSET_IN_LOWER)
+        copy->src[method - OFFSET_IN_UPPER] = value;
+    else if (method == OFFSET_OUT_UPPER || method == OFFSET_OUT_LOWER)
+        copy->dst[method - OFFSET_OUT_UPPER] = value;
+    else if (method == LINE_LENGTH_IN)
+        copy->bytes = value;
+    else if (method == LAUNCH_DMA && is_plain_copy(value))
+        keep(entry, copy);
+}
+
+static uint32_t word_at(const struct entry_record *entry, size_t index)
+{
+    uint32_t word;
+    memcpy(&word, entry->commands + index * sizeof word, sizeof word);
+    return word;
+}
+
+/* libcuda spells out a whole copy in one segment, so nothing is carried from entry to entry. */
+void code_keep_uploads(const struct entry_record *entry, size_t command_bytes)
+{
+    struct copy copy = {0};
+    size_t words = command_bytes / sizeof(uint32_t);
+    for (size_t next = 0; next < words;) {
+        uint32_t header = word_at(entry, next++);
+        uint32_t form = header >> 29, subchannel = header >> 13 & 7, method = header & 0xfff;
+        bool has_data = form == FORM_INCREASING || form == FORM_NON_INCREASING || form == FORM_INCREASING_ONCE;
+        size_t count = has_data ? smaller(header >> 16 & 0x1fff, words - next) : 0;
+        if (form == FORM_INCREASING && subchannel == COPY_SUBCHANNEL)
+            for (uint32_t i = 0; i < count; i++)
+                follow_method(entry, &copy, method + i, word_at(entry, next + i));
+        next += count;
+    }
+}
