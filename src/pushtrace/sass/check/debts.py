@@ -1,0 +1,239 @@
+"""Missing waits: a forward data-flow analysis of what instructions of variable latency may have left undone.
+
+Each such instruction has two *debts*: to read its operands, and to write its result. A set of debts is an
+integer, with a bit for each. A debt's *cover* says, for each counter, how many of the counter's increments
+cannot be taken back before the debt is paid: the instruction's own, and those of later instructions in the
+same queue. So a wait for a counter to fall to N settles the debts whose cover exceeds N.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pushtrace.sass.check.distances import has_fixed_latency
+from pushtrace.sass.check.findings import Hazard
+from pushtrace.sass.check.flow import Block, Flow
+from pushtrace.sass.check.operation import GENERAL_REGISTERS, PREDICATES, Operation, members
+from pushtrace.sass.check.units import TMA, WARPGROUP
+from pushtrace.sass.check.waits import ALL_COUNTERS, GROUP_COUNTER, Wait, waits_of
+from pushtrace.sass.control import Control
+
+_Cover = tuple[int, ...]
+_UNCOVERED: _Cover = (0,) * ALL_COUNTERS
+
+
+class Unawaited(NamedTuple):
+    hazard: Hazard
+    first: int
+    second: int
+    registers: int
+    counters: tuple[int, ...]
+    """A wait for any one of them would do."""
+
+
+class _State(NamedTuple):
+    owed: dict[_Cover, int]
+    """A debt stands under several covers if paths differ."""
+    unsure: int
+    """The debts whose guard may have been rewritten since."""
+
+
+class _Step(NamedTuple):
+    """An instruction's effect on the state."""
+
+    index: int
+    waits: tuple[Wait, ...]
+    conflicts: int
+    """The debts that must be settled before it issues."""
+    unless_sure: int
+    """Those among them that ran under the opposite guard."""
+    rewrites: int
+    """The debts whose guard it writes."""
+    incurs: int
+    covers: tuple[tuple[int, int], ...]
+    """Each counter that it raises, with the debts that are paid before that falls."""
+
+
+def late_reads(operation: Operation) -> int:
+    """Predicates are read at issue, and so are uniform registers, except by the tensor memory accelerator."""
+    return operation.reads & (~PREDICATES if operation.unit == TMA else GENERAL_REGISTERS)
+
+
+def unawaited(flow: Flow) -> Iterator[Unawaited]:
+    return _Analysis(flow).run()
+
+
+class _Analysis:
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._debtors: list[tuple[int, Operation]] = []
+        """Debtor N's write is bit 2N, and its read is bit 2N + 1."""
+        self._write_debt: dict[int, int] = {}
+        self._by_result: dict[int, int] = defaultdict(int)
+        self._by_source: dict[int, int] = defaultdict(int)
+        self._by_guard: dict[int, int] = defaultdict(int)
+        self._write_queues: dict[str | None, int] = defaultdict(int)
+        self._read_queues: dict[str | None, int] = defaultdict(int)
+        self._results = self._sources = 0
+        for index, (operation, control) in enumerate(zip(flow.operations, flow.controls, strict=True)):
+            if operation and not has_fixed_latency(operation, control):
+                self._enrol(index, operation)
+        self._steps = list(map(self._step, range(len(flow.operations)), flow.operations, flow.controls))
+        self._largest_cover = [1] * ALL_COUNTERS
+        """Counting further would tell no wait in this kernel more."""
+        for counter, level in {wait for step in self._steps for wait in step.waits}:
+            self._largest_cover[counter] = max(self._largest_cover[counter], level + 1)
+
+    def _enrol(self, index: int, operation: Operation) -> None:
+        write = self._write_debt[index] = 1 << 2 * len(self._debtors)
+        read, unit = write << 1, operation.unit
+        self._debtors.append((index, operation))
+        self._results |= operation.writes
+        self._sources |= late_reads(operation)
+        for register in members(operation.writes):
+            self._by_result[register] |= write
+        for register in members(late_reads(operation)):
+            self._by_source[register] |= read
+        if operation.guard:
+            self._by_guard[operation.guard] |= write | read
+        if unit.write_queue:
+            self._write_queues[unit.write_queue] |= write | read
+        if unit.read_queue:
+            self._read_queues[unit.read_queue] |= read
+
+    def _step(self, index: int, operation: Operation | None, control: Control) -> _Step:
+        waits = waits_of(operation, control)
+        if operation is None:
+            return _Step(index, waits, 0, 0, 0, 0, ())
+        conflicts = self._conflicts(operation)
+        rewrites = 0
+        for bit in members(operation.writes & PREDICATES):
+            rewrites |= self._by_guard[1 << bit] | self._by_guard[-1 << bit]
+        opposed = conflicts & self._by_guard[-operation.guard]
+        if index not in self._write_debt:
+            return _Step(index, waits, conflicts, opposed, rewrites, 0, ())
+        unit, write = operation.unit, self._write_debt[index]
+        read = write << 1
+        once_read = read | self._read_queues[unit.read_queue]
+        once_written = write | once_read | self._write_queues[unit.write_queue]
+        raised = [(control.read_counter, once_read), (control.write_counter, once_written)]
+        if unit == WARPGROUP and operation.syntax.operands[-1].text == "gsb0":
+            raised.append((GROUP_COUNTER, once_written))
+        covers = tuple((counter, debts) for counter, debts in raised if counter is not None)
+        incurs = (write if operation.writes else 0) | (read if late_reads(operation) else 0)
+        return _Step(index, waits, conflicts, opposed, rewrites, incurs, covers)
+
+    def _conflicts(self, operation: Operation) -> int:
+        unit = operation.unit
+        overwritten = needed = 0
+        for register in members(operation.writes & (self._results | self._sources)):
+            overwritten |= self._by_result[register] | self._by_source[register]
+        for register in members(operation.reads & self._results):
+            needed |= self._by_result[register]
+        if unit == WARPGROUP:
+            needed &= ~self._write_queues[unit.write_queue]
+        return needed | overwritten & ~(
+            self._write_queues[unit.write_queue] | self._read_queues[unit.read_queue]
+        )
+
+    def run(self) -> Iterator[Unawaited]:
+        blocks = self._flow.blocks
+        numbers = {block: number for number, block in enumerate(blocks)}
+        entries = [_State({}, 0) for _ in blocks]
+        clashing = set()
+        due = list(range(len(blocks)))
+        is_due = set(due)
+        while due:
+            is_due.remove(number := heapq.heappop(due))
+            found: list[Unawaited] = []
+            state = self._through(blocks[number], entries[number], found, mends=False)
+            if found:
+                clashing.add(number)
+            for successor in map(numbers.__getitem__, blocks[number].successors):
+                merged = _merge(entries[successor], state)
+                if merged != entries[successor]:
+                    entries[successor] = merged
+                    if successor not in is_due:
+                        heapq.heappush(due, successor)
+                        is_due.add(successor)
+        for number in sorted(clashing):
+            self._through(blocks[number], entries[number], found := [], mends=True)
+            yield from found
+
+    def _through(self, block: Block, state: _State, found: list[Unawaited], *, mends: bool) -> _State:
+        """With `mends`, go on as if each missing wait were there, so that one mistake is one finding."""
+        owed, unsure = state
+        for step in self._steps[block.indexes.start : block.indexes.stop]:
+            for wait in step.waits:
+                owed = _after_wait(owed, wait)
+            everything = 0
+            if step.conflicts or step.incurs:
+                for debts in owed.values():
+                    everything |= debts
+            if clashes := everything & step.conflicts & ~(step.unless_sure & ~unsure):
+                while clashes:
+                    debt = clashes.bit_length() - 1
+                    found.append(clash := self._describe(debt, step.index, owed))
+                    owed = {cover: debts & ~(1 << debt) for cover, debts in owed.items()}
+                    if mends and clash.counters:
+                        owed = _after_wait(owed, Wait(clash.counters[0], 0))
+                    clashes &= _all_of(owed)
+            if step.incurs:
+                unsure &= everything | ~step.incurs
+                owed = {**owed, _UNCOVERED: owed.get(_UNCOVERED, 0) | step.incurs}
+            unsure |= step.rewrites
+            for counter, debts in step.covers:
+                owed = _covered(owed, counter, debts, self._largest_cover[counter])
+        return _State(owed, unsure & _all_of(owed))
+
+    def _describe(self, debt: int, second: int, owed: dict[_Cover, int]) -> Unawaited:
+        (first, earlier), later = self._debtors[debt // 2], self._flow.operations[second]
+        assert later is not None
+        if debt % 2:
+            hazard, registers = Hazard.WRITE_AFTER_READ, late_reads(earlier) & later.writes
+        elif earlier.writes & later.reads:
+            hazard, registers = Hazard.READ_AFTER_WRITE, earlier.writes & later.reads
+        else:
+            hazard, registers = Hazard.WRITE_AFTER_WRITE, earlier.writes & later.writes
+        covers = [cover for cover, debts in owed.items() if debts >> debt & 1]
+        control = self._flow.controls[first]
+        own = (control.read_counter, control.write_counter) if debt % 2 else (control.write_counter,)
+        candidates = dict.fromkeys(each for each in (*own, *range(ALL_COUNTERS)) if each is not None)
+        counters = tuple(counter for counter in candidates if all(cover[counter] for cover in covers))
+        return Unawaited(hazard, first, second, registers, counters)
+
+
+def _all_of(owed: dict[_Cover, int]) -> int:
+    everything = 0
+    for debts in owed.values():
+        everything |= debts
+    return everything
+
+
+def _after_wait(owed: dict[_Cover, int], wait: Wait) -> dict[_Cover, int]:
+    return {cover: debts for cover, debts in owed.items() if cover[wait.counter] <= wait.level}
+
+
+def _covered(owed: dict[_Cover, int], counter: int, paid_first: int, largest: int) -> dict[_Cover, int]:
+    result: dict[_Cover, int] = {}
+    for cover, debts in owed.items():
+        if cover[counter] < largest and (moved := debts & paid_first):
+            larger = (*cover[:counter], cover[counter] + 1, *cover[counter + 1 :])
+            result[larger] = result.get(larger, 0) | moved
+            debts ^= moved
+        if debts:
+            result[cover] = result.get(cover, 0) | debts
+    return result
+
+
+def _merge(old: _State, new: _State) -> _State:
+    owed = dict(old.owed)
+    for cover, debts in new.owed.items():
+        # A debt that is known under a weaker cover needs no second entry.
+        for known, known_debts in old.owed.items():
+            if debts & known_debts and all(map(int.__le__, known, cover)):
+                debts &= ~known_debts
+        if debts:
+            owed[cover] = owed.get(cover, 0) | debts
+    return _State(owed, old.unsure | new.unsure)

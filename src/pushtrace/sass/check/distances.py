@@ -1,0 +1,81 @@
+"""How few cycles can part an instruction of fixed latency from those that use or overwrite its result.
+
+Only stalls count. A wait, a busy unit or another warp may add cycles, but none is sure to.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from pushtrace.sass.check.findings import Hazard
+from pushtrace.sass.check.flow import Block, Flow
+from pushtrace.sass.check.operation import Operation, Port
+from pushtrace.sass.check.units import may_use_counters
+from pushtrace.sass.control import Control
+
+
+class Pair(NamedTuple):
+    hazard: Hazard
+    result: str
+    """The name of the first instruction's port."""
+    use: str
+    """The name of the second's."""
+
+
+class Dependence(NamedTuple):
+    pair: Pair
+    first: int
+    second: int
+    registers: int
+    cycles: int
+
+
+def has_fixed_latency(operation: Operation, control: Control) -> bool:
+    unit = operation.unit
+    return not unit.is_variable and (control.write_counter is None or not may_use_counters(unit))
+
+
+def dependences(flow: Flow, horizon: Callable[[str], int]) -> Iterator[Dependence]:
+    """Those of fewer cycles than the result's horizon. One that has several paths may come more than once."""
+    for block in flow.blocks:
+        for index in block.indexes:
+            operation, control = flow.operations[index], flow.controls[index]
+            if operation and has_fixed_latency(operation, control):
+                for result in operation.results:
+                    if control.stall < (cycles := horizon(result.name)):
+                        yield from _uses(flow, block, index, operation, result, cycles)
+
+
+def _uses(
+    flow: Flow, home: Block, first: int, producer: Operation, result: Port, horizon: int
+) -> Iterator[Dependence]:
+    operations, controls = flow.operations, flow.controls
+    # No thread runs both the producer and an instruction with this guard, until the predicate is rewritten.
+    excluded = 0 if producer.writes & abs(producer.guard) else -producer.guard
+    paths = [(home, first + 1, controls[first].stall or 1, result.registers, result.registers, excluded)]
+    seen = set()
+    while paths:
+        block, start, cycles, live, unread, excluded = paths.pop()
+        for index in range(start, block.indexes.stop):
+            other = operations[index]
+            if cycles >= horizon or not live or other is None:
+                break
+            if (other.reads | other.writes) & live and not (excluded and other.guard == excluded):
+                for use in other.sources:
+                    if registers := use.registers & live:
+                        pair = Pair(Hazard.READ_AFTER_WRITE, result.name, use.name)
+                        yield Dependence(pair, first, index, registers, cycles)
+                # A result that can be read has landed, so a later write cannot overtake it.
+                unread &= ~other.reads
+                for use in other.results:
+                    if registers := use.registers & live & unread:
+                        pair = Pair(Hazard.WRITE_AFTER_WRITE, result.name, use.name)
+                        yield Dependence(pair, first, index, registers, cycles)
+                if other.guard in (0, -excluded):
+                    live &= ~other.writes
+            if other.writes & abs(excluded):
+                excluded = 0
+            cycles += controls[index].stall or 1
+        else:
+            onward = {(each, each.indexes.start, cycles, live, unread, excluded) for each in block.successors}
+            paths += onward - seen
+            seen |= onward

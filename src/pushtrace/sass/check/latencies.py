@@ -1,0 +1,98 @@
+"""The cycles that must part a result of fixed latency from its use, each with its source."""
+
+import csv
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from pushtrace.sass.check.distances import Pair
+from pushtrace.sass.check.findings import Hazard, Latency
+
+COMPILER_TABLE = Path(__file__).with_name("compiler.tsv")
+MEASURED_TABLE = Path(__file__).with_name("measured.tsv")
+
+
+class Least(NamedTuple):
+    """A row of the compiler's table."""
+
+    pair: Pair
+    cycles: int
+    witnesses: int
+    """How often the compiler stalls just so long for this pair alone. If never, it may need less."""
+
+
+class Latencies:
+    def __init__(self, learned: Iterable[Least], measured: dict[tuple[str, str], Latency]) -> None:
+        self._measured = measured
+        self._learned = {least.pair: least for least in learned}
+        self._reads: dict[str, list[Least]] = defaultdict(list)
+        self._horizons: dict[str, int] = defaultdict(int)
+        for least in self._learned.values():
+            hazard, result, _ = least.pair
+            if hazard is Hazard.READ_AFTER_WRITE:
+                self._reads[result].append(least)
+                if least.witnesses:
+                    self._horizons[result] = max(self._horizons[result], least.cycles)
+        longest_measured = max((latency.cycles for latency in measured.values()), default=0)
+        self._horizons = {result: max(each, longest_measured) for result, each in self._horizons.items()}
+        self._for_pair = functools.cache(self._by_compiler)
+
+    def knows(self, result: str) -> bool:
+        return result in self._horizons
+
+    def horizon(self, result: str) -> int:
+        """No use of this result needs more cycles."""
+        return self._horizons.get(result, 0)
+
+    def required(self, pair: Pair, first_opcode: str, second_opcode: str) -> Latency | None:
+        is_read = pair.hazard is Hazard.READ_AFTER_WRITE
+        return (is_read and self._measured.get((first_opcode, second_opcode))) or self._for_pair(pair)
+
+    def _by_compiler(self, pair: Pair) -> Latency | None:
+        least = self._learned.get(pair)
+        if least and least.witnesses:
+            evidence = f"the least that the compiler leaves from {pair.result} to {pair.use}"
+            return Latency(least.cycles, "compiler", evidence)
+        if pair.hazard is not Hazard.READ_AFTER_WRITE:
+            return None
+        # For a rare pair, ask no more than any use of the same kind of operand gets.
+        reads, kind = self._reads[pair.result], _kind(pair.use)
+        alike = [each for each in reads if _kind(each.pair.use) == kind]
+        if not any(each.witnesses for each in alike):
+            alike = reads
+        evidence = f"the least that the compiler leaves from {pair.result} to any such use"
+        return Latency(min(each.cycles for each in alike), "compiler", evidence)
+
+
+def _kind(port: str) -> str:
+    return port.partition(" ")[2]
+
+
+def _rows(path: Path) -> Iterator[dict[str, str]]:
+    lines = (line for line in path.read_text().splitlines() if not line.startswith("#"))
+    return csv.DictReader(lines, delimiter="\t")
+
+
+def read_learned(path: Path) -> list[Least]:
+    return [
+        Least(
+            Pair(Hazard(row["hazard"]), row["result"], row["use"]), int(row["cycles"]), int(row["witnesses"])
+        )
+        for row in _rows(path)
+    ]
+
+
+def learned_lines(learned: Iterable[Least]) -> Iterator[str]:
+    yield "hazard\tresult\tuse\tcycles\twitnesses"
+    yield from ("\t".join(map(str, (*each.pair, each.cycles, each.witnesses))) for each in sorted(learned))
+
+
+@functools.cache
+def hopper_latencies() -> Latencies:
+    measured = {
+        (row["first"], row["second"]): Latency(int(row["cycles"]), "measured", row["evidence"])
+        for row in _rows(MEASURED_TABLE)
+    }
+    return Latencies(read_learned(COMPILER_TABLE), measured)
