@@ -16,6 +16,7 @@ _LINE = re.compile(
 _LABEL = re.compile(r"`\(([^()]+)\)")
 _NOTE = re.compile(r' *\(\*"(.*?)"\*\)')
 _TARGETS_NOTE = "BRANCH_TARGETS "
+_JUMP_TABLES = b".nv.constant2."
 _REJECTED_AT = re.compile(r"at address 0x([0-9a-f]+)")
 _TARGET = re.compile(
     r"(?:@\S+ )?(?:BRA|BSSY|CALL\.REL|RET\.REL|LEPC|WARPSYNC\.COLLECTIVE)\b.* (0x[0-9a-f]+)",
@@ -33,7 +34,7 @@ def _nvdisasm(data: bytes, *options: str, keeps: bool) -> str:
     def answer() -> str:
         with tempfile.TemporaryDirectory(prefix="pushtrace-") as folder:
             Path(folder, "code").write_bytes(data)
-            return run_tool("nvdisasm", "--no-dataflow", *options, "code", folder=Path(folder))
+            return run_tool("nvdisasm", *options, "code", folder=Path(folder))
 
     if not keeps:
         return answer()
@@ -57,10 +58,13 @@ def disassemble_cubin(image: bytes, symbols: Iterable[int] = ()) -> dict[str, li
     """By section: all code, or that of the functions with these indexes in the symbol table."""
     indexes = ",".join(map(str, symbols))
     options = ("--cuda-function-index", indexes) if indexes else ()
+    # Its data-flow pass is slow, but without it nvdisasm leaves out the targets of indirect branches.
+    pass_option = () if _JUMP_TABLES in image else ("--no-dataflow",)
     sections: dict[str, tuple[list[str], dict[str, int]]] = {}
     texts: list[str] = []
     labels: dict[str, int] = {}
-    for _, text, label, section in _LINE.findall(_nvdisasm(image, "--print-code", *options, keeps=True)):
+    output = _nvdisasm(image, "--print-code", *pass_option, *options, keeps=True)
+    for _, text, label, section in _LINE.findall(output):
         if text:
             texts.append(text.rstrip())
         elif label:
@@ -71,7 +75,7 @@ def disassemble_cubin(image: bytes, symbols: Iterable[int] = ()) -> dict[str, li
 
 
 def _legal_texts(code: bytes, arch: str, base: int, keeps: bool) -> list[str | None]:
-    options = ("--binary", "SM" + arch.removeprefix("sm_"), "--base-address", hex(base))
+    options = ("--no-dataflow", "--binary", "SM" + arch.removeprefix("sm_"), "--base-address", hex(base))
     lines = _LINE.findall(_nvdisasm(code, *options, keeps=keeps))
     texts = {int(offset, 16): _NOTE.sub("", text).rstrip() for offset, text, _, _ in lines if text}
     return [texts.get(offset) for offset in range(base, base + len(code), INSTRUCTION_BYTES)]

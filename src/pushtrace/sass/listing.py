@@ -9,6 +9,8 @@ from pushtrace.sass.control import COUNTERS, LONGEST_STALL, REUSE_SLOTS, Control
 _COUNTER, _SLOT = f"[0-{COUNTERS - 1}]", f"[0-{REUSE_SLOTS - 1}]"
 _ITEM = re.compile(rf"s[0-9]{{1,2}}|y|[wr]{_COUNTER}|b{_COUNTER}+|u{_SLOT}+")
 _ITEMS = f"s0 to s{LONGEST_STALL}, y, w0 to w5, r0 to r5, b with digits 0 to 5, or u with digits 0 to 2"
+_FLOAT = re.compile(r"(?<= )[-+]?(?:\d[\d.]*(?:e[-+]?\d+)?|INF|[QS]?NAN)(?= |,|$)")
+_IMMEDIATE_SHIFT, _IMMEDIATE_BITS = 32, 32
 
 
 def _digits(letter: str, mask: int) -> str:
@@ -46,3 +48,14 @@ def parse_control(text: str) -> Control:
 
 def label_of(offset: int) -> str:
     return f".L_{offset:04x}"
+
+
+def with_nan_bits(text: str, word: int) -> str:
+    """nvdisasm prints all NaNs alike, so give their bits. Two floats are an immediate's halves."""
+    floats = list(_FLOAT.finditer(text)) if "NAN" in text else []
+    for index, match in enumerate(reversed(floats)):
+        if "NAN" in match[0]:
+            width = _IMMEDIATE_BITS // len(floats)
+            bits = word >> _IMMEDIATE_SHIFT + index * width & (1 << width) - 1
+            text = f"{text[: match.start()]}{bits:#x} /*{match[0]}*/{text[match.end() :]}"
+    return text

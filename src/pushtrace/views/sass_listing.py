@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pushtrace.sass.cubin import KernelInfo
 from pushtrace.sass.kernel import Instruction, Kernel
-from pushtrace.sass.listing import format_control, label_of
+from pushtrace.sass.listing import format_control, label_of, with_nan_bits
 from pushtrace.views.terminal import printable
 
 
@@ -25,7 +25,9 @@ def _statement(instruction: Instruction) -> str:
         return f".word {instruction.word:#034x}"
     if len(targets) == 1 and text.endswith(f" {targets[0]:#x}"):
         return f"{text.rpartition(' ')[0]} `({label_of(targets[0])})"
-    return f'{text} (*"BRANCH_TARGETS {",".join(map(label_of, targets))}"*)' if targets else text
+    if targets:
+        return f'{text} (*"BRANCH_TARGETS {",".join(map(label_of, targets))}"*)'
+    return with_nan_bits(text, instruction.word)
 
 
 def listing_lines(kernel: Kernel) -> Iterator[str]:
