@@ -8,6 +8,8 @@ from pushtrace.cli.parameters import example
 
 SUB_VERBS = (
     "show",
+    "check",
+    "asm",
 )  # fmt: skip
 
 

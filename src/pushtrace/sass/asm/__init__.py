@@ -1,0 +1,1 @@
+"""The assembler: from a listing to a cubin for sm_90."""

@@ -1,0 +1,105 @@
+"""From a listing to a cubin."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pushtrace.errors import PushtraceError
+from pushtrace.sass.asm.encoder import Encoder, Refusal, Request
+from pushtrace.sass.asm.forms import learned_forms
+from pushtrace.sass.asm.layout import Layout, Placed, lay_out
+from pushtrace.sass.asm.needs import Assembled, with_needs
+from pushtrace.sass.asm.new_cubin import new_cubin
+from pushtrace.sass.asm.old_cubin import OldCubin
+from pushtrace.sass.asm.source import LineError, parse_listing
+from pushtrace.sass.control import INSTRUCTION_BYTES, control_of, with_control, word_bytes
+from pushtrace.sass.disassembly import disassemble_words
+from pushtrace.sass.inputs import read_cubin_file
+from pushtrace.sass.kernel import Kernel
+
+_RAW_WORD = re.compile(r"\.word 0x([0-9a-fA-F]{1,32})")
+_LINES_NAMED = 5
+
+
+class Assembly(NamedTuple):
+    cubin: bytes
+    kernels: list[Assembled]
+
+
+class _Word(NamedTuple):
+    bits: int
+    text: str
+
+
+def assemble(listing: str, origin: str = "the listing", *, into: Path | None = None) -> Assembly:
+    """With `into`, the kernels replace those of their names in a copy of that cubin."""
+    try:
+        sources = parse_listing(listing)
+        old = OldCubin(read_cubin_file(into), str(into), sources) if into else None
+        kernels = _encoded(list(map(lay_out, sources)), old.kernels if old else {})
+        return Assembly(old.with_kernels(kernels) if old else new_cubin(kernels), kernels)
+    except LineError as error:
+        raise PushtraceError(f"{origin}, line {error.line}: {error}") from None
+
+
+def _encoded(layouts: Sequence[Layout], originals: Mapping[str, Kernel]) -> list[Assembled]:
+    """All kernels share each run of nvdisasm."""
+    placed = [each for layout in layouts for each in layout.placed]
+    given = [
+        _given_word(each, originals.get(layout.source.name)) for layout in layouts for each in layout.placed
+    ]
+    requests = [
+        Request(each.statement.text, each.statement.control, each.offset)
+        for each, word in zip(placed, given, strict=True)
+        if word is None
+    ]
+    encoded = iter(Encoder(learned_forms()).encode(requests))
+    texts = iter(disassemble_words([word for word in given if word is not None]))
+
+    words, refused = [], {}
+    for each, word in zip(placed, given, strict=True):
+        result, text = (next(encoded), each.statement.text) if word is None else (word, next(texts))
+        if isinstance(result, Refusal):
+            refused[each.statement.line] = result.reason
+        elif text is None:
+            refused[each.statement.line] = "nvdisasm rejects this word: check its bits and its control fields"
+        else:
+            words.append(_Word(result, text))
+    if refused:
+        raise _first_of(refused)
+    return list(_by_kernel(layouts, iter(words)))
+
+
+def _given_word(placed: Placed, original: Kernel | None) -> int | None:
+    """A raw word, or the compiler's if the text is unchanged: that keeps NaNs, symbols and unknown forms."""
+    line, control, text, old_offset = placed.statement
+    if text.startswith(".word"):
+        if not (raw := _RAW_WORD.fullmatch(text)):
+            raise LineError(line, "this is not a word: write `.word 0x` and up to 32 hexadecimal digits")
+        return with_control(int(raw[1], 16), control)
+    if original is None or old_offset is None or old_offset >= len(original.code):
+        return None
+    was = original.instructions[old_offset // INSTRUCTION_BYTES]
+    if " ".join((was.text or "").split()) != text or (was.targets and placed.offset != old_offset):
+        return None
+    if ".reuse" not in text:
+        return with_control(was.word, control)
+    # The encoder says why .reuse does not go with yield.
+    reuse = control.reuse | control_of(was.word).reuse
+    return None if control.yields else with_control(was.word, control._replace(reuse=reuse))
+
+
+def _first_of(refused: Mapping[int, str]) -> LineError:
+    (line, reason), *others = refused.items()
+    if others:
+        named = ", ".join(str(other) for other, _ in others[:_LINES_NAMED])
+        more = f" and {len(others) - _LINES_NAMED:,} more" * (len(others) > _LINES_NAMED)
+        reason += f" (also refused: line {named}{more})"
+    return LineError(line, reason)
+
+
+def _by_kernel(layouts: Sequence[Layout], words: Iterator[_Word]) -> Iterator[Assembled]:
+    for layout in layouts:
+        own = [next(words) for _ in layout.placed]
+        yield with_needs(layout, b"".join(word_bytes(each.bits) for each in own), [each.text for each in own])

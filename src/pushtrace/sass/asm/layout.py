@@ -1,0 +1,129 @@
+"""Gives each statement its offset, and each label its value. A kernel ends as ptxas ends one."""
+
+import functools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pushtrace.sass.asm.source import KernelSource, LineError, Statement
+from pushtrace.sass.control import INSTRUCTION_BYTES, Control
+
+CODE_ALIGNMENT = 128
+
+_LABEL_USE = re.compile(r"`\( ?([^() ]+) ?\)")
+_BRANCH_TARGETS = re.compile(r' ?\(\*"BRANCH_TARGETS ([^"]*)"\*\)')
+_LOADS_NUMBER = re.compile(r"((?:@\S+ )?(?:U?MOV|IMAD\.MOV)\b.*, )(0x[0-9a-f]+)")
+_INDIRECT_BRANCH = re.compile(r"((?:@\S+ )?BRXU?\b.* )(-0x[0-9a-f]+)")
+_LAST = re.compile(r"(?:EXIT|BRA 0x\w+|RET\..*|BRXU? .*|\.word .*)")
+_PADDING = Control(stall=0, yields=True)
+# The instruction cache reads ahead, so ptxas leaves this many NOPs or more after the last instruction.
+_LEAST_PADDING = 8
+
+
+class Placed(NamedTuple):
+    offset: int
+    statement: Statement
+    """With numbers in place of its labels."""
+    branch_targets: tuple[int, ...] = ()
+    """Of an indirect branch."""
+
+
+@dataclass
+class Layout:
+    source: KernelSource
+    placed: list[Placed]
+
+    @functools.cached_property
+    def new_offsets(self) -> dict[int, int]:
+        """By old offset. Of a line and its copies, the first counts."""
+        olds = ((each.statement.old_offset, each.offset) for each in reversed(self.placed))
+        return {old: new for old, new in olds if old is not None}
+
+
+def opcode_of(text: str) -> str:
+    """With its modifiers."""
+    words = text.split(" ", 2)
+    return words[text.startswith("@") and len(words) > 1]
+
+
+def lay_out(source: KernelSource) -> Layout:
+    placed = [
+        _resolved(source, index * INSTRUCTION_BYTES, each) for index, each in enumerate(source.statements)
+    ]
+    _follow_moves(placed)
+    return Layout(source, [*placed, *_ending(source, placed)])
+
+
+def _resolved(source: KernelSource, offset: int, statement: Statement) -> Placed:
+    def value(name: str) -> int:
+        if name not in source.labels:
+            raise LineError(
+                statement.line, f"{source.name} has no label {name}: add `{name}:`, or correct it"
+            )
+        return source.labels[name]
+
+    text, targets = statement.text, []
+    if "(" not in text:
+        return Placed(offset, statement)
+    if note := _BRANCH_TARGETS.search(text):
+        targets = [value(name.strip()) for name in note[1].split(",")]
+        text = text.replace(note[0], "")
+    text = _LABEL_USE.sub(
+        lambda use: use[0] if _is_symbol(source, statement, use[1]) else hex(value(use[1])), text
+    )
+    return Placed(offset, statement._replace(text=text), tuple(targets))
+
+
+def _is_symbol(source: KernelSource, statement: Statement, name: str) -> bool:
+    """`sass show` writes a symbol of the cubin as it does a label, but its own labels begin with a dot."""
+    return name not in source.labels and statement.old_offset is not None and not name.startswith(".")
+
+
+def _follow_moves(placed: list[Placed]) -> None:
+    """Correct the two offsets that compiled code holds as plain numbers.
+
+    One is the return address, which is loaded before a call. The other takes an indirect branch back to the
+    start of the kernel, from where its table counts.
+    """
+    loads: dict[int, int] = {}
+
+    def replace(index: int, match: re.Match[str] | None, number: int) -> None:
+        assert match
+        changed = placed[index].statement._replace(text=f"{match[1]}{number:#x}")
+        placed[index] = placed[index]._replace(statement=changed)
+
+    for index, (offset, statement, _) in enumerate(placed):
+        if statement.old_offset is None:
+            continue
+        old_next, new_next = statement.old_offset + INSTRUCTION_BYTES, offset + INSTRUCTION_BYTES
+        if load := _LOADS_NUMBER.fullmatch(statement.text):
+            loads[int(load[2], 16)] = index
+        elif (branch := _INDIRECT_BRANCH.fullmatch(statement.text)) and int(branch[2], 16) == -old_next:
+            replace(index, branch, -new_next)
+        elif opcode_of(statement.text).startswith("CALL.REL") and old_next in loads:
+            loader = loads.pop(old_next)
+            replace(loader, _LOADS_NUMBER.fullmatch(placed[loader].statement.text), new_next)
+
+
+def _ending(source: KernelSource, placed: list[Placed]) -> Iterator[Placed]:
+    end = len(placed)
+    while end and placed[end - 1].statement.text == "NOP":
+        end -= 1
+    last = placed[end - 1].statement if end else None
+    if last is None or not _LAST.fullmatch(last.text):
+        line = last.line if last else source.line
+        raise LineError(line, f"{source.name} would run past its end: finish it with `[s5] EXIT ;`")
+    for name, offset in source.labels.items():
+        if offset >= end * INSTRUCTION_BYTES:
+            raise LineError(last.line, f"the label {name} is after the last instruction: put an EXIT there")
+
+    texts = []
+    if end == len(placed) and last.text == "EXIT":
+        texts.append(f"BRA {end * INSTRUCTION_BYTES:#x}")
+        end += 1
+    size = max(len(placed), end + _LEAST_PADDING)
+    size += -size % (CODE_ALIGNMENT // INSTRUCTION_BYTES)
+    texts += ["NOP"] * (size - len(placed) - len(texts))
+    for index, text in enumerate(texts, len(placed)):
+        yield Placed(index * INSTRUCTION_BYTES, Statement(last.line, _PADDING, text))

@@ -1,0 +1,39 @@
+"""The cubins that tests/gpu/test_assembled.py runs. They are committed, so that it needs no nvdisasm.
+
+nvcc -cubin -arch=sm_90 branchy.cu -o branchy.cubin
+python -m tests.sass.listings.build
+"""
+
+import re
+from pathlib import Path
+
+from pushtrace.sass.asm.assembler import assemble
+from pushtrace.sass.inputs import read_kernels
+from pushtrace.views.sass_listing import listing_lines
+
+LISTINGS = Path(__file__).parent
+BRANCHY = LISTINGS / "branchy.cubin"
+PLAIN = LISTINGS.parents[1] / "driver/kernels/plain.cubin"
+
+
+def listing_of(cubin: Path) -> str:
+    return "\n".join(line for kernel in read_kernels(cubin) for line in listing_lines(kernel))
+
+
+def spread(listing: str) -> str:
+    """Moves nearly all the code, by NOPs that only lengthen its waits."""
+    return re.sub(r"(?m)^(?!.*reuse).*\b(?:LDC|STG|FADD|BSSY)\b.*$", r"\g<0>\n[s2] NOP ;", listing)
+
+
+def assembled() -> dict[str, bytes]:
+    by_hand = "".join((LISTINGS / name).read_text() for name in ("exchange.sass", "chain.sass"))
+    return {
+        "round_trip.cubin": assemble(listing_of(PLAIN)).cubin,
+        "by_hand.cubin": assemble(by_hand).cubin,
+        "spread.cubin": assemble(spread(listing_of(BRANCHY)), into=BRANCHY).cubin,
+    }
+
+
+if __name__ == "__main__":
+    for name, cubin in assembled().items():
+        (LISTINGS / name).write_bytes(cubin)
