@@ -5,14 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pushtrace.sass.control import INSTRUCTION_BYTES, NOP, Control, control_bits
+from pushtrace.sass.control import INSTRUCTION_BYTES, NOP, UNSCHEDULED, control_bits
 from pushtrace.sass.disassembly import disassemble_code
 from pushtrace.sass.kernel import Kernel
 
 _LOW_HALF = (1 << 64) - 1
 _BRANCHES_TO_SELF = np.array([0xFFFF_FFF0_0000_7947, 0xFFFF_FFFC_00FC_7947], np.uint64)
 """The low half of each, before and since sm_90."""
-_NEVER_ISSUED = Control(stall=0, yields=True).bits()
 _IN_A_CACHE_LINE = 8
 
 
@@ -27,7 +26,7 @@ def kernel_size(code: bytes) -> int | None:
         end: int = branch + 1
         while end < len(low_halves) and low_halves[end] == NOP & _LOW_HALF:
             end += 1
-        if controls[branch] == _NEVER_ISSUED or (end > branch + 1 and not end % _IN_A_CACHE_LINE):
+        if controls[branch] == UNSCHEDULED or (end > branch + 1 and not end % _IN_A_CACHE_LINE):
             return end * INSTRUCTION_BYTES
     return None
 

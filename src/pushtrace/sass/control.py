@@ -72,6 +72,10 @@ class Control(NamedTuple):
             )
 
 
+UNSCHEDULED = Control(stall=0, yields=True).bits()
+"""What the compiler gives the padding at a kernel's end."""
+
+
 class ControlColumns(NamedTuple):
     """The fields of `Control` for many instructions. An unused counter is NO_COUNTER."""
 
@@ -114,8 +118,8 @@ def word_bytes(word: int) -> bytes:
 
 def control_bits(code: bytes) -> NDArray[np.uint32]:
     """Each instruction's fields as one number, which `control_from_bits` takes apart."""
-    last_words = np.frombuffer(code, "<u4")[3::4]
-    return (last_words >> CONTROL_SHIFT % 32 & CONTROL_MASK >> CONTROL_SHIFT).astype(np.uint32)
+    last_words: NDArray[np.uint32] = np.frombuffer(code, "<u4")[3::4]
+    return last_words >> np.uint32(CONTROL_SHIFT % 32) & np.uint32(CONTROL_MASK >> CONTROL_SHIFT)
 
 
 def decode_controls(code: bytes) -> list[Control]:

@@ -20,6 +20,7 @@ __all__ = [
     "abridged",
     "cubin_kernels",
     "disassembled",
+    "names_listed",
     "no_such_arch",
     "no_such_kernel",
     "read_cubin_file",
@@ -57,13 +58,17 @@ def abridged(name: str) -> str:
     return name[:_LONGEST_NAME] + "..." * (len(name) > _LONGEST_NAME)
 
 
-def no_such_kernel(path: Path, name: str | None, names: Iterable[str]) -> PushtraceError:
+def names_listed(names: Iterable[str]) -> str:
     there = list(map(abridged, dict.fromkeys(names)))
-    if not there:
-        return PushtraceError(f"{path} holds no kernel: compile a source that has a __global__ function")
     if len(there) > _MOST_NAMED:
         there[_MOST_NAMED:] = [f"and {len(there) - _MOST_NAMED:,} more"]
-    return PushtraceError(f"no kernel of {path} has {name!r} in its name: choose from {', '.join(there)}")
+    return ", ".join(there)
+
+
+def no_such_kernel(path: Path, name: str | None, names: Iterable[str]) -> PushtraceError:
+    if there := names_listed(names):
+        return PushtraceError(f"no kernel of {path} has {name!r} in its name: choose from {there}")
+    return PushtraceError(f"{path} holds no kernel: compile a source that has a __global__ function")
 
 
 def no_such_arch(path: Path, archs: Iterable[str], asked: str | None) -> PushtraceError:

@@ -3,7 +3,7 @@
 import functools
 import io
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from elftools.common.exceptions import ELFError
@@ -59,7 +59,7 @@ class _Cubin:
         self._is_partial = len(self._chosen) < min(len(code), _MOST_SYMBOLS_NAMED)
         self._codes = list(map(self._code, self._chosen))
         self._lines = functools.cache(self._disassemble)
-        self._infos = functools.cache(lambda: read_cubin(image).kernels)
+        self._infos = functools.cache(self._read_infos)
 
     def _damaged(self, how: str) -> PushtraceError:
         return PushtraceError(f"{self._origin} is damaged ({how}): copy or compile it again")
@@ -69,6 +69,13 @@ class _Cubin:
         if len(code) != section["sh_size"] or len(code) % INSTRUCTION_BYTES:
             raise self._damaged(f"{section.name} is cut short")
         return code
+
+    def _read_infos(self) -> Mapping[str, KernelInfo]:
+        try:
+            return read_cubin(self._image).kernels
+        except PushtraceError as error:
+            self._warn(f"the registers and parameters of {self._origin} are left out, since {error}")
+            return {}
 
     def _disassemble(self) -> list[list[Line]]:
         symbols = [each["sh_info"] & _SYMBOL_INDEX_MASK for each in self._chosen if self._is_partial]

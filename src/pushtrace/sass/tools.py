@@ -26,7 +26,7 @@ class ToolError(PushtraceError):
     """It ran, and refused its input."""
 
     def __init__(self, name: str, status: int, messages: str) -> None:
-        self.messages = messages
+        self.tool, self.messages = name, messages
         lines = [" ".join(line.split()) for line in messages.splitlines() if line.strip()]
         ending = f"signal {-status}" if status < 0 else f"status {status}"
         self.reason = lines[0] if lines else ending

@@ -8,6 +8,7 @@ from pushtrace.cli.parameters import example
 
 SUB_VERBS = (
     "show",
+    "patch",
     "check",
     "asm",
 )  # fmt: skip

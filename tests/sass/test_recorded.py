@@ -1,0 +1,126 @@
+"""Kernels in a recording, on the fake driver."""
+
+import random
+from pathlib import Path
+
+import pytest
+
+import pushtrace
+from pushtrace.analysis.selection import Selection
+from pushtrace.cli.sass.reading import kernels_of
+from pushtrace.sass.bare import kernel_size
+from pushtrace.sass.control import NOP, Control, with_control, word_bytes, words_of
+from pushtrace.sass.inputs import read_kernels
+from pushtrace.trace import layout
+from tests.cli.runner import Run
+from tests.fake.runner import Fake, Outcome
+from tests.sass.samples import FIXTURES, HOPPER, kernel_named
+
+KIB, MIB = 1 << 10, 1 << 20
+AXPY = kernel_named("axpy").code
+SIZES = {"small": 4 * KIB, "large": 96 * KIB, "pieces": MIB + 32 * KIB}
+CODES = {name: random.Random(name).randbytes(size) + AXPY for name, size in SIZES.items()} | {"axpy": AXPY}
+STEPS = ["open", *(step for name in CODES for step in (f"load={name}", "launch=2")), "report"]
+
+
+@pytest.fixture(scope="module")
+def env(tmp_path_factory: pytest.TempPathFactory) -> dict[str, object]:
+    folder = tmp_path_factory.mktemp("code")
+    for name, code in CODES.items():
+        (folder / name).write_bytes(code)
+    return {"FAKE_CODE": folder, "FAKE_LOG": None}
+
+
+@pytest.fixture(scope="module")
+def with_code(fake: Fake, env: dict[str, object]) -> Path:
+    return succeeded(fake.record("script", *STEPS, env=env, options=["--code"]))
+
+
+def succeeded(run: Outcome) -> Path:
+    assert (run.status, run.stderr) == (0, "")
+    return run.path
+
+
+def codes_in(trace: Path, **select: object) -> dict[str, bytes]:
+    return {kernel.name: kernel.code for kernel in kernels_of(trace, Selection(**select), None)}
+
+
+def kept_bytes(trace: Path) -> int:
+    records = pushtrace.open(trace).processes[0]._file.records()
+    return sum(len(body) - layout.CODE.size for kind, _, body in records if kind == layout.RecordType.CODE)
+
+
+@pytest.mark.address_sanitizer
+def test_every_upload_is_kept(fake: Fake, env: dict[str, object], mode: str) -> None:
+    trace = succeeded(fake.capture("script", *STEPS, mode=mode, env=env, code=True))
+    assert codes_in(trace) == CODES
+    assert kept_bytes(trace) == len(CODES["large"]) + len(CODES["pieces"])
+
+
+def test_without_the_option_only_inline_code_is_there(fake: Fake, env: dict[str, object], run: Run) -> None:
+    trace = succeeded(fake.capture("script", *STEPS, env=env))
+    assert kept_bytes(trace) == 0
+    assert codes_in(trace) == {name: CODES[name] for name in ("small", "axpy")}
+    result = run("sass", "show", trace, "--kernel", "large")
+    assert result == (2, "", f"pushtrace: {trace} lacks the code of large: record again with --code\n")
+
+
+def test_the_programs_data_is_not_kept(fake: Fake, mode: str) -> None:
+    trace = succeeded(fake.capture("script", "open", f"copy={2 * MIB}", mode=mode, code=True))
+    copies = [call for call in pushtrace.open(trace).calls() if call.api.startswith("cuMemcpyHtoD")]
+    assert len(copies[-1].submissions) == 2
+    assert kept_bytes(trace) == 0
+
+
+@pytest.mark.parametrize("how", [{"ring_size": 64 * KIB}, {"capture_range": "late"}], ids=str)
+def test_code_outlasts_what_is_not_recorded(fake: Fake, env: dict[str, object], how: dict) -> None:
+    steps = ["open", "load=large", "launch=300", "push=late", "launch=1", "report"]
+    trace = succeeded(fake.capture("script", *steps, env=env, code=True, **how))
+    assert codes_in(trace) == {"large": CODES["large"]}
+
+
+def test_calls_select_kernels_and_trim_keeps_theirs(with_code: Path, run: Run, tmp_path: Path) -> None:
+    second_launch = [call.number for call in pushtrace.open(with_code).calls() if call.kernel == "large"][-1]
+    assert codes_in(with_code, calls=range(second_launch, second_launch + 1)) == {"large": CODES["large"]}
+    assert run("trim", with_code, "-o", tmp_path, "--calls", second_launch).status == 0
+    assert codes_in(tmp_path) == {"large": CODES["large"]}
+    assert kept_bytes(tmp_path) == len(CODES["large"])
+
+
+def test_redaction_leaves_no_code(with_code: Path, run: Run, tmp_path: Path) -> None:
+    assert run("trim", with_code, "-o", tmp_path, "--redact").status == 0
+    everything = b"".join(body for _, _, body in pushtrace.open(tmp_path).processes[0]._file.records())
+    assert not any(code[:32] in everything for code in CODES.values())
+    result = run("sass", "show", tmp_path)
+    assert result.status == 2
+    assert "it is redacted" in result.stderr
+
+
+@pytest.mark.usefixtures("nvdisasm")
+def test_it_reads_as_its_cubin_does(with_code: Path, run: Run) -> None:
+    recorded, compiled = (
+        [each | {"arch": None, "origin": None} for each in run("sass", "show", path, *options).documents]
+        for options in [("--kernel", "axpy", "--json")]
+        for path in (with_code, HOPPER)
+    )
+    assert recorded == compiled
+    assert len(recorded) * 16 == len(AXPY)
+
+
+def test_another_architecture_or_name_is_refused(with_code: Path, run: Run) -> None:
+    assert "has code for sm_90a, not for ampere" in run("sass", "show", with_code, "--arch", "ampere").stderr
+    assert "choose from small, large" in run("sass", "show", with_code, "--kernel", "gemm").stderr
+
+
+@pytest.mark.parametrize("cubin", sorted(FIXTURES.glob("*.cubin")), ids=lambda path: path.stem)
+def test_a_kernels_end_is_found_among_others(cubin: Path) -> None:
+    codes = [kernel.code for kernel in read_kernels(cubin)]
+    assert [kernel_size(code + b"".join(codes)) for code in codes] == list(map(len, codes))
+
+
+def test_an_endless_loop_is_no_end() -> None:
+    branch = next(each for each in reversed(words_of(AXPY)) if each != NOP)
+    loop = word_bytes(with_control(branch, Control(stall=5)))
+    assert kernel_size(loop + AXPY) == len(loop + AXPY)
+    assert kernel_size(loop + word_bytes(NOP) * 7 + AXPY) == 128
+    assert kernel_size(AXPY[:64]) is None
