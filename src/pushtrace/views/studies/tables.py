@@ -62,7 +62,7 @@ def _paragraph(text: str) -> list[str]:
     return [*textwrap.wrap(printable(text), _WIDTH, break_on_hyphens=False), ""]
 
 
-def _table_lines(table: Table) -> Iterator[str]:
+def table_lines(table: Table) -> Iterator[str]:
     rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
     are_words = [column < table.text_columns for column in range(len(widths))]
@@ -89,7 +89,7 @@ def page(title: str, results: Results, tables: Iterable[Table]) -> list[str]:
     quick = " This was a quick run, with too few samples to quote." if results.is_quick else ""
     lines += _paragraph(f"A time is a median, and ± is half the range between its quartiles.{quick}")
     for table in tables:
-        lines += _table_lines(table) if table.rows else []
+        lines += table_lines(table) if table.rows else []
     if remarks := results.of(Remark):
         lines += ["## Not measured", ""]
         for each in remarks:
