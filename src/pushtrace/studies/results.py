@@ -11,12 +11,12 @@ from typing import Any, ClassVar, TypeVar
 from pushtrace.errors import PushtraceError
 
 FORMAT = 1
-_LARGEST_NUMBER = 1 << 63
+_LARGEST_NUMBER = 1 << 53
 
 
 @dataclass(frozen=True)
 class Row:
-    """Its fields are text, flags, integers, lists of integers, or dataclasses of those."""
+    """Its fields are text, flags, counts, lists of counts, or dataclasses of those."""
 
     table: ClassVar[str]
 
@@ -81,7 +81,7 @@ def _parsed(kind: Any, value: object, where: str) -> Any:
         return kind(*(_parsed(each.type, value.get(each.name), f"{where}.{each.name}") for each in members))
     if typing.get_origin(kind) is list and isinstance(value, list) and value:
         return [_parsed(typing.get_args(kind)[0], each, where) for each in value]
-    if type(value) is not kind or (isinstance(value, int) and abs(value) >= _LARGEST_NUMBER):
+    if type(value) is not kind or (isinstance(value, int) and not 0 <= value < _LARGEST_NUMBER):
         raise ValueError(f"{where} is missing or wrong")
     return value
 

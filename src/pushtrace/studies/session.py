@@ -67,6 +67,27 @@ def require_gpu(study: str) -> None:
         raise PushtraceError("a study's times must be taken unrecorded: run it outside `pushtrace record`")
 
 
+def run_apart(
+    subject: str, experiment: Experiment, *, is_trapped: bool = False, libraries: Path | None = None
+) -> list[Row]:
+    """Every row that it gave, however it ended. If it `is_trapped`, it runs under the recorder."""
+    # NumPy's idle threads would spin beside the one that is timed.
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    if libraries:
+        search = [str(libraries), environment.get("LD_LIBRARY_PATH")]
+        environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, search))
+    with tempfile.TemporaryDirectory(prefix="pushtrace-") as scratch:
+        job, rows = Path(scratch, "job"), Path(scratch, "rows")
+        job.write_bytes(pickle.dumps(experiment))
+        python = [sys.executable, "-P", "-m"]
+        command = [*python, "pushtrace.studies.child", str(job), str(rows)]
+        if is_trapped:
+            trace = f"{scratch}/trace".replace("%", "%%")
+            command = [*python, "pushtrace", "record", "--mode", "trap", "-o", trace, "--", *command]
+        failure = _failure_of(command, environment)
+        return [*_rows_in(rows), *([Remark(subject, failure, is_failure=True)] if failure else [])]
+
+
 class Session:
     def __init__(self, study: str, *, is_quick: bool, announce: Announce) -> None:
         self.results = Results(study, is_quick)
@@ -84,25 +105,8 @@ class Session:
         is_trapped: bool = False,
         libraries: Path | None = None,
     ) -> None:
-        """Keep every row that it gives, however it ends. If it `is_trapped`, it runs under the recorder."""
         self._announce(subject)
-        # NumPy's idle threads would spin beside the one that is timed.
-        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-        if libraries:
-            search = [str(libraries), environment.get("LD_LIBRARY_PATH")]
-            environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, search))
-        with tempfile.TemporaryDirectory(prefix="pushtrace-") as scratch:
-            job, rows = Path(scratch, "job"), Path(scratch, "rows")
-            job.write_bytes(pickle.dumps(experiment))
-            python = [sys.executable, "-P", "-m"]
-            command = [*python, "pushtrace.studies.child", str(job), str(rows)]
-            if is_trapped:
-                trace = f"{scratch}/trace".replace("%", "%%")
-                command = [*python, "pushtrace", "record", "--mode", "trap", "-o", trace, "--", *command]
-            failure = _failure_of(command, environment)
-            self.results.rows += _rows_in(rows)
-        if failure:
-            self.results.rows.append(Remark(subject, failure, is_failure=True))
+        self.results.rows += run_apart(subject, experiment, is_trapped=is_trapped, libraries=libraries)
 
     def run_on_own_channel(self, experiment: Experiment) -> None:
         subject, architecture = "our own channel", self.results.platform.architecture

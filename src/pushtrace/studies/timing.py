@@ -9,6 +9,7 @@ from typing import NamedTuple, Self, TypeVar
 from pushtrace.studies.cuda import Call
 
 _Sample = TypeVar("_Sample")
+_ONCE = range(1)
 
 
 class Spread(NamedTuple):
@@ -88,6 +89,7 @@ def time_calls(
 
     def take() -> tuple[int, int, int]:
         before()
+        _lap(call.pretend, wait.pretend, _ONCE)  # Or the next lap alone would find Python out of the caches.
         python = _lap(call.pretend, wait.pretend, turns)[0]
         host, whole, result, waited = _lap(call.make, wait.make, turns)
         call.check(result)

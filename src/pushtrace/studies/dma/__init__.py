@@ -9,7 +9,7 @@ from pushtrace.studies.results import Results
 from pushtrace.studies.session import Announce, Session
 from pushtrace.studies.timing import QUICK, Effort
 
-_SIZES = tuple(1 << power for power in range(2, 29))  # 4 B to 256 MiB
+_SIZES = (*(1 << power for power in range(2, 27)), 256 * MIB)
 _QUICK_SIZES = (4, 512, 32 * KIB, 256 * KIB, 4 * MIB)
 _EFFORT = Effort(warm_up=2, fewest=5, most=101, seconds=0.015)
 _RAW_EFFORT = Effort(warm_up=1, fewest=5, most=15, seconds=0.015)

@@ -28,6 +28,8 @@ GUARD_BYTES = 64
 """After each copy's end. They must stay as they were."""
 _PERIOD = 1_048_573
 """A prime, so that a piece which lands in another's place shows."""
+_BLOCK = 256 << 10
+"""Comparing more at once is slower, since the result no longer stays in the cache."""
 _SOURCE_IN_STREAM_ORDER = 1  # CU_MEMCPY_SRC_ACCESS_ORDER_STREAM
 _BATCH, _FIRST_BATCH = "cuMemcpyBatchAsync_v2", "cuMemcpyBatchAsync"  # of CUDA 13.0, and of 12.8
 
@@ -43,7 +45,8 @@ def pattern(size: int) -> Bytes:
 
 def require_arrival(found: Bytes, wanted: Bytes, what: object) -> None:
     """`found` goes on into the guard."""
-    if not np.array_equal(found[: wanted.size], wanted) or found[wanted.size :].any():
+    blocks = (slice(start, min(start + _BLOCK, wanted.size)) for start in range(0, wanted.size, _BLOCK))
+    if not all(np.array_equal(found[block], wanted[block]) for block in blocks) or found[wanted.size :].any():
         raise PushtraceError(f"a copy of {wanted.size:,} bytes ({what}) did not arrive as it was sent")
 
 

@@ -16,7 +16,7 @@ def classify(operations: Iterable[Operation], source: range, destination: range,
     """The method of a call that was asked for that many copies between buffers at those addresses."""
     operations = list(operations)
     pieces = [each for each in operations if isinstance(each, Copy)]
-    by_engine = [each for each in pieces if each.src is not None]
+    by_engine = [each for each in pieces if each.engine == "copy"]
     engines = {
         INLINE: len(by_engine) < len(pieces),
         COPY_ENGINE: bool(by_engine),

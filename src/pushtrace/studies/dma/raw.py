@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pushtrace.errors import PushtraceError
-from pushtrace.studies.cuda import or_remark
 from pushtrace.studies.dma.copier import GUARD_BYTES, pattern, require_arrival
 from pushtrace.studies.dma.rows import DEVICE, INLINE, PINNED, RAW_INLINE, RAW_PATHS, RawPath, RawTime
 from pushtrace.studies.results import Row
@@ -69,7 +68,7 @@ def measure(sizes: Sequence[int], largest_inline: int, most_repeats: int, effort
     inline_sizes = [*(size for size in sizes if size < limit), limit] if limit else []
     with Device() as gpu:
         bench = _Bench(gpu, max(sizes), most_repeats, effort)
-        # The compute channel goes last: if it fails, every wait on the device fails after it.
-        for path in sorted(RAW_PATHS, key=lambda each: each == RAW_INLINE):
-            chosen = inline_sizes if path == RAW_INLINE else sorted({*sizes, *inline_sizes})
-            yield from or_remark(f"our own channel, {path}", (bench.measure(path, size) for size in chosen))
+        # The first failure ends it all, since the GPU may be shared.
+        for path in RAW_PATHS:
+            for size in inline_sizes if path == RAW_INLINE else sorted({*sizes, *inline_sizes}):
+                yield bench.measure(path, size)

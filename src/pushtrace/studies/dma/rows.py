@@ -87,13 +87,13 @@ class RawPath:
 
 RAW_INLINE = RawPath(PINNED, DEVICE, INLINE, is_pipelined=True)
 RAW_PATHS = (
-    RAW_INLINE,
     *(
         RawPath(*direction, COPY_ENGINE, is_pipelined)
         for direction in DIRECTIONS
         if PAGEABLE not in direction
         for is_pipelined in (False, True)
     ),
+    RAW_INLINE,
 )
 
 

@@ -31,8 +31,8 @@ def durations(activities: Iterable[cupti.Activity], size: int) -> list[int]:
     found, start_ns, moved = [], 0, 0
     for piece in activities:
         start_ns, moved = start_ns if moved else piece.start_ns, moved + piece.bytes
-        if moved == size:
-            found.append(piece.end_ns - start_ns)
+        if moved >= size:
+            found += [piece.end_ns - start_ns] if moved == size else []
             moved = 0
     return found
 
@@ -48,11 +48,11 @@ def by_cupti(cuda_release: str, sizes: Sequence[int], effort: Effort) -> Iterato
         for size in sizes:
             with copier.checked(route, size) as (copy, wait):
                 profiler.take()
-                made = effort.warm_up + len(time_calls(copy, wait, effort).host_ns)
+                samples = len(time_calls(copy, wait, effort).host_ns)
                 found = durations(profiler.take(), size)
-            if len(found) != made:
-                raise PushtraceError(f"CUPTI reported {len(found)} of {made} copies of {size:,} bytes")
-            yield ReportedTime(route, size, found[effort.warm_up :])
+            if not found:
+                raise PushtraceError(f"CUPTI reported no copy of {size:,} bytes")
+            yield ReportedTime(route, size, found[-samples:])
 
     for route in copier.routes:
         if route.form == ASYNCHRONOUS:

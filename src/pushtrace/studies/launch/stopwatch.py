@@ -39,6 +39,7 @@ def require_signal(flag: memoryview) -> None:
 def time_stages(way: str, flag: memoryview, launch: Call, wait: Call, effort: Effort) -> Stages:
     def take() -> tuple[int, int, int, int]:
         flag[0] = 1
+        _lap(flag, launch.pretend, wait.pretend)  # Or the next lap alone would find Python out of the caches.
         python = _lap(flag, launch.pretend, wait.pretend)[0]
         flag[0] = 0
         returned, started, ended, result, waited = _lap(flag, launch.make, wait.make)

@@ -12,7 +12,7 @@ from pushtrace.views.studies.canvas import COLOURS, literal
 from pushtrace.views.studies.launch import STAGES, TITLE
 
 _NS_PER_US = 1000
-_SHOWN_SHARE = 0.99
+_SHOWN_SHARE = 0.95
 _NARROWEST_LABELLED = 0.06
 
 
