@@ -1,16 +1,18 @@
 """The result of `sass check`, as text for people and as JSON."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 
 from pushtrace.analysis.names import demangle
 from pushtrace.sass.architectures import listed
-from pushtrace.sass.check.findings import Finding, Hazard, Rule
+from pushtrace.sass.check.findings import Change, Finding, Hazard, Rule
 from pushtrace.sass.check.operation import registers_in
 from pushtrace.sass.check.report import VALIDATED_SM, Located, Report, is_validated
 from pushtrace.sass.check.waits import GROUP_COUNTER
 from pushtrace.sass.control import Control, set_bits
-from pushtrace.sass.kernel import Instruction
+from pushtrace.sass.kernel import Instruction, Kernel
 from pushtrace.sass.listing import format_control
+from pushtrace.views.sass_json import control_json
 from pushtrace.views.terminal import printable
 from pushtrace.views.units import counted
 
@@ -62,20 +64,16 @@ def _fix(located: Located) -> str:
     )
 
 
-def _control_json(offset: int, control: Control) -> dict[str, object]:
-    return {
-        "offset": offset,
-        "stall": control.stall,
-        "yield": control.yields,
-        "write_counter": control.write_counter,
-        "read_counter": control.read_counter,
-        "wait": list(control.wait),
-        "reuse": control.reuse,
-    }
-
-
 def _instruction_json(instruction: Instruction) -> dict[str, object]:
-    return {**_control_json(instruction.offset, instruction.control), "text": instruction.text}
+    return {"offset": instruction.offset, "text": instruction.text, **control_json(instruction.control)}
+
+
+def _change_json(kernel: Kernel, change: Change) -> dict[str, object]:
+    """A line for `sass patch --from`, with only the fields that differ."""
+    old = kernel.instructions[change.position]
+    kept = control_json(old.control)
+    fields = {key: value for key, value in control_json(change.control).items() if value != kept[key]}
+    return {"kernel": kernel.name, "offset": old.offset, **fields}
 
 
 def _located_json(located: Located) -> dict[str, object]:
@@ -96,7 +94,7 @@ def _located_json(located: Located) -> dict[str, object]:
         "latency": finding.latency and finding.latency._asdict(),
         "message": _message(finding),
         "fix": _fix(located),
-        "changes": [_control_json(instructions[position].offset, new) for position, new in finding.fix],
+        "changes": [_change_json(kernel, change) for change in finding.fix],
     }
 
 
@@ -142,3 +140,18 @@ def report_lines(report: Report) -> Iterator[str]:
     for located in report.findings:
         yield from map(printable, _finding_lines(located))
     yield from map(printable, _summary_lines(report))
+
+
+def with_progress(kernels: Iterable[Kernel]) -> Iterator[Kernel]:
+    """On a terminal, count the instructions as they pass. A library's total is not known beforehand."""
+    if not sys.stderr.isatty():
+        yield from kernels
+        return
+    from rich.console import Console
+
+    with Console(stderr=True).status("reading") as status:
+        done = 0
+        for kernel in kernels:
+            yield kernel
+            done += len(kernel.controls)
+            status.update(f"checked {counted(done, 'instruction')}")

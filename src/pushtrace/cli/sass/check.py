@@ -11,7 +11,7 @@ from pushtrace.cli.sass.reading import reads_kernels
 from pushtrace.sass.check.report import check_kernels
 from pushtrace.sass.inputs import disassembled
 from pushtrace.sass.kernel import Kernel
-from pushtrace.views.sass_check import report_json, report_lines
+from pushtrace.views.sass_check import report_json, report_lines, with_progress
 
 
 @click.command(
@@ -27,7 +27,7 @@ def command(kernels: Iterator[Kernel], as_json: bool) -> int:
     The rules are those of sm_90; other architectures are labelled unvalidated. The status is 0 without
     findings, 1 with findings, and 2 for trouble.
     """
-    report = check_kernels(disassembled(kernels))
+    report = check_kernels(with_progress(disassembled(kernels)))
     has_findings = bool(report.findings)
     answer = Answer(lambda: [report_json(report)], lambda: report_lines(report), has_findings=has_findings)
     return print_verdict(answer, as_json)

@@ -6,6 +6,7 @@ cannot be taken back before the debt is paid: the instruction's own, and those o
 same queue. So a wait for a counter to fall to N settles the debts whose cover exceeds N.
 """
 
+import functools
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,8 +15,8 @@ from typing import NamedTuple
 from pushtrace.sass.check.distances import has_fixed_latency
 from pushtrace.sass.check.findings import Hazard
 from pushtrace.sass.check.flow import Block, Flow
-from pushtrace.sass.check.operation import GENERAL_REGISTERS, PREDICATES, Operation, members
-from pushtrace.sass.check.units import TMA, WARPGROUP
+from pushtrace.sass.check.operation import GENERAL_REGISTERS, PREDICATES, Operation, members, union
+from pushtrace.sass.check.units import TMA, WARPGROUP, Unit
 from pushtrace.sass.check.waits import ALL_COUNTERS, GROUP_COUNTER, Wait, waits_of
 from pushtrace.sass.control import Control
 
@@ -46,8 +47,8 @@ class _Step(NamedTuple):
     waits: tuple[Wait, ...]
     conflicts: int
     """The debts that must be settled before it issues."""
-    unless_sure: int
-    """Those among them that ran under the opposite guard."""
+    opposed: int
+    """The debts of instructions with the opposite guard: while that is unchanged, no thread runs both."""
     rewrites: int
     """The debts whose guard it writes."""
     incurs: int
@@ -75,7 +76,11 @@ class _Analysis:
         self._by_guard: dict[int, int] = defaultdict(int)
         self._write_queues: dict[str | None, int] = defaultdict(int)
         self._read_queues: dict[str | None, int] = defaultdict(int)
-        self._results = self._sources = 0
+        self._results = self._touched = 0
+        # In a long kernel each of these sets takes kilobytes, so the steps share them.
+        self._ahead_of = functools.cache(self._find_ahead_of)
+        self._guarded_by = functools.cache(self._find_guarded_by)
+        self._conflicts = functools.cache(self._find_conflicts)
         for index, (operation, control) in enumerate(zip(flow.operations, flow.controls, strict=True)):
             if operation and not has_fixed_latency(operation, control):
                 self._enrol(index, operation)
@@ -86,11 +91,12 @@ class _Analysis:
             self._largest_cover[counter] = max(self._largest_cover[counter], level + 1)
 
     def _enrol(self, index: int, operation: Operation) -> None:
-        write = self._write_debt[index] = 1 << 2 * len(self._debtors)
+        self._write_debt[index] = 2 * len(self._debtors)
+        write = 1 << self._write_debt[index]
         read, unit = write << 1, operation.unit
         self._debtors.append((index, operation))
         self._results |= operation.writes
-        self._sources |= late_reads(operation)
+        self._touched |= operation.writes | late_reads(operation)
         for register in members(operation.writes):
             self._by_result[register] |= write
         for register in members(late_reads(operation)):
@@ -106,36 +112,35 @@ class _Analysis:
         waits = waits_of(operation, control)
         if operation is None:
             return _Step(index, waits, 0, 0, 0, 0, ())
-        conflicts = self._conflicts(operation)
-        rewrites = 0
-        for bit in members(operation.writes & PREDICATES):
-            rewrites |= self._by_guard[1 << bit] | self._by_guard[-1 << bit]
-        opposed = conflicts & self._by_guard[-operation.guard]
+        unit, guard = operation.unit, operation.guard
+        conflicts = self._conflicts(unit, operation.reads & self._results, operation.writes & self._touched)
+        opposed = self._by_guard[-guard]
+        rewrites = self._guarded_by(operation.writes & PREDICATES)
         if index not in self._write_debt:
             return _Step(index, waits, conflicts, opposed, rewrites, 0, ())
-        unit, write = operation.unit, self._write_debt[index]
-        read = write << 1
-        once_read = read | self._read_queues[unit.read_queue]
-        once_written = write | once_read | self._write_queues[unit.write_queue]
+        write = 1 << self._write_debt[index]
+        incurs = (write if operation.writes else 0) | (write << 1 if late_reads(operation) else 0)
+        once_read = self._read_queues[unit.read_queue] or write << 1
+        once_written = self._ahead_of(unit) if unit.write_queue else write | once_read
         raised = [(control.read_counter, once_read), (control.write_counter, once_written)]
         if unit == WARPGROUP and operation.syntax.operands[-1].text == "gsb0":
             raised.append((GROUP_COUNTER, once_written))
         covers = tuple((counter, debts) for counter, debts in raised if counter is not None)
-        incurs = (write if operation.writes else 0) | (read if late_reads(operation) else 0)
         return _Step(index, waits, conflicts, opposed, rewrites, incurs, covers)
 
-    def _conflicts(self, operation: Operation) -> int:
-        unit = operation.unit
-        overwritten = needed = 0
-        for register in members(operation.writes & (self._results | self._sources)):
-            overwritten |= self._by_result[register] | self._by_source[register]
-        for register in members(operation.reads & self._results):
-            needed |= self._by_result[register]
-        if unit == WARPGROUP:
+    def _find_ahead_of(self, unit: Unit) -> int:
+        """The debts that are paid before a later instruction of this unit writes."""
+        return self._write_queues[unit.write_queue] | self._read_queues[unit.read_queue]
+
+    def _find_guarded_by(self, predicates: int) -> int:
+        return union(self._by_guard[sign << bit] for bit in members(predicates) for sign in (1, -1))
+
+    def _find_conflicts(self, unit: Unit, reads: int, writes: int) -> int:
+        needed = union(self._by_result[each] for each in members(reads))
+        overwritten = union(self._by_result[each] | self._by_source[each] for each in members(writes))
+        if unit == WARPGROUP:  # Its products may accumulate into the same registers back to back.
             needed &= ~self._write_queues[unit.write_queue]
-        return needed | overwritten & ~(
-            self._write_queues[unit.write_queue] | self._read_queues[unit.read_queue]
-        )
+        return needed | overwritten & ~self._ahead_of(unit)
 
     def run(self) -> Iterator[Unawaited]:
         blocks = self._flow.blocks
@@ -167,25 +172,23 @@ class _Analysis:
         for step in self._steps[block.indexes.start : block.indexes.stop]:
             for wait in step.waits:
                 owed = _after_wait(owed, wait)
-            everything = 0
-            if step.conflicts or step.incurs:
-                for debts in owed.values():
-                    everything |= debts
-            if clashes := everything & step.conflicts & ~(step.unless_sure & ~unsure):
-                while clashes:
-                    debt = clashes.bit_length() - 1
-                    found.append(clash := self._describe(debt, step.index, owed))
-                    owed = {cover: debts & ~(1 << debt) for cover, debts in owed.items()}
-                    if mends and clash.counters:
-                        owed = _after_wait(owed, Wait(clash.counters[0], 0))
-                    clashes &= _all_of(owed)
+            everything = union(owed.values()) if step.conflicts or step.incurs else 0
+            if clashes := everything & step.conflicts:
+                clashes &= unsure | ~step.opposed
+            while clashes:
+                debt = clashes.bit_length() - 1
+                found.append(clash := self._describe(debt, step.index, owed))
+                owed = {cover: debts & ~(1 << debt) for cover, debts in owed.items()}
+                if mends and clash.counters:
+                    owed = _after_wait(owed, Wait(clash.counters[0], 0))
+                clashes &= union(owed.values())
             if step.incurs:
                 unsure &= everything | ~step.incurs
                 owed = {**owed, _UNCOVERED: owed.get(_UNCOVERED, 0) | step.incurs}
             unsure |= step.rewrites
             for counter, debts in step.covers:
                 owed = _covered(owed, counter, debts, self._largest_cover[counter])
-        return _State(owed, unsure & _all_of(owed))
+        return _State(owed, unsure & union(owed.values()))
 
     def _describe(self, debt: int, second: int, owed: dict[_Cover, int]) -> Unawaited:
         (first, earlier), later = self._debtors[debt // 2], self._flow.operations[second]
@@ -202,13 +205,6 @@ class _Analysis:
         candidates = dict.fromkeys(each for each in (*own, *range(ALL_COUNTERS)) if each is not None)
         counters = tuple(counter for counter in candidates if all(cover[counter] for cover in covers))
         return Unawaited(hazard, first, second, registers, counters)
-
-
-def _all_of(owed: dict[_Cover, int]) -> int:
-    everything = 0
-    for debts in owed.values():
-        everything |= debts
-    return everything
 
 
 def _after_wait(owed: dict[_Cover, int], wait: Wait) -> dict[_Cover, int]:

@@ -12,10 +12,9 @@ from pushtrace.sass.control import INSTRUCTION_BYTES, Control
 from pushtrace.sass.kernel import Instruction
 from pushtrace.sass.syntax import Kind
 
-_DIRECT_JUMPS = ("BRA", "JMP")
-_INDIRECT_JUMPS = ("BRX", "BRXU", "JMX", "JMXU")
+_JUMPS = ("BRA", "BRX", "BRXU", "JMP", "JMX", "JMXU")
 _ENDS = ("EXIT", "KILL", "RET", "BPT")
-_TRANSFERS = frozenset({*_DIRECT_JUMPS, *_INDIRECT_JUMPS, *_ENDS, "CALL"})
+_TRANSFERS = frozenset({*_JUMPS, *_ENDS, "CALL"})
 _DEEPEST_CALLS = 8
 _MOST_BLOCKS = 200_000
 
@@ -58,6 +57,9 @@ class Flow:
         operation = self.operations[index]
         return operation.syntax.opcode if operation else ""
 
+    def transfers_control(self, index: int) -> bool:
+        return self.opcode(index) in _TRANSFERS
+
     def _targets(self, index: int) -> list[int]:
         targets = (offset // INSTRUCTION_BYTES for offset in self.instructions[index].targets)
         return [target for target in targets if 0 <= target < len(self.instructions)]
@@ -72,9 +74,8 @@ class Flow:
 
     def _cut(self) -> dict[int, range]:
         starts = {0, len(self.instructions)}
-        for index, operation in enumerate(self.operations):
-            if operation and operation.syntax.opcode in _TRANSFERS:
-                starts.update((index + 1, *self._targets(index)))
+        for index in filter(self.transfers_control, range(len(self.instructions))):
+            starts.update((index + 1, *self._targets(index)))
         return {start: range(start, end) for start, end in itertools.pairwise(sorted(starts))}
 
     def _explore(self, first: int) -> None:
@@ -104,7 +105,7 @@ class Flow:
                 self.unfollowed[index] = "a recursive or deeply nested call"
             else:
                 yield targets[0], (*returns, index + 1)
-        elif opcode in (*_DIRECT_JUMPS, *_INDIRECT_JUMPS, "CALL"):
+        elif opcode in (*_JUMPS, "CALL"):
             if not targets:
                 self.unfollowed[index] = f"a {'call' if opcode == 'CALL' else 'branch'} to unknown code"
             yield from ((target, returns) for target in targets)
@@ -128,9 +129,7 @@ class Flow:
                 last = self._ranges[starts.pop()][-1]
                 opcode = self.opcode(last)
                 found = opcode == "RET"
-                following = [] if opcode in ("CALL", "RET") else self._targets(last)
-                if opcode not in _TRANSFERS:
-                    following = []
+                following = self._targets(last) if opcode in _JUMPS else []
                 if opcode == "CALL" or self._may_fall_through(last):
                     following.append(last + 1)
                 starts += (

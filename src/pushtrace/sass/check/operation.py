@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -40,6 +41,10 @@ def register_set(first: Register, width: int = 1) -> int:
     return (1 << width) - 1 << _FIRST_BIT[first.file] + first.number
 
 
+def union(sets: Iterable[int]) -> int:
+    return functools.reduce(operator.or_, sets, 0)
+
+
 def members(bits: int) -> Iterator[int]:
     """The numbers of the bits that are set, from the lowest."""
     while bits:
@@ -72,7 +77,8 @@ def operation_of(text: str | None) -> Operation | None:
     reads, writes = ((), ()) if is_never_run else accesses
     sources, results = _ports(unit, reads, are_read=True), _ports(unit, writes, are_read=False)
     slots = () if unit.is_variable else tuple(access for access in reads if access.slot is not None)
-    return Operation(syntax, unit, _union(sources), _union(results), sources, results, _guard(syntax), slots)
+    read, written = (union(port.registers for port in ports) for ports in (sources, results))
+    return Operation(syntax, unit, read, written, sources, results, _guard(syntax), slots)
 
 
 def _guard(syntax: Syntax) -> int:
@@ -80,10 +86,6 @@ def _guard(syntax: Syntax) -> int:
         return 0
     bit = register_set(syntax.guard.register)
     return -bit if syntax.guard.prefix else bit
-
-
-def _union(ports: Iterable[Port]) -> int:
-    return functools.reduce(int.__or__, (port.registers for port in ports), 0)
 
 
 def _ports(unit: Unit, accesses: Iterable[Access], *, are_read: bool) -> tuple[Port, ...]:

@@ -1,44 +1,62 @@
 """Stalls that are too short for a result of fixed latency."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from pushtrace.sass.check.distances import dependences
-from pushtrace.sass.check.findings import Change, Finding, Rule
+from pushtrace.sass.check.distances import Dependence, dependences
+from pushtrace.sass.check.findings import Change, Finding, Latency, Rule
 from pushtrace.sass.check.flow import Flow
 from pushtrace.sass.check.latencies import Latencies
-from pushtrace.sass.check.units import CONTROL
 from pushtrace.sass.control import LONGEST_STALL, LONGEST_STALL_WITHOUT_YIELD
 
 
 def short_stalls(flow: Flow, latencies: Latencies) -> Iterator[Finding]:
-    """For each producer, the use that lacks most: its fix mends the others too."""
-    worst: dict[int, tuple[int, Finding]] = {}
-    for pair, first, second, registers, cycles in dependences(flow, latencies.horizon):
-        latency = latencies.required(pair, flow.opcode(first), flow.opcode(second))
-        lack = latency.cycles - cycles if latency else 0
-        if lack > (worst[first][0] if first in worst else 0):
-            fix = _lengthened(flow, first, second, lack)
-            worst[first] = (
-                lack,
-                Finding(Rule.STALL, pair.hazard, first, second, registers, fix, cycles, latency),
+    """One short stall may hurry several results. The last producer's fix mends them all, so start there."""
+    hurried: dict[int, list[tuple[Dependence, Latency]]] = defaultdict(list)
+    for use in dependences(flow, latencies.horizon):
+        latency = latencies.required(use.pair, flow.opcode(use.first), flow.opcode(use.second))
+        if latency and use.cycles < latency.cycles:
+            hurried[use.first].append((use, latency))
+    added: Counter[int] = Counter()
+    for first in sorted(hurried, reverse=True):
+        lack, use, latency = max(
+            (
+                latency.cycles - use.cycles - sum(added[each] for each in _on_every_path(flow, use)),
+                use,
+                latency,
             )
-    return (finding for _, finding in worst.values())
+            for use, latency in hurried[first]
+        )
+        if lack > 0:
+            fix = _lengthened(flow, use, lack, added)
+            yield Finding(
+                Rule.STALL, use.pair.hazard, first, use.second, use.registers, fix, use.cycles, latency
+            )
 
 
-def _lengthened(flow: Flow, first: int, second: int, lack: int) -> tuple[Change, ...]:
-    """Add to the producer's stall, and what does not fit there to those that are sure to follow it."""
+def _on_every_path(flow: Flow, use: Dependence) -> Iterator[int]:
+    """The producer, and those after it whose stalls are sure to pass before the use."""
+    for index in range(use.first, use.second if use.first < use.second else len(flow.controls)):
+        yield index
+        if flow.transfers_control(index):
+            return
+
+
+def _lengthened(flow: Flow, use: Dependence, lack: int, added: Counter[int]) -> tuple[Change, ...]:
+    """Add to the producer's stall, and what does not fit there to those that follow. Note it in `added`."""
+    stalls = {}
+    for index in _on_every_path(flow, use):
+        old = (flow.controls[index].stall or 1) + added[index]
+        if more := min(LONGEST_STALL - old, lack):
+            stalls[index] = old + more
+            lack -= more
+    if lack:
+        return ()
     changes = []
-    for index in range(first, second if first < second else len(flow.controls)):
-        control, operation = flow.controls[index], flow.operations[index]
-        old = control.stall or 1
-        stall = min(LONGEST_STALL, old + lack)
-        lack -= stall - old
+    for index, stall in stalls.items():
+        control = flow.controls[index]
+        added[index] = stall - (control.stall or 1)
         if stall > LONGEST_STALL_WITHOUT_YIELD:
             control = control._replace(yields=True, reuse=0)
-        if stall > old:
-            changes.append(Change(index, control._replace(stall=stall)))
-        if not lack:
-            return tuple(changes)
-        if operation is None or (operation.unit == CONTROL and operation.syntax.opcode != "NOP"):
-            break
-    return ()
+        changes.append(Change(index, control._replace(stall=stall)))
+    return tuple(changes)

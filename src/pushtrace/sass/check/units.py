@@ -20,7 +20,6 @@ class Unit(NamedTuple):
 
 WARPGROUP = Unit("warpgroup", True, "warpgroup", "warpgroup")
 TMA = Unit("tma", True, "tma")
-CONTROL = Unit("control")
 _WIDE = Unit("wide")
 _MATRIX_OPCODES = ("BMMA", "DMMA", "HMMA", "IMMA")
 
@@ -37,7 +36,9 @@ _OPCODES = {
     Unit("uniform"): """UBMSK UBREV UFLO UIADD3 UIMAD UISETP ULEA ULOP3 UP2UR UPLOP3 UPOPC UPRMT UR2UP USEL
         USGXT USHF""",
     Unit("uniform-move"): "ULDC ULEPC UMOV VOTEU",
-    CONTROL: """ACQBULK BPT BRA BREAK BRX BRXU BSSY BSYNC CALL CGAERRBAR DEPBAR ENDCOLLECTIVE ERRBAR EXIT JMP
+    Unit(
+        "control"
+    ): """ACQBULK BPT BRA BREAK BRX BRXU BSSY BSYNC CALL CGAERRBAR DEPBAR ENDCOLLECTIVE ERRBAR EXIT JMP
         JMX JMXU KILL NANOSLEEP NOP PMTRIG PREEXIT RET UCGABAR_ARV UCGABAR_WAIT WARPGROUP WARPSYNC YIELD""",
     Unit("special", True, "special", "special"): "BREV F2F F2I FCHK FLO FRND I2F MUFU POPC",
     Unit("memory", True, "memory", "shared"): "ATOMS LDS LDSM MOVM SHFL STS STSM",

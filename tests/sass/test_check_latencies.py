@@ -1,0 +1,58 @@
+from pushtrace.sass.check.distances import Pair
+from pushtrace.sass.check.findings import Hazard, Latency
+from pushtrace.sass.check.latencies import Latencies, Least, learned_lines, read_learned
+from pushtrace.sass.control import Control, with_control, word_bytes
+from pushtrace.sass.disassembly import Line
+from pushtrace.sass.kernel import Kernel
+from tests.sass.mutants.experiment import CUBIN
+from tools.latencies.__main__ import Learner
+from tools.latencies.sampling import sampled_kernels
+
+
+def read(result, use):
+    return Pair(Hazard.READ_AFTER_WRITE, result, use)
+
+
+def learned_from(*kernels):
+    def kernel(steps):
+        code = b"".join(word_bytes(with_control(0, Control(stall))) for stall, _ in steps)
+        return Kernel("sample", "sm_90", code, "test", lambda: [Line(text) for _, text in steps])
+
+    learner = Learner()
+    learner.study(map(kernel, kernels))
+    return {least.pair: (least.cycles, least.witnesses) for least in learner.learned()}
+
+
+def test_the_least_is_learned_with_its_witnesses():
+    loose, tight = ([(stall, "FADD R0, R1, R1"), (1, "MOV R2, R0")] for stall in (9, 5))
+    assert learned_from(loose, tight, loose, tight) == {read("fma R", "alu R"): (5, 2)}
+
+
+def test_a_distance_with_another_explanation_is_no_witness():
+    steps = [(2, "FADD R0, R1, R1"), (4, "MOV R3, R1"), (1, "IADD3 R2, R0, R3, RZ")]
+    assert learned_from(steps) == {read("fma R", "alu R"): (6, 0), read("alu R", "alu R"): (4, 0)}
+
+
+def test_a_pair_without_a_witness_gets_the_least_of_its_kind():
+    table = [
+        Least(read("fma R", "alu R"), 5, 1),
+        Least(read("fma R", "fma R"), 4, 1),
+        Least(read("fma R", "wide R.hi"), 2, 1),
+        Least(read("fma R", "half R"), 11, 0),
+        Least(read("vote R", "alu R"), 9, 0),
+    ]
+    latencies = Latencies(table, {("FADD", "MOV"): Latency(6, "measured", "")})
+
+    def cycles(use, second="SEL"):
+        return latencies.required(read("fma R", use), "FADD", second).cycles
+
+    assert [cycles(use) for use in ("alu R", "half R", "double R", "HMMA addend")] == [5, 4, 4, 2]
+    assert cycles("alu R", "MOV") == latencies.horizon("fma R") == 6
+    assert not latencies.knows("vote R")
+
+
+def test_a_learned_table_reads_back(nvdisasm, tmp_path):
+    learner = Learner()
+    assert 200 <= learner.study(sampled_kernels(CUBIN, 200)) < 300
+    (path := tmp_path / "table.tsv").write_text("\n".join(learned_lines(learner.learned())))
+    assert read_learned(path) == sorted(learner.learned()) != []

@@ -1,0 +1,82 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from pushtrace.sass.inputs import read_kernels
+from tests.sass.mutants.experiment import CUBIN
+from tests.sass.samples import FIXTURES, HOPPER, kernel_named
+
+pytestmark = pytest.mark.usefixtures("nvdisasm")
+
+TRITON_PRODUCT = Path(__file__).parents[1] / "driver/kernels/product.cubin"
+
+
+@pytest.fixture
+def broken(run, tmp_path):
+    """`floats`, with a stall cut short between two FFMAs, and with its first wait dropped."""
+    instructions = kernel_named("floats", CUBIN).instructions
+    hasty = next(each for each in instructions if each.text.startswith("FFMA") and each.control.stall == 4)
+    waiting = next(each for each in instructions if each.control.wait)
+    edits = f"{hasty.offset:#x}:stall=1", f"{waiting.offset:#x}:wait=none"
+    path = tmp_path / "broken.cubin"
+    assert run("sass", "patch", CUBIN, "-o", path, "--kernel", "floats", *edits).status == 0
+    return path
+
+
+@pytest.mark.parametrize("cubin", [HOPPER, FIXTURES / "cuda12_sm_90a.cubin", CUBIN, TRITON_PRODUCT])
+def test_the_compilers_code_is_clean(run, cubin):
+    result = run("sass", "check", cubin, "--json")
+    (report,) = result.documents
+    assert (result.status, report["clean"], report["validated"], report["findings"]) == (0, True, True, [])
+    total = sum(len(kernel.controls) for kernel in read_kernels(cubin))
+    assert report["analysed"] == report["instructions"] == total
+
+
+def test_a_finding_has_both_instructions_and_the_fix(run, broken):
+    result = run("sass", "check", broken)
+    lines = result.stdout.splitlines()
+    assert result.status == 1
+    assert lines[0] == f"missing-wait (read after write): floats in {broken} (sm_90)"
+    assert "IMAD.WIDE" in lines[2]
+    assert lines[4].endswith("wait for counter 0")
+    assert any(line.endswith("set stall 4") for line in lines)
+    assert " findings in 8 kernels for sm_90: " in lines[-1]
+
+
+def test_the_fixes_restore_the_cubin(run, broken, tmp_path):
+    (report,) = run("sass", "check", broken, "--json").documents
+    changes, mended = tmp_path / "changes.jsonl", tmp_path / "mended.cubin"
+    changes.write_text(
+        "\n".join(json.dumps(each) for found in report["findings"] for each in found["changes"])
+    )
+    assert run("sass", "patch", broken, "-o", mended, "--from", changes).status == 0
+    assert mended.read_bytes() == CUBIN.read_bytes()
+
+
+def test_one_kernel_is_selected(run, broken):
+    assert run("sass", "check", broken, "--kernel", "floats").status == 1
+    other = run("sass", "check", broken, "--kernel", "doubles")
+    assert (other.status, other.stdout.partition(":")[0]) == (0, "no findings in 1 kernel for sm_90")
+
+
+def test_other_architectures_are_unvalidated(run):
+    cubin = FIXTURES / "cuda13_sm_120a.cubin"
+    assert "unvalidated: sm_120a" in run("sass", "check", cubin).stdout
+    (report,) = run("sass", "check", cubin, "--json").documents
+    assert (report["validated"], report["unvalidated"]) == (False, ["sm_120a"])
+    assert report["analysed"] + sum(report["unanalysed"].values()) == report["instructions"]
+
+
+def test_a_name_stays_text(run, broken):
+    broken.write_bytes(broken.read_bytes().replace(b"floats", b"f\x1b[2Js"))
+    result = run("sass", "check", broken)
+    assert "f\\x1b[2Js" in result.stdout
+    assert "\x1b" not in result.stdout
+
+
+@pytest.mark.parametrize("content", [b"", b"not a cubin", HOPPER.read_bytes()[:1000]], ids=len)
+def test_trouble_is_one_line(run, tmp_path, content):
+    (path := tmp_path / "bad.cubin").write_bytes(content)
+    result = run("sass", "check", path)
+    assert (result.status, result.stdout, result.stderr.count("\n")) == (2, "", 1)
