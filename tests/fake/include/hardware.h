@@ -112,12 +112,14 @@ enum { BANK_BLOCK = 0, BANK_GRID = 12, BANK_PROGRAM = 0x118, BANK_ARGUMENTS = 0x
 
 /* The fake GPU cannot run machine code. Every kernel takes these arguments and computes
  * `*cell = *cell * KERNEL_MULTIPLIER + value + threads`, so a lost, repeated or reordered launch
- * changes the result. Only the demo's kernel differs: it multiplies `floats` floats by `value`. */
+ * changes the result. The demo's kernel differs: it multiplies `floats` floats by `value`. And with
+ * ONLY_COUNTS there, a kernel just adds its threads, as those that take one pointer do. */
 struct kernel_arguments {
     uint64_t cell;
     uint32_t value, floats;
 };
 enum { KERNEL_MULTIPLIER = 31 };
+#define ONLY_COUNTS UINT32_MAX
 #define SCALE_KERNEL_NAME "_Z5scalePffi"
 
 #endif

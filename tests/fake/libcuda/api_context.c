@@ -1,7 +1,11 @@
 /* Devices and contexts. Unlike the real ones, they are made and destroyed by one thread at a time. */
+#include <stdio.h>
+#include <string.h>
+
 #include "driver.h"
 
-enum { CUDA_VERSION = 13000 };
+enum { CUDA_VERSION = 13000, SMS = 132 };
+enum { ATTRIBUTE_SMS = 16, ATTRIBUTE_CAPABILITY_MAJOR = 75, ATTRIBUTE_CAPABILITY_MINOR = 76 };
 
 CUresult cuInit(unsigned flags)
 {
@@ -28,6 +32,33 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal)
 {
     *device = ordinal;
     return device_at(ordinal) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice device)
+{
+    snprintf(name, (size_t)size, "%s", fake_config()->generation->product);
+    return device_at(device) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetPCIBusId(char *bus_id, int size, CUdevice device)
+{
+    snprintf(bus_id, (size_t)size, "FFFF:%02X:00.0", (unsigned)device);
+    return device_at(device) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device)
+{
+    const char *arch = fake_config()->arch;
+
+    if (attribute == ATTRIBUTE_SMS)
+        *value = SMS;
+    else if (attribute == ATTRIBUTE_CAPABILITY_MAJOR)
+        *value = strcmp(arch, "ampere") == 0 ? 8 : strcmp(arch, "hopper") == 0 ? 9 : 10;
+    else if (attribute == ATTRIBUTE_CAPABILITY_MINOR)
+        *value = 0;
+    else
+        return CUDA_ERROR_INVALID_VALUE;
+    return device_at(device) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice index)

@@ -6,7 +6,8 @@
 
 #include "driver.h"
 
-enum { MAX_FUNCTIONS = 1024, LONGEST_NAME = 1024, CODE_SIZE = 0x100, MAX_NODES = 100, LARGEST_CODE = 4 * MIB };
+enum { MAX_FUNCTIONS = 1024, LONGEST_NAME = 1024, CODE_SIZE = 0x100, LARGEST_CODE = 4 * MIB };
+enum { MAX_NODES = 2000, NODES_IN_SUBMISSION = 100 };
 
 struct module {
     char unused;
@@ -129,11 +130,17 @@ CUresult cuKernelGetName(const char **name, CUkernel kernel)
 
 static void submit_nodes(struct stream *stream, const struct node *nodes, size_t count)
 {
-    struct submission submission = submission_begin_in(stream);
+    size_t done = 0;
 
-    for (const struct node *node = nodes; node < nodes + count; node++)
-        push_launch(&submission, &node->shape, node->program, &node->arguments);
-    submission_end(&submission);
+    do {
+        struct submission submission = submission_begin_in(stream);
+
+        for (size_t room = NODES_IN_SUBMISSION; room && done < count; room--, done++) {
+            activity_note(ACTIVITY_KERNEL, 0);
+            push_launch(&submission, &nodes[done].shape, nodes[done].program, &nodes[done].arguments);
+        }
+        submission_end(&submission);
+    } while (done < count);
 }
 
 static uint64_t upload_code(struct stream *stream, const char *name)
@@ -161,26 +168,39 @@ static uint64_t program_of(struct function *function, struct stream *stream)
     return function->code;
 }
 
+static struct node node_of(const CUlaunchConfig *config, struct stream *stream, CUfunction function,
+                           void **parameters)
+{
+    struct node node = {*config, program_of(function, stream), {.cell = *(const CUdeviceptr *)parameters[0]}};
+
+    if (strcmp(function->name, "_Z13count_threadsPj") == 0 || strcmp(function->name, "signal_start") == 0)
+        node.arguments.floats = ONLY_COUNTS;
+    else
+        node.arguments.value = *(const uint32_t *)parameters[1];
+    if (strcmp(function->name, SCALE_KERNEL_NAME) == 0)
+        node.arguments.floats = *(const uint32_t *)parameters[2];
+    return node;
+}
+
+static CUresult add_node(struct graph *graph, struct node node)
+{
+    if (graph->count == MAX_NODES)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    graph->nodes[graph->count++] = node;
+    return CUDA_SUCCESS;
+}
+
 CUresult launch(const CUlaunchConfig *config, bool per_thread, CUfunction function, void **parameters)
 {
     if (!function)
         return CUDA_ERROR_INVALID_HANDLE;
 
     struct stream *stream = stream_of(config->stream, per_thread);
-    struct node node = {
-        .shape = *config,
-        .program = program_of(function, stream),
-        .arguments = {.cell = *(const CUdeviceptr *)parameters[0], .value = *(const uint32_t *)parameters[1]},
-    };
+    struct node node = node_of(config, stream, function, parameters);
 
-    if (strcmp(function->name, SCALE_KERNEL_NAME) == 0)
-        node.arguments.floats = *(const uint32_t *)parameters[2];
-    if (!stream->capture)
-        submit_nodes(stream, &node, 1);
-    else if (stream->capture->count < MAX_NODES)
-        stream->capture->nodes[stream->capture->count++] = node;
-    else
-        return CUDA_ERROR_OUT_OF_MEMORY;
+    if (stream->capture)
+        return add_node(stream->capture, node);
+    submit_nodes(stream, &node, 1);
     return CUDA_SUCCESS;
 }
 
@@ -222,6 +242,41 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph *graph)
     return *graph ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+CUresult cuGraphCreate(CUgraph *graph, unsigned flags)
+{
+    if (flags)
+        return CUDA_ERROR_INVALID_VALUE;
+    *graph = calloc(1, sizeof **graph);
+    return *graph ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* Nodes run in the order in which they were added, which suits any parents. */
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *parents, size_t count,
+                              const CUDA_KERNEL_NODE_PARAMS *kernel)
+{
+    CUlaunchConfig config = {.shared_bytes = kernel->shared_bytes};
+
+    *node = graph->nodes + graph->count;
+    for (size_t i = 0; i < count; i++)
+        if (parents[i] < graph->nodes || parents[i] >= *node)
+            return CUDA_ERROR_INVALID_VALUE;
+    memcpy(config.grid, kernel->grid, sizeof config.grid);
+    memcpy(config.block, kernel->block, sizeof config.block);
+    return add_node(graph, node_of(&config, stream_of(NULL, false), kernel->function, kernel->parameters));
+}
+
+CUresult cuGraphDestroy(CUgraph graph)
+{
+    free(graph);
+    return CUDA_SUCCESS;
+}
+
+/* An instance is only another name for its graph. */
+CUresult cuGraphExecDestroy(CUgraphExec executable)
+{
+    return executable ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags)
 {
     *executable = graph;
@@ -236,7 +291,7 @@ CUresult cuGraphUpload(CUgraphExec executable, CUstream stream)
     return CUDA_SUCCESS;
 }
 
-/* One doorbell, like the real one; but nothing was uploaded beforehand, so it carries every node. */
+/* Nothing was uploaded beforehand, so it carries every node: up to 100 behind one doorbell. */
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)
 {
     ENTER();

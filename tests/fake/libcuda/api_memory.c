@@ -1,10 +1,10 @@
-/* Allocation, copies and fills. All host memory counts as pageable. */
+/* Allocation, copies and fills. Without FAKE_PINNED_INLINE, all host memory counts as pageable. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "driver.h"
 
-enum { LARGEST_INLINE = 64 * KIB };
+enum { SOURCE_IN_STREAM_ORDER = 1 };
 enum direction { TO_DEVICE, TO_HOST };
 
 static pthread_mutex_t allocation_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -26,8 +26,34 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
 
 CUresult cuMemAllocHost_v2(void **address, size_t size)
 {
-    *address = malloc(size);
+    if (fake_config()->pinned_inline) {
+        pthread_mutex_lock(&allocation_lock);
+        const struct allocation *pinned = allocation_create(current_context, CLASS_HOST_MEMORY, size, true);
+        pthread_mutex_unlock(&allocation_lock);
+        *address = pinned ? pointer(pinned->address) : NULL;
+    } else {
+        *address = malloc(size);
+    }
     return *address ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* NULL for pageable memory. */
+static const struct allocation *allocation_at(const struct stream *stream, uint64_t address)
+{
+    const struct context *context = stream->channel->context;
+    const struct allocation *found = NULL;
+
+    pthread_mutex_lock(&allocation_lock);
+    for (size_t i = 0; i < context->allocation_count; i++)
+        if (address - context->allocations[i].address < context->allocations[i].size)
+            found = &context->allocations[i];
+    pthread_mutex_unlock(&allocation_lock);
+    return found;
+}
+
+static bool is_pinned(const struct stream *stream, const void *host)
+{
+    return fake_config()->pinned_inline && allocation_at(stream, (uintptr_t)host);
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address)
@@ -62,6 +88,7 @@ static void copy_piece(const struct stream *stream, enum direction direction, ui
         if (!event_is_done(earlier[i]))
             push_semaphore(&submission, earlier[i].channel->progress, earlier[i].number,
                            SEM_ACQUIRE_CIRC_GEQ);
+    activity_note(ACTIVITY_COPY, size);
     push_copy(&submission, to, from, size);
     event_wait(submission_end(&submission));
 }
@@ -70,11 +97,11 @@ static void copy_staged(const struct stream *stream, enum direction direction, u
                         size_t size)
 {
     struct context *context = stream->channel->context;
-    uint64_t staging = context->staging->address;
+    uint64_t staging = context->staging->address, largest = fake_config()->staging_piece;
 
     pthread_mutex_lock(&context->staging_lock);
-    for (size_t done = 0; done < size; done += STAGING_SIZE) {
-        size_t piece = size - done < STAGING_SIZE ? size - done : STAGING_SIZE;
+    for (size_t done = 0; done < size; done += largest) {
+        size_t piece = size - done < largest ? size - done : largest;
 
         if (direction == TO_DEVICE) {
             memcpy(pointer(staging), host + done, piece);
@@ -89,11 +116,16 @@ static void copy_staged(const struct stream *stream, enum direction direction, u
 
 CUresult copy_in(CUdeviceptr to, const void *from, size_t size, struct stream *stream, bool blocking)
 {
-    if (size > LARGEST_INLINE) {
+    bool pinned = is_pinned(stream, from);
+
+    if (pinned && size > fake_config()->pinned_inline) {
+        copy_piece(stream, TO_DEVICE, to, (uintptr_t)from, size);
+    } else if (!pinned && size > fake_config()->pageable_inline) {
         copy_staged(stream, TO_DEVICE, (uint8_t *)from, to, size);
     } else if (size) {
         struct submission submission = submission_begin_in(stream);
 
+        activity_note(ACTIVITY_COPY, size);
         push_inline(&submission, to, from, size);
         submission_end(&submission);
         if (blocking)
@@ -104,7 +136,17 @@ CUresult copy_in(CUdeviceptr to, const void *from, size_t size, struct stream *s
 
 static CUresult download(void *to, CUdeviceptr from, size_t size, const struct stream *stream)
 {
-    copy_staged(stream, TO_HOST, to, from, size);
+    if (is_pinned(stream, to))
+        copy_piece(stream, TO_HOST, (uintptr_t)to, from, size);
+    else
+        copy_staged(stream, TO_HOST, to, from, size);
+    return CUDA_SUCCESS;
+}
+
+/* The real one launches a kernel. */
+static CUresult copy_within(CUdeviceptr to, CUdeviceptr from, size_t size, const struct stream *stream)
+{
+    copy_piece(stream, TO_DEVICE, to, from, size == fake_config()->drop_copies_of ? size - 1 : size);
     return CUDA_SUCCESS;
 }
 
@@ -143,6 +185,45 @@ CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream 
 {
     ENTER();
     return download(to, from, size, stream_of(stream, false));
+}
+
+CUresult cuMemcpyDtoD_v2(CUdeviceptr to, CUdeviceptr from, size_t size)
+{
+    ENTER();
+    return copy_within(to, from, size, stream_of(NULL, false));
+}
+
+CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
+{
+    ENTER();
+    return copy_within(to, from, size, stream_of(stream, false));
+}
+
+static bool is_on_device(const struct stream *stream, CUdeviceptr address)
+{
+    const struct allocation *allocation = allocation_at(stream, address);
+
+    return allocation && !allocation->mapped_through;
+}
+
+/* Each copy goes as it would alone. */
+CUresult cuMemcpyBatchAsync_v2(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count,
+                               CUmemcpyAttributes *attributes, size_t *firsts, size_t attribute_count,
+                               CUstream stream)
+{
+    ENTER();
+    if (!stream || attribute_count != 1 || *firsts ||
+        attributes->source_access_order != SOURCE_IN_STREAM_ORDER)
+        return CUDA_ERROR_INVALID_VALUE;
+    for (size_t i = 0; i < count; i++) {
+        if (!is_on_device(stream, from[i]))
+            copy_in(to[i], pointer(from[i]), sizes[i], stream, false);
+        else if (!is_on_device(stream, to[i]))
+            download(pointer(to[i]), from[i], sizes[i], stream);
+        else
+            copy_within(to[i], from[i], sizes[i], stream);
+    }
+    return CUDA_SUCCESS;
 }
 
 static CUresult fill(CUdeviceptr to, uint32_t value, size_t width, size_t count, CUstream stream)

@@ -161,6 +161,10 @@ void push_launch(struct submission *submission, const CUlaunchConfig *shape, uin
     push_packet(submission, subchannel, method, (const uint32_t[]){__VA_ARGS__}, \
                 COUNT(((const uint32_t[]){__VA_ARGS__})))
 
+/* cupti.c */
+enum activity_kind { ACTIVITY_COPY = 1, ACTIVITY_KERNEL = 10 };
+void activity_note(enum activity_kind kind, uint64_t bytes);
+
 /* doorbell.c */
 void doorbell_ring(uint64_t usermode, uint32_t token);
 

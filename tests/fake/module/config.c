@@ -31,6 +31,8 @@ static struct config config = {
     .copy_channels = 12,
     .first_channel = 10,
     .ring_entries = 1024,
+    .pageable_inline = 64 * KIB,
+    .staging_piece = MIB,
 };
 
 static const struct variable {
@@ -62,6 +64,10 @@ static const struct variable {
     {"FAKE_WAIT_ON_GP_GET=", .number = &config.wait_on_gp_get},
     {"FAKE_UPLOAD_MODULES=", .number = &config.upload_modules},
     {"FAKE_MOVED_MEMBERS=", .number = &config.moved_members},
+    {"FAKE_PAGEABLE_INLINE=", .number = &config.pageable_inline},
+    {"FAKE_PINNED_INLINE=", .number = &config.pinned_inline},
+    {"FAKE_STAGING_PIECE=", .number = &config.staging_piece},
+    {"FAKE_DROP_COPIES_OF=", .number = &config.drop_copies_of},
 };
 
 void fake_die(const char *format, ...)

@@ -104,7 +104,9 @@ static void run_kernel(const struct channel *channel, uint64_t qmd_address)
     uint32_t threads = qmd[QMD_GRID] * qmd[QMD_GRID + 1] * qmd[QMD_GRID + 2] * (qmd[QMD_BLOCK_XY] & 0xffff) *
                        (qmd[QMD_BLOCK_XY] >> 16) * (qmd[QMD_BLOCK_Z] & 0xffff);
 
-    if (cell && arguments->floats)
+    if (cell && arguments->floats == ONLY_COUNTS)
+        *cell += threads;
+    else if (cell && arguments->floats)
         scale(channel, arguments);
     else if (cell)
         *cell = *cell * KERNEL_MULTIPLIER + arguments->value + threads;
