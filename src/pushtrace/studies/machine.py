@@ -33,6 +33,13 @@ def _link(bus_id: str) -> str:
     return speed if speed == _UNKNOWN else f"PCIe {speed} ×{_first_match(f'{folder}/current_link_width')}"
 
 
+def _own_version() -> str:
+    try:
+        return importlib.metadata.version("pushtrace")
+    except importlib.metadata.PackageNotFoundError:  # It runs from a checkout.
+        return _UNKNOWN
+
+
 def describe() -> Iterator[Platform]:
     cuda, device = Cuda(), 0
 
@@ -63,7 +70,7 @@ def describe() -> Iterator[Platform]:
         cpus=len(os.sched_getaffinity(0)),
         system=f"{platform.system()} {platform.release()}",
         python=platform.python_version(),
-        pushtrace=importlib.metadata.version("pushtrace"),
+        pushtrace=_own_version(),
         settings=" ".join(f"{k}={v}" for k, v in sorted(os.environ.items()) if k.startswith(_SETTINGS)),
         time=datetime.now(UTC).isoformat(timespec="seconds"),
     )
