@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pushtrace.sass.cache import cached
-from pushtrace.sass.control import INSTRUCTION_BYTES, NOP, word_bytes
+from pushtrace.sass.control import INSTRUCTION_BYTES, NOP, word_bytes, words_of
 from pushtrace.sass.tools import ToolError, find_tool, run_tool
 
 _LINE = re.compile(
@@ -90,8 +90,13 @@ def _require_working(arch: str) -> None:
 def _texts(code: bytes, arch: str, base: int, keeps: bool) -> list[str | None]:
     """One illegal word fails the whole run, so run again without those that it names, or else in halves."""
     remaining = bytearray(code)
+    # It does not say where a word of zeros is, and those come in runs.
+    named = {index * INSTRUCTION_BYTES for index, word in enumerate(words_of(code)) if not word}
     rejected: set[int] = set()
     while True:
+        for start in named:
+            remaining[start : start + INSTRUCTION_BYTES] = word_bytes(NOP)
+        rejected |= named
         try:
             texts = _legal_texts(bytes(remaining), arch, base, keeps)
             break
@@ -101,9 +106,6 @@ def _texts(code: bytes, arch: str, base: int, keeps: bool) -> list[str | None]:
         if not named:
             texts = _texts_in_halves(bytes(remaining), arch, base, keeps)
             break
-        for start in named:
-            remaining[start : start + INSTRUCTION_BYTES] = word_bytes(NOP)
-        rejected |= named
     if not any(texts):
         _require_working(arch)
     return [None if index * INSTRUCTION_BYTES in rejected else text for index, text in enumerate(texts)]

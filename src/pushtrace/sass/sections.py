@@ -50,6 +50,8 @@ class _Cubin:
             self._arch = _arch_of(elf, sections, image)
         except (ELFError, struct.error, LookupError, ValueError, OverflowError):
             raise self._damaged("its section table is cut short or wrong") from None
+        if elf["e_phoff"] + elf["e_phnum"] * elf["e_phentsize"] > len(image):
+            raise self._damaged("it is cut short")
         if sm_in_header(elf) not in KNOWN_SMS:
             raise PushtraceError(
                 f"{origin} is for {self._arch}, which is not a known architecture: use code for {KNOWN_RANGE}"

@@ -9,7 +9,7 @@ from pushtrace.sass.check.waits import GROUP_COUNTER
 from pushtrace.sass.control import INSTRUCTION_BYTES, words_of
 from pushtrace.sass.cubin import KernelInfo
 from pushtrace.sass.kernel import Instruction, Kernel
-from pushtrace.sass.listing import format_control, label_of
+from pushtrace.sass.listing import format_control, label_of, with_nan_bits
 from pushtrace.sass.producers import Producer
 from pushtrace.sass.summary import Notes, Summary, notes_of, summary_of
 from pushtrace.views.terminal import printable
@@ -39,7 +39,7 @@ def _statement(instruction: Instruction, offsets: range) -> str:
     if text is None:
         return _raw(instruction.word)
     if not targets or not all(target in offsets for target in targets):
-        return text
+        return with_nan_bits(text, instruction.word)
     if len(targets) == 1 and text.endswith(f" {targets[0]:#x}"):
         return f"{text.rpartition(' ')[0]} `({label_of(targets[0])})"
     return f'{text} (*"BRANCH_TARGETS {",".join(map(label_of, targets))}"*)'
