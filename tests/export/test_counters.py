@@ -241,3 +241,8 @@ def test_a_csv_over_a_limit(tmp_path: Path, monkeypatch, limit: str) -> None:
     assert "--launch-count" in refusal(
         TRACE, tmp_path / "out.db", "--counters", saved(tmp_path, rows_of("raw"))
     )
+
+
+def test_a_second_csv_is_not_dropped_in_silence(tmp_path: Path, loop: Path) -> None:
+    options = ("--counters", tmp_path / "other.csv", "--counters", saved(tmp_path, small(("scale", 7))))
+    assert "takes one CSV" in refusal(loop, tmp_path / "out.db", *options)

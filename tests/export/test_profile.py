@@ -83,6 +83,13 @@ def test_the_wall_clock_may_be_wrong(tmp_path: Path, joined: Path, error_ns: int
     assert query(output, LINKS) == query(joined, LINKS)
 
 
+@pytest.mark.parametrize("rewritten", [float, str])
+def test_whole_numbers_may_have_been_rewritten(tmp_path: Path, joined: Path, rewritten: type) -> None:
+    document = json.loads(gzip.decompress(PROFILE.read_bytes()), parse_int=rewritten)
+    output = export(TRACE, tmp_path / "out.db", "--with", changed(tmp_path, lambda old: old.update(document)))
+    assert query(output, LINKS) == query(joined, LINKS)
+
+
 def test_a_long_loop_of_alike_calls_is_followed_as_it_drifts() -> None:
     chance, ours, theirs, now = random.Random(1), [], [], 0
     for _ in range(3000):

@@ -46,6 +46,7 @@ _FILE = click.Path(readable=False)
     "--counters",
     metavar="CSV",
     type=_FILE,
+    multiple=True,  # Or click would keep the last of several, and say nothing.
     help="Add Nsight Compute's counters, from a run of the same program.",
 )
 @selects_calls
@@ -56,7 +57,7 @@ def command(
     force: bool,
     operations: bool,
     profile: tuple[str, ...],
-    counters: str | None,
+    counters: tuple[str, ...],
     selection: Selection,
 ) -> None:
     """Write TRACE's calls and entries in a format that other tools read."""

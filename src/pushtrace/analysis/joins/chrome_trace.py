@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import sys
 import zlib
 from collections import Counter
@@ -19,6 +20,7 @@ _CALL_CATEGORIES = ("cuda_runtime", "cuda_driver")
 _SENDING_WORDS = ("Launch", "Memcpy", "Memset")
 _CURE = "give what torch.profiler's export_chrome_trace wrote"
 _LARGEST_NUMBER = 1 << 62
+_DIGITS = re.compile(r"[0-9]{1,19}")
 
 
 class Activity(NamedTuple):
@@ -55,6 +57,9 @@ class Profile:
 
 
 def _integer(value: object) -> int | None:
+    """A tool that rewrote the file may have left `7.0` or `"7"`."""
+    if (type(value) is float and value.is_integer()) or (type(value) is str and _DIGITS.fullmatch(value)):
+        value = int(value)
     return value if type(value) is int and abs(value) < _LARGEST_NUMBER else None
 
 

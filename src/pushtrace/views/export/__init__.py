@@ -42,9 +42,18 @@ class Exported:
 
 
 def format_of(path: StrPath) -> Format:
-    if os.fspath(path).endswith("/") or Path(path).is_dir():
-        return "parquet"
-    return _SUFFIXES.get(Path(path).suffix.lower(), "perfetto")
+    output = Path(path)
+    named = _SUFFIXES.get(output.suffix.lower(), "perfetto")
+    if not output.is_dir():
+        return "parquet" if os.fspath(path).endswith("/") else named
+    # `-o .` more likely means "put the file here" than "spread the tables over this folder".
+    there = {each.name for each in output.iterdir() if not each.name.startswith(".")}
+    if named != "parquet" and there and there.isdisjoint(PLAIN_TABLES):
+        raise PushtraceError(
+            f"{output} is a folder of other files: name a file with -o, "
+            "or put Parquet's tables there with --format parquet"
+        )
+    return "parquet"
 
 
 def _paths(given: StrPath | Iterable[StrPath] | None) -> list[Path]:
@@ -68,6 +77,10 @@ def export(
         raise PushtraceError(f"there is no format {format!r}: choose among {', '.join(FORMATS)}")
     exported, output = Exported(format or format_of(path)), Path(path)
     profiles, reports = _paths(profile), _paths(counters)
+    if len(reports) > 1:
+        raise PushtraceError(
+            "--counters takes one CSV: measure all metrics in one run of ncu, or export each --rank apart"
+        )
     inputs = [*(process.path for process in recording.processes), *profiles, *reports]
     chosen = selection.processes_of(recording)
     optional = {"operations": operations, "gpu_times": profiles, "counters": reports}
