@@ -1,6 +1,7 @@
 """Writing a verb's output file: private, whole or not at all, and never over what it was made from."""
 
 import contextlib
+import errno
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -9,13 +10,21 @@ from pathlib import Path
 from pushtrace.errors import PushtraceError
 from pushtrace.trace.layout import SUFFIX
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 def _already_there(path: Path) -> PushtraceError:
     return PushtraceError(f"{path} exists: replace it with -f, or choose another name with -o")
 
 
+def cannot_write(folder: Path, error: OSError) -> PushtraceError:
+    return PushtraceError(f"cannot write in {folder} ({error.strerror}): choose another place with -o")
+
+
 def check_output(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> None:
     """Refuse now what `output_file` would, for a caller that has long work to do first."""
+    if str(path) == "-":
+        raise PushtraceError("this does not write to standard output: name a file with -o")
     # By the suffix too, since a selection leaves some of a recording's files out of `inputs`.
     if path.suffix == SUFFIX:
         raise PushtraceError(f"{path} is named like a recording: choose another name with -o")
@@ -37,12 +46,14 @@ def partial_file(folder: Path) -> Iterator[Path]:
     try:
         descriptor, name = tempfile.mkstemp(dir=folder, prefix=".", suffix=".partial")
     except OSError as error:
-        raise PushtraceError(
-            f"cannot write in {folder} ({error.strerror}): choose another place with -o"
-        ) from None
+        raise cannot_write(folder, error) from None
     os.close(descriptor)
     try:
         yield Path(name)
+    except OSError as error:
+        if error.errno in _NO_ROOM:  # Any other may have come from an input.
+            raise cannot_write(folder, error) from None
+        raise
     finally:
         Path(name).unlink(missing_ok=True)
 

@@ -48,7 +48,7 @@ def format_of(path: StrPath) -> Format:
         return "parquet" if os.fspath(path).endswith("/") else named
     # `-o .` more likely means "put the file here" than "spread the tables over this folder".
     there = {each.name for each in output.iterdir() if not each.name.startswith(".")}
-    if named != "parquet" and there and there.isdisjoint(PLAIN_TABLES):
+    if named != "parquet" and there and "processes" not in there:
         raise PushtraceError(
             f"{output} is a folder of other files: name a file with -o, "
             "or put Parquet's tables there with --format parquet"
