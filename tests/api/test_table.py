@@ -43,6 +43,11 @@ def test_rows_are_read_once_when_all_are_needed() -> None:
     assert repr(table).endswith("... and 5 more rows")
 
 
+def test_tables_compare_by_their_rows() -> None:
+    rows = [{"n": 1}]
+    assert Table(rows.copy) == rows == Table(rows.copy) == Table(rows.copy) != Table(list) == []
+
+
 def test_an_empty_table() -> None:
     table = Table(list)
     assert (bool(table), repr(table), table.to_arrow().num_rows) == (False, "(no rows)", 0)

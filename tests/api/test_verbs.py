@@ -115,6 +115,20 @@ def test_trouble_is_raised_at_once(ask, complaint: str) -> None:
         ask()
 
 
+@pytest.mark.parametrize("select", [{"device": "0"}, {"thread": "7"}, {"range": range(3)}], ids=str)
+def test_a_selection_of_the_wrong_type_does_not_choose_nothing(select: dict) -> None:
+    with pytest.raises(TypeError, match=f"{min(select)} takes"):
+        pushtrace.stats(DEMO, **select)
+
+
+@pytest.mark.parametrize("verb", ["stats", "explain", "to_arrow", "report", "export"])
+def test_a_selection_that_matches_nothing_is_told(verb: str, tmp_path: Path, recwarn) -> None:
+    for kernel, times in (("scale", 0), ("scael", 1)):
+        output = [tmp_path / f"{kernel}.db"] * (verb in ("report", "export"))
+        getattr(pushtrace, verb)(DEMO, *output, kernel=kernel)
+        assert sum("no call matches" in str(each.message) for each in recwarn) == times
+
+
 def test_a_misspelt_selection_does_not_choose_everything() -> None:
     with pytest.raises(TypeError, match="'kernels': select by calls, kernel"):
         pushtrace.stats(DEMO, kernels="scale")

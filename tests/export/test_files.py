@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import stat
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import pyarrow.dataset
 import pytest
 
+import pushtrace
 from pushtrace.errors import PushtraceError
 from pushtrace.trace import layout
 from pushtrace.trace.layout import FileFlag, MarkKind, RecordType
@@ -74,6 +76,36 @@ def test_places_that_cannot_be_written(tmp_path: Path, trace: Path) -> None:
     assert "not a regular file" in refusal(trace, tmp_path / "pipe", "-f")
     assert "is a folder" in refusal(trace, tmp_path, "-f", "--format", "sqlite")
     assert "there is no folder" in refusal(trace, tmp_path / "missing" / "out.parquet")
+
+
+def test_a_slip_in_the_output_leaves_no_litter(tmp_path: Path, trace: Path, monkeypatch) -> None:
+    monkeypatch.chdir(tmp_path)
+    for folder in (Path(), trace):
+        assert "folder of other files" in refusal(trace, folder, "-f")
+    assert "standard output" in refusal(trace, Path("-"))
+    assert list(tmp_path.iterdir()) == [trace]
+    (tmp_path / "empty").mkdir()
+    for output in (export(trace, tmp_path / "empty"), export(trace, tmp_path, "--format", "parquet")):
+        assert len(list(export(trace, output, "-f").glob("processes/*/*.parquet"))) == 1
+
+
+@pytest.mark.parametrize("name", [*NAMES, "out.html"])
+def test_running_out_of_room_names_the_place(tmp_path: Path, trace: Path, name: str) -> None:
+    write = pushtrace.report if name.endswith(".html") else pushtrace.export
+    write(trace, tmp_path / name)  # Imports may write caches.
+    before, limits = files_under(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        with pytest.raises(PushtraceError, match=f"cannot write in {tmp_path}"):
+            write(trace, tmp_path / name, force=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert files_under(tmp_path) == before
+
+
+def test_a_table_whose_folder_cannot_be_made(tmp_path: Path, trace: Path) -> None:
+    (tmp_path / "processes").touch()
+    assert "cannot write in" in refusal(trace, tmp_path, "--format", "parquet")
 
 
 def test_a_name_that_is_taken_meanwhile_is_not_replaced(tmp_path: Path) -> None:
@@ -191,3 +223,11 @@ def test_nodes_add_their_ranks_to_one_folder(tmp_path: Path) -> None:
     export(again, cluster, "-f", "--calls", 3)
     assert query(cluster, by_rank) == [(0, 4), (1, 1), (2, 4), (3, 4)]
     assert query(cluster, "SELECT count(*) FROM operations WHERE rank = 1") == [(0,)]
+
+
+@pytest.mark.parametrize("name", NAMES[1:])
+def test_two_files_of_one_process_are_kept_apart(tmp_path: Path, trace: Path, name: str) -> None:
+    (trace / "copy.pushtrace").write_bytes((trace / "100.pushtrace").read_bytes())
+    output, totals = export(trace, tmp_path / name), pushtrace.stats(trace)
+    joined = "SELECT count(*), sum(s.bytes) FROM submissions s JOIN processes USING (process)"
+    assert query(output, joined) == [(totals.entries, totals.bytes)]

@@ -131,7 +131,7 @@ def test_submissions_are_what_dump_shows() -> None:
         "address",
     )
     dumped = run_in_process("dump", trace, "--level", "raw", "--json").documents
-    rows = to_arrow(pushtrace.open(trace), Selection(), "submissions").select(keys).to_pylist()
+    rows = pushtrace.to_arrow(trace).select(keys).to_pylist()
     assert rows == sorted(
         ({key: line[key] for key in keys} for line in dumped), key=lambda row: row["submission"]
     )

@@ -95,7 +95,7 @@ def test_what_a_recording_lacks_is_said(tmp_path, name, words):
 
 def test_a_selection_is_said_as_options(tmp_path):
     done = run("report", TRAP, "-o", tmp_path / "run.html", "--calls", "15-", "--kernel", "no such")
-    assert done.status == 0
+    assert (done.status, "no call matches" in done.stderr) == (0, True)
     assert notices_in(tmp_path / "run.html") == "Selection no call matches --calls 15- --kernel 'no such'"
 
 

@@ -48,6 +48,7 @@ class KeptSetup:
 class Stats:
     recording: Recording
     by: Grouping
+    calls: int = 0
     doorbells: int = 0
     entries: int = 0
     bytes: int = 0
@@ -104,6 +105,7 @@ class _Tally:
         if call._signature.kind in LAUNCHES and not (call.submissions or call._contested):
             self.stats.launches_without_entries += call.result == 0 and not call._may_be_captured
         repeats = call._repeats or _NO_REPEATS
+        self.stats.calls += 1 + repeats.calls
         if repeats.entries:
             attribution = "observed" if repeats.observed else "alone"
             self.stats.entries_by_attribution[attribution] += repeats.entries

@@ -6,7 +6,7 @@ from typing import Unpack
 from pushtrace.analysis import health
 from pushtrace.analysis.selection import Selection
 from pushtrace.api.answer import Answer, require_choice, streamed
-from pushtrace.api.selecting import NO_MATCH, Select, Trace, chosen, health_of
+from pushtrace.api.selecting import Select, Trace, chosen, health_of, no_match
 from pushtrace.api.table import Table
 from pushtrace.trace.recording import Recording
 from pushtrace.views.dump import LEVELS, Dump, Level
@@ -21,8 +21,7 @@ def answer_dump(recording: Recording, selection: Selection, level: Level, *, as_
             yield from health.omissions(recording)
         if listing.unknown_methods:
             yield f"{counted(listing.unknown_methods, 'method')} had no name, and stand as numbers"
-        if selection.narrows_calls and not listing.events_chosen:
-            yield NO_MATCH
+        yield from no_match(selection, has_chosen=bool(listing.events_chosen))
 
     return Answer(listing.documents, listing.lines, lambda: health_of(recording, remarks()))
 

@@ -9,7 +9,7 @@ from pushtrace.analysis.selection import Selection
 from pushtrace.analysis.story import stories_of
 from pushtrace.api.answer import Answer
 from pushtrace.api.results import Explanation
-from pushtrace.api.selecting import Select, Trace, chosen, health_of
+from pushtrace.api.selecting import Select, Trace, chosen, health_of, no_match
 from pushtrace.trace.recording import Recording
 from pushtrace.views.calls import Document
 from pushtrace.views.dump import process_title
@@ -30,6 +30,7 @@ def _answer(
     sections: Sequence[_Section],
     as_json: Callable[[_Section], Document],
     as_lines: Callable[[_Section], Iterable[str]],
+    remarks: Sequence[str] = (),
 ) -> Answer:
     def document() -> Iterator[Document]:
         state = {"mode": recording.mode, "complete": recording.complete, "lost": recording.lost}
@@ -41,14 +42,16 @@ def _answer(
                 yield ""
             yield from as_lines(section)
 
-    return Answer(document, lines, lambda: health_of(recording, health.omissions(recording)))
+    return Answer(document, lines, lambda: health_of(recording, [*health.omissions(recording), *remarks]))
 
 
 def answer_explain(recording: Recording, selection: Selection) -> Answer:
     if (calls := selection.calls) and calls.stop - calls.start == 1:
         journeys = journeys_of(recording, selection, calls.start)
         return _answer(recording, "calls", journeys, journey_json, _titled)
-    return _answer(recording, "processes", stories_of(recording, selection), story_json, explanation_lines)
+    stories = stories_of(recording, selection)
+    empty = no_match(selection, has_chosen=any(story.calls or story.entries for story in stories))
+    return _answer(recording, "processes", stories, story_json, explanation_lines, empty)
 
 
 def explain(trace: Trace, **select: Unpack[Select]) -> Explanation:

@@ -8,7 +8,7 @@ from pushtrace import corpus
 from pushtrace.analysis import health
 from pushtrace.analysis.selection import Selection
 from pushtrace.api.answer import warn_caller
-from pushtrace.api.selecting import NO_MATCH, Select, StrPath, Trace, chosen, health_of, opened, selection_of
+from pushtrace.api.selecting import Select, StrPath, Trace, chosen, health_of, no_match, opened, selection_of
 from pushtrace.trace.recording import Recording
 from pushtrace.views import export as exporting
 
@@ -21,8 +21,8 @@ def _warn_of(recording: Recording) -> None:
 
 
 def remarks_on_export(done: exporting.Exported, recording: Recording, selection: Selection) -> list[str]:
-    is_empty = selection.narrows_calls and not (done.calls or done.entries)
-    return [*done.warnings, *health.omissions(recording), *[NO_MATCH] * is_empty]
+    empty = no_match(selection, has_chosen=bool(done.calls or done.entries))
+    return [*done.warnings, *health.omissions(recording), *empty]
 
 
 def report(
@@ -38,7 +38,8 @@ def report(
 
     selection, first = selection_of(select), opened(trace)
     second = None if against is None else opened(against)
-    write_report(first, output, selection=selection, against=second, force=force)
+    has_chosen = write_report(first, output, selection=selection, against=second, force=force)
+    warn_caller(no_match(selection, has_chosen=has_chosen))
     for each in filter(None, (first, second)):
         _warn_of(selection.processes_of(each))
     return Path(output)
@@ -79,7 +80,8 @@ def to_arrow(trace: Trace, table: str = "submissions", **select: Unpack[Select])
     from pushtrace.views.export import arrow
 
     recording, selection = chosen(trace, select)
-    result = arrow.to_arrow(recording, selection, table)
+    result, has_chosen = arrow.to_arrow(recording, selection, table)
+    warn_caller(no_match(selection, has_chosen=has_chosen))
     _warn_of(recording)
     return result
 

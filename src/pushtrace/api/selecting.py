@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from numbers import Integral
 from typing import TypedDict
 
 from pushtrace.analysis import health
@@ -18,8 +19,9 @@ Trace = StrPath | Recording
 _Calls = int | range | str
 _Time = tuple[float, float | None] | str
 
-NO_MATCH = "no call matches the selection: `pushtrace dump --level calls` lists them all"
+_NO_MATCH = "no call matches the selection: `pushtrace dump --level calls` lists them all"
 _ENDLESS = 1 << 64
+_KINDS = {"kernel": str, "range": str} | dict.fromkeys(("thread", "device", "rank", "pid"), Integral)
 _NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9}
 _TIME = r"(?:([0-9]{1,15}\.?[0-9]{0,9}|\.[0-9]{1,9})\s*(ns|us|µs|ms|s)?)?"
 
@@ -79,6 +81,10 @@ def parse_time(given: _Time) -> range:
 def selection_of(select: Select) -> Selection:
     if unknown := select.keys() - Select.__annotations__.keys():
         raise TypeError(f"unexpected keyword {min(unknown)!r}: select by {', '.join(Select.__annotations__)}")
+    for name, value in select.items():
+        # Such as a rank from the environment, which as text would quietly match nothing.
+        if value is not None and name in _KINDS and not isinstance(value, _KINDS[name]):
+            raise TypeError(f"{name} takes {'text' if _KINDS[name] is str else 'a number'}, not {value!r}")
     calls, time = select.get("calls"), select.get("time")
     return Selection(
         calls=None if calls is None else parse_calls(calls),
@@ -105,6 +111,11 @@ def chosen(trace: Trace, select: Select) -> tuple[Recording, Selection]:
 def refuse_for_bare_files(selection: Selection) -> None:
     if selection != Selection():
         raise PushtraceError("bare files have no calls or processes to select: leave those options out")
+
+
+def no_match(selection: Selection, *, has_chosen: bool) -> list[str]:
+    """A misspelt name should not pass for a part of the run that sent nothing."""
+    return [_NO_MATCH] if selection.narrows_calls and not has_chosen else []
 
 
 def require_unbroken(*read: Recording) -> None:

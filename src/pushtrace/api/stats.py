@@ -8,7 +8,7 @@ from pushtrace.analysis.selection import Selection
 from pushtrace.analysis.stats import GROUPINGS, Grouping, gather_stats
 from pushtrace.api.answer import Answer, require_choice
 from pushtrace.api.results import Stats
-from pushtrace.api.selecting import Select, Trace, chosen, health_of
+from pushtrace.api.selecting import Select, Trace, chosen, health_of, no_match
 from pushtrace.trace.recording import Recording
 from pushtrace.views.calls import Document
 from pushtrace.views.stats import stats_json, stats_lines, title
@@ -27,10 +27,11 @@ def answer_stats(recording: Recording, selection: Selection, by: Grouping) -> An
     """Its lines lack the title, which can be shown before the files are read."""
     totals = gather_stats(recording, selection, by)
     steps, steps_text = _steps(recording, selection) if by == "range" else ({}, [])
+    empty = no_match(selection, has_chosen=bool(totals.calls or totals.entries))
     return Answer(
         lambda: [stats_json(totals) | steps],
         lambda: [*stats_lines(totals), *steps_text],
-        lambda: health_of(totals.recording, health.silent_launches(totals)),
+        lambda: health_of(totals.recording, [*health.silent_launches(totals), *empty]),
     )
 
 

@@ -92,6 +92,10 @@ class Table(Sequence[Row]):
     def __len__(self) -> int:
         return len(self._all())
 
+    def __eq__(self, other: object) -> bool:
+        """By rows, so that `findings == []` means what it says."""
+        return self._all() == list(other) if isinstance(other, Table | list) else NotImplemented
+
     def __bool__(self) -> bool:
         return any(True for _ in self)
 

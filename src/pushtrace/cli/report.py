@@ -7,6 +7,7 @@ import click
 import pushtrace
 from pushtrace.analysis import health
 from pushtrace.analysis.selection import Selection
+from pushtrace.api.selecting import no_match
 from pushtrace.cli.parameters import complete_recording
 from pushtrace.cli.reading import reading, report_health, selects_calls
 from pushtrace.trace.recording import Recording
@@ -43,6 +44,6 @@ def command(trace: str, second: str | None, output: Path, force: bool, selection
     chosen = [selection.processes_of(each) for each in (first, against) if each]
     everything = Recording(process for each in chosen for process in each.processes)
     with reading(everything):
-        write_report(first, output, selection=selection, against=against, force=force)
+        has_chosen = write_report(first, output, selection=selection, against=against, force=force)
     print_lines([printable(f"wrote {output}, {size(output.stat().st_size)}")])
-    report_health(everything, health.omissions(everything))
+    report_health(everything, [*health.omissions(everything), *no_match(selection, has_chosen=has_chosen)])

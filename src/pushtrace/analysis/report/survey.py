@@ -61,6 +61,10 @@ class Survey:
     totals: list[list[Stats]] = field(default_factory=list)
     """By API, for every process of each recording, subject or not."""
 
+    @property
+    def is_empty(self) -> bool:
+        return not any(stats.calls or stats.entries for side in self.totals for stats in side)
+
 
 def _users_first(recording: Recording) -> list[Process]:
     """A launcher and its helpers may talk to the driver, and never use the GPU."""

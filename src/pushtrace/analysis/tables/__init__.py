@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from pushtrace.analysis.names import demangle
 from pushtrace.analysis.selection import Selection
-from pushtrace.analysis.tables.batch import Batch, Columns, Join, Values, owner_of
+from pushtrace.analysis.tables.batch import Batch, Columns, Join, Values, owners_of
 from pushtrace.analysis.tables.schema import PLAIN_TABLES, TABLES, Column, KernelRow, columns_of
 from pushtrace.analysis.tables.tabulator import Tabulator
 from pushtrace.errors import PushtraceError
@@ -21,7 +21,6 @@ __all__ = [
     "Values",
     "batches",
     "columns_of",
-    "owner_of",
     "refusing_absurd_numbers",
 ]
 
@@ -30,9 +29,10 @@ def batches(
     recording: Recording, selection: Selection, *, operations: bool = False, joins: Sequence[Join] = ()
 ) -> Iterator[Batch]:
     """One process after another."""
-    for process in selection.processes_of(recording).processes:
+    chosen = selection.processes_of(recording)
+    for process, owner in zip(chosen.processes, owners_of(chosen), strict=True):
         known: set[str | None] = {None}
-        for batch in Tabulator(process, selection, operations=operations):
+        for batch in Tabulator(process, owner, selection, operations=operations):
             for join in joins:
                 if join.process is process:
                     batch.add(join.rows_for(batch))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.analysis.tables.schema import TABLE_OF, TABLES, Column, Owner
-from pushtrace.trace.recording import Process
+from pushtrace.trace.recording import Process, Recording
 
 Values = NDArray[Any]
 """Integers if the column has nothing else, and otherwise Python's objects, with None for null."""
@@ -25,10 +25,18 @@ def digest_of(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2s(ascii(parts).encode(), digest_size=_IDENTITY_BYTES).digest())
 
 
-def owner_of(process: Process) -> Owner:
-    """Hosts and containers reuse pids, so a process is known by when it started, too."""
-    identity = digest_of(process.pid, process.start_ns, process._file.header.start_realtime_ns)
-    return Owner(identity, process.rank, process.pid)
+def owners_of(recording: Recording) -> Iterator[Owner]:
+    """Hosts and containers reuse pids, so a process is known by when it started, too.
+
+    A second file of one process, such as another trimmed part, counts as a process of its own, as in `stats`.
+    """
+    taken: set[int] = set()
+    for process in recording.processes:
+        identity = digest_of(process.pid, process.start_ns, process._file.header.start_realtime_ns)
+        while identity in taken:
+            identity = digest_of(identity)
+        taken.add(identity)
+        yield Owner(identity, process.rank, process.pid)
 
 
 def dtype_of(column: Column) -> type:
@@ -60,6 +68,7 @@ class Batch:
     """A call's submissions, and whatever belongs to those, are in the same batch as the call."""
 
     process: Process
+    owner: Owner
     tables: dict[str, Columns] = field(default_factory=dict)
     """Those that have rows here, without the owner's columns."""
 

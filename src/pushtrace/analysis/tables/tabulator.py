@@ -10,7 +10,7 @@ from pushtrace.analysis.tables.batch import Batch, length_of, transposed
 from pushtrace.analysis.tables.operation_rows import operation_rows
 from pushtrace.analysis.tables.process_rows import channel_row, process_row
 from pushtrace.analysis.tables.range_rows import RangePairer
-from pushtrace.analysis.tables.schema import TABLES, GapRow, OperationRow, RangeRow
+from pushtrace.analysis.tables.schema import TABLES, GapRow, OperationRow, Owner, RangeRow
 from pushtrace.trace.events import Call, EmptyDoorbell, Event, Mark, Repeated, Submission, Window
 from pushtrace.trace.recording import Process
 
@@ -20,8 +20,9 @@ BATCH_ROWS = 1 << 14
 class Tabulator:
     """Iterate once."""
 
-    def __init__(self, process: Process, selection: Selection, *, operations: bool) -> None:
+    def __init__(self, process: Process, owner: Owner, selection: Selection, *, operations: bool) -> None:
         self._process = process
+        self._owner = owner
         self._selection = selection
         self._model = OperationTimeline(process, selection) if operations else None
         self._pairer = RangePairer(only_around_calls=selection.narrows_calls)
@@ -87,7 +88,8 @@ class Tabulator:
         self._bytes += int(entries["bytes"].sum())
 
         tables = {"calls": calls, "submissions": entries}
-        batch = Batch(self._process, {name: each for name, each in tables.items() if length_of(each)})
+        filled = {name: each for name, each in tables.items() if length_of(each)}
+        batch = Batch(self._process, self._owner, filled)
         batch.add(self._operations)
         batch.add(self._ranges)
         for rows in (self._calls, self._submissions, self._operations, self._ranges):

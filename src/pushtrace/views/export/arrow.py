@@ -3,7 +3,7 @@
 import functools
 
 from pushtrace.analysis.selection import Selection
-from pushtrace.analysis.tables import Batch, batches, columns_of, owner_of, refusing_absurd_numbers
+from pushtrace.analysis.tables import Batch, batches, columns_of, refusing_absurd_numbers
 from pushtrace.analysis.tables.schema import JOINED_TABLES
 from pushtrace.errors import PushtraceError
 from pushtrace.trace.recording import Recording
@@ -30,18 +30,20 @@ def schema_of(table: str) -> pa.Schema:
 
 def record_batch(batch: Batch, table: str) -> pa.RecordBatch:
     schema, count = schema_of(table), batch.count(table)
-    arrays = [pa.repeat(pa.scalar(value, pa.int64()), count) for value in owner_of(batch.process)]
+    arrays = [pa.repeat(pa.scalar(value, pa.int64()), count) for value in batch.owner]
     arrays += (pa.array(values, schema.field(name).type) for name, values in batch.tables[table].items())
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-def to_arrow(recording: Recording, selection: Selection, table: str) -> pa.Table:
-    """One whole table, in memory."""
+def to_arrow(recording: Recording, selection: Selection, table: str) -> tuple[pa.Table, bool]:
+    """One whole table, in memory, and whether any call or entry was chosen."""
     schema = schema_of(table)
     if table in JOINED_TABLES:
         raise PushtraceError(f"the table {table} needs another tool's file: get it through `export`")
+    parts, chosen = [], 0
     with refusing_absurd_numbers():
-        parts = batches(recording, selection, operations=table == "operations")
-        return pa.Table.from_batches(
-            [record_batch(each, table) for each in parts if each.count(table)], schema
-        )
+        for batch in batches(recording, selection, operations=table == "operations"):
+            chosen += batch.count("calls") + batch.count("submissions")
+            if batch.count(table):
+                parts.append(record_batch(batch, table))
+    return pa.Table.from_batches(parts, schema), chosen > 0

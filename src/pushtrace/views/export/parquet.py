@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from pathlib import Path
 
-from pushtrace.analysis.tables import TABLES, Batch, owner_of
+from pushtrace.analysis.tables import TABLES, Batch
 from pushtrace.analysis.tables.batch import digest_of
 from pushtrace.errors import PushtraceError
 from pushtrace.trace.recording import Process, Recording
 from pushtrace.views.export.arrow import record_batch, schema_of
 from pushtrace.views.export.extras import needing
-from pushtrace.views.output import check_output, partial_file, put_in_place
+from pushtrace.views.output import cannot_write, check_output, partial_file, put_in_place
 
 with needing("arrow"):
     import pyarrow as pa
@@ -90,9 +90,12 @@ def _publish(folder: Path, recording: Recording, written: dict[Path, Path], *, f
             folder.unlink()
     earlier = {path for process in recording.processes for path in _earlier_files(folder, process)}
     for path, partial in written.items():
-        for parent in (folder, path.parent.parent, path.parent):
-            parent.mkdir(mode=0o700, exist_ok=True)
-        put_in_place(partial, path, force=force)
+        try:
+            for parent in (folder, path.parent.parent, path.parent):
+                parent.mkdir(mode=0o700, exist_ok=True)
+            put_in_place(partial, path, force=force)
+        except OSError as error:
+            raise cannot_write(path.parent, error) from None
     for path in earlier - written.keys() if force else ():
         path.unlink(missing_ok=True)
 
@@ -111,9 +114,9 @@ def write_parquet(
     workplace = folder if folder.is_dir() else folder.parent
     written: dict[Path, Path] = {}
     with contextlib.ExitStack() as partials:
-        for process, parts in itertools.groupby(batches, attrgetter("process")):
+        for (process, owner), parts in itertools.groupby(batches, attrgetter("process", "owner")):
             files = {table: partials.enter_context(partial_file(workplace)) for table in tables}
             _write_process(files, parts)
-            identity = f"{owner_of(process).process:012x}"
+            identity = f"{owner.process:012x}"
             written |= {folder / _file_of(table, process, identity): files[table] for table in tables}
         _publish(folder, recording, written, force=force)

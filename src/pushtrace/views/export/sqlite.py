@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pushtrace.analysis.tables import TABLES, Batch, Column, Values, columns_of, owner_of
+from pushtrace.analysis.tables import TABLES, Batch, Column, Values, columns_of
 from pushtrace.analysis.tables.schema import OWNER_COLUMNS
 from pushtrace.errors import PushtraceError
 
@@ -73,7 +73,7 @@ def _statement(table: str, is_shared: Sequence[bool], rows: int) -> str:
 def _insert(database: sqlite3.Connection, table: str, batch: Batch) -> None:
     """Many rows a statement, binding once what they share: binding is most of the cost."""
     count, columns = batch.count(table), batch.tables[table]
-    is_shared, shared, own = [True] * len(OWNER_COLUMNS), list(owner_of(batch.process)), []
+    is_shared, shared, own = [True] * len(OWNER_COLUMNS), list(batch.owner), []
     for column in TABLES[table]:
         values = _stored(column, columns[column.name])
         is_shared.append(values.count(values[0]) == count)

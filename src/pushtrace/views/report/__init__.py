@@ -93,8 +93,11 @@ def write_report(
     against: Recording | None = None,
     force: bool = False,
     limits: Limits = _LIMITS,
-) -> None:
-    """With `against`, the report has both recordings, and their diff. The selection applies to both."""
+) -> bool:
+    """With `against`, the report has both recordings, and their diff. The selection applies to both.
+
+    Return whether it holds any call or entry.
+    """
     whole = [recording, against] if against else [recording]
     names, chosen = [_name_of(each) for each in whole], [selection.processes_of(each) for each in whole]
     inputs = [process.path for each in whole for process in each.processes]
@@ -119,3 +122,4 @@ def write_report(
         )
         with partial.open("w", encoding="utf-8", newline="\n") as file:
             file.writelines(pieces)
+    return not found.is_empty

@@ -89,8 +89,7 @@ def notices(
 ) -> list[Notice]:
     listed = [notice for side, each in enumerate(recordings) for notice in _of_recording(found, side, each)]
     if options := _options(selection):
-        is_empty = not any(subject.story.calls or subject.story.entries for subject in found.subjects)
-        text = "no call matches" if is_empty else "all figures are of the calls that match"
+        text = "no call matches" if found.is_empty else "all figures are of the calls that match"
         listed.append(Notice("scope", "Selection", text, options))
     listed += _left_out(found, names, entries_without_words)
     return sorted(listed, key=lambda notice: notice.kind != "loss")
