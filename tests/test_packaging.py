@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import pushtrace
+from pushtrace.corpus.recipes import RECIPES
 
 ROOT = Path(__file__).parents[1]
 
@@ -53,6 +54,11 @@ def test_an_installation_records_and_reads(fake, tmp_path, install):
         str(target)
     )
     assert "cuGraphLaunch" in run(*python, "-m", "pushtrace", "demo", **outside)
+
+    example = Path(run(*python, "-m", "pushtrace", "corpus", "path", "memset", **outside).rstrip("\n"))
+    assert target in example.parents
+    assert len(list(example.parent.glob("*/*.pushtrace"))) == len(RECIPES)
+    run(*python, "-m", "pushtrace", "report", example, "-o", "run.html", **outside)
 
     on_fake = {"cwd": tmp_path, "env": fake.environment | {"PYTHONPATH": search}}
     run(
