@@ -67,6 +67,19 @@ def learn_forms(seeds: Iterable[int], compiled: Mapping[int, Collection[int]]) -
     return [form for inquiry in inquiries if (form := forms[inquiry])]
 
 
+def optional_operands(forms: Sequence[Form]) -> list[int]:
+    """A seed for each new shape that one flip reaches by showing an operand, such as DEPBAR's `{1}`."""
+    control = Control().bits() << CONTROL_SHIFT
+    flips = [(form, (form.base | control) ^ 1 << bit) for form in forms for bit in _PROBED_BITS]
+    known = {form.shape for form in forms}
+    seeds: dict[str, int] = {}
+    for (form, word), reading in zip(flips, read([word for _, word in flips]), strict=True):
+        shape = reading.pattern.shape if reading else form.shape
+        if shape not in known and shape.count(",") == form.shape.count(",") + 1:
+            seeds.setdefault(shape, word)
+    return list(seeds.values())
+
+
 def _inquire(seed: int, compiled: Collection[int]) -> Inquiry:
     first, second, *flips = yield [seed, seed, *(seed ^ 1 << bit for bit in _PROBED_BITS)]
     if first is None or second is None:

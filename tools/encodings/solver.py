@@ -8,7 +8,7 @@ from pushtrace.sass.asm.forms import Form, is_nan
 from pushtrace.sass.asm.pattern import Pattern, pattern_of
 from pushtrace.sass.control import INSTRUCTION_BYTES, control_of, with_control
 from pushtrace.sass.disassembly import disassemble_words
-from tools.encodings.probes import OPCODE_MASK, learn_forms
+from tools.encodings.probes import OPCODE_MASK, learn_forms, optional_operands
 
 
 class Sample(NamedTuple):
@@ -55,6 +55,7 @@ def solve(words: Sequence[int], report: Callable[[str], None]) -> Solution:
         tried.update(seeds.values())
         new = [form for form in learn_forms(seeds.values(), compiled) if form not in forms]
         if not new:
+            forms += learn_forms(optional_operands(forms), compiled)
             return Solution(
                 sorted(forms, key=lambda form: form.shape),
                 [sample for sample, word in failed.items() if word is None],

@@ -26,7 +26,7 @@ def open_hopper() -> Driver:
 
 def launch(cuda: Driver, cubin: Path, name: str, values, threads: int, *others, shared: int = 0) -> list:
     """Runs one block, whose first argument is a copy of `values`, and returns what that then holds."""
-    module = cuda.create("cuModuleLoadData", cubin.read_bytes())
+    module = cuda.create("cuModuleLoad", bytes(cubin))
     function = cuda.create("cuModuleGetFunction", module, name.encode())
     size, host = c_size_t(values.nbytes), c_void_p(values.ctypes.data)
     memory = cuda.create("cuMemAlloc_v2", size)

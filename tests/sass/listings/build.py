@@ -22,7 +22,9 @@ def listing_of(cubin: Path) -> str:
 
 def spread(listing: str) -> str:
     """Moves nearly all the code, by NOPs that only lengthen its waits."""
-    return re.sub(r"(?m)^(?!.*reuse).*\b(?:LDC|STG|FADD|BSSY)\b.*$", r"\g<0>\n[s2] NOP ;", listing)
+    return re.sub(
+        r"(?m)^(?!.*reuse).*\] +(?:@\S+ )?(?:LDC|STG|FADD|BSSY)\b.*$", r"\g<0>\n[s2] NOP ;", listing
+    )
 
 
 def assembled() -> dict[str, bytes]:

@@ -55,11 +55,13 @@ def _encoded(layouts: Sequence[Layout], originals: Mapping[str, Kernel]) -> list
         if word is None
     ]
     encoded = iter(Encoder(learned_forms()).encode(requests))
-    texts = iter(disassemble_words([word for word in given if word is not None]))
+    texts = {each.word: each.text for kernel in originals.values() for each in kernel.instructions}
+    unread = list({word for word in given if word is not None and word not in texts})
+    texts.update(zip(unread, disassemble_words(unread), strict=True))
 
     words, refused = [], {}
     for each, word in zip(placed, given, strict=True):
-        result, text = (next(encoded), each.statement.text) if word is None else (word, next(texts))
+        result, text = (next(encoded), each.statement.text) if word is None else (word, texts[word])
         if isinstance(result, Refusal):
             refused[each.statement.line] = result.reason
         elif text is None:

@@ -13,8 +13,11 @@ CODE_ALIGNMENT = 128
 
 _LABEL_USE = re.compile(r"`\( ?([^() ]+) ?\)")
 _BRANCH_TARGETS = re.compile(r' ?\(\*"BRANCH_TARGETS ([^"]*)"\*\)')
-_LOADS_NUMBER = re.compile(r"((?:@\S+ )?(?:U?MOV|IMAD\.MOV)\b.*, )(0x[0-9a-f]+)")
+_LOADS_NUMBER = re.compile(r"((?:@\S+ )?(?:MOV|IMAD\.MOV\.U32) .*, )(0x[0-9a-f]+)")
 _INDIRECT_BRANCH = re.compile(r"((?:@\S+ )?BRXU?\b.* )(-0x[0-9a-f]+)")
+_DIRECT_BRANCH = re.compile(
+    r"(?:@\S+ )?(?:BRA|BSSY|CALL\.REL)\S* (?:.*, ?)?(-?(?:0x[0-9a-fA-F]+|[1-9]\d{0,19}))"
+)
 _LAST = re.compile(r"(?:EXIT|BRA 0x\w+|RET\..*|BRXU? .*|\.word .*)")
 _PADDING = Control(stall=0, yields=True)
 # The instruction cache reads ahead, so ptxas leaves this many NOPs or more after the last instruction.
@@ -52,7 +55,12 @@ def lay_out(source: KernelSource) -> Layout:
         _resolved(source, index * INSTRUCTION_BYTES, each) for index, each in enumerate(source.statements)
     ]
     _follow_moves(placed)
-    return Layout(source, [*placed, *_ending(source, placed)])
+    placed += list(_ending(source, placed))
+    for _, statement, _ in placed:
+        target = _DIRECT_BRANCH.fullmatch(statement.text)
+        if target and int(target[1], 0) not in range(0, len(placed) * INSTRUCTION_BYTES, INSTRUCTION_BYTES):
+            raise LineError(statement.line, f"{source.name} has no instruction at {target[1]}: use a label")
+    return Layout(source, placed)
 
 
 def _resolved(source: KernelSource, offset: int, statement: Statement) -> Placed:
@@ -83,27 +91,29 @@ def _is_symbol(source: KernelSource, statement: Statement, name: str) -> bool:
 def _follow_moves(placed: list[Placed]) -> None:
     """Correct the two offsets that compiled code holds as plain numbers.
 
-    One is the return address, which is loaded before a call. The other takes an indirect branch back to the
-    start of the kernel, from where its table counts.
+    One is the return address, which is loaded just before a call. The other takes an indirect branch back to
+    the start of the kernel, from where its table counts.
     """
-    loads: dict[int, int] = {}
+    # The compiler also uses CALL as a far branch, which has no return address.
+    returns = any(opcode_of(each.statement.text).startswith("RET") for each in placed)
+    loads: dict[int, tuple[int, str]] = {}
 
-    def replace(index: int, match: re.Match[str] | None, number: int) -> None:
-        assert match
-        changed = placed[index].statement._replace(text=f"{match[1]}{number:#x}")
+    def replace(index: int, start: str, number: int) -> None:
+        changed = placed[index].statement._replace(text=f"{start}{number:#x}")
         placed[index] = placed[index]._replace(statement=changed)
 
     for index, (offset, statement, _) in enumerate(placed):
         if statement.old_offset is None:
             continue
         old_next, new_next = statement.old_offset + INSTRUCTION_BYTES, offset + INSTRUCTION_BYTES
-        if load := _LOADS_NUMBER.fullmatch(statement.text):
-            loads[int(load[2], 16)] = index
+        if returns and (load := _LOADS_NUMBER.fullmatch(statement.text)):
+            loads[int(load[2], 16)] = index, load[1]
         elif (branch := _INDIRECT_BRANCH.fullmatch(statement.text)) and int(branch[2], 16) == -old_next:
-            replace(index, branch, -new_next)
+            replace(index, branch[1], -new_next)
         elif opcode_of(statement.text).startswith("CALL.REL") and old_next in loads:
-            loader = loads.pop(old_next)
-            replace(loader, _LOADS_NUMBER.fullmatch(placed[loader].statement.text), new_next)
+            replace(*loads[old_next], new_next)
+        if opcode_of(statement.text).startswith(("BRA", "BRX", "CALL")):
+            loads.clear()
 
 
 def _ending(source: KernelSource, placed: list[Placed]) -> Iterator[Placed]:

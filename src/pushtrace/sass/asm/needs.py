@@ -1,18 +1,21 @@
 """What a kernel's instructions need of the GPU, which its cubin must declare."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from pushtrace.sass import syntax
+from pushtrace.sass.asm.forms import Notation, value_of
 from pushtrace.sass.asm.layout import Layout, opcode_of
 from pushtrace.sass.asm.source import SETTING_LIMITS, LineError
 from pushtrace.sass.operands import effects
 from pushtrace.sass.syntax import File, Kind
 
-# ptxas declares two more than it names. The kernels that it makes stop at R252.
+# ptxas declares two more than it names.
 _HIDDEN_REGISTERS = 2
 _LEAST_REGISTERS = 4
+_LARGEST_ALIGNMENT = 4
 
 
 @dataclass(frozen=True)
@@ -46,23 +49,38 @@ def _opcodes(texts: list[str]) -> list[str]:
 
 @functools.lru_cache(1 << 16)
 def _need(text: str) -> _Need:
+    """May raise ValueError."""
     parsed = syntax.parse(text)
     if known := effects(parsed):
         spans = [(access.first, access.width) for access in (*known.reads, *known.writes)]
     else:
         named = (mention.register for operand in parsed.operands for mention in operand.mentions)
         spans = [(register, 1) for register in named if not register.is_constant]
-    ends = [first.number + width for first, width in spans if first.file is File.GENERAL]
+    spans = [(first, width) for first, width in spans if first.file is File.GENERAL]
+    for first, width in spans:
+        # nvdisasm prints a misaligned one without complaint.
+        if first.number % (alignment := min(width & -width, _LARGEST_ALIGNMENT)):
+            raise ValueError(f"{first} begins {width} registers here: use a multiple of {alignment}")
+    registers = max((first.number + width for first, width in spans), default=0) + _HIDDEN_REGISTERS
     barriers = 0
     if parsed.opcode == "BAR" and parsed.operands:
-        which = parsed.operands[0]
-        barriers = int(which.text, 0) + 1 if which.kind is Kind.NUMBER else SETTING_LIMITS["barriers"]
-    return _Need(max(max(ends, default=0) + _HIDDEN_REGISTERS, _LEAST_REGISTERS), barriers)
+        which, barriers = parsed.operands[0], SETTING_LIMITS["barriers"]
+        if which.kind is Kind.NUMBER:
+            barriers = value_of(which.text, Notation.UNSIGNED, 0) + 1
+    return _Need(max(registers, _LEAST_REGISTERS), barriers)
+
+
+def _needs(layout: Layout, texts: list[str]) -> Iterator[_Need]:
+    for placed, text in zip(layout.placed, texts, strict=True):
+        try:
+            yield _need(text)
+        except ValueError as error:
+            raise LineError(placed.statement.line, str(error)) from None
 
 
 def with_needs(layout: Layout, code: bytes, texts: list[str]) -> Assembled:
     """A count that the listing leaves out is taken from the instructions, and one too small is refused."""
-    source, needs = layout.source, list(map(_need, texts))
+    source, needs = layout.source, list(_needs(layout, texts))
     counts = {}
     for name, column in zip(_Need._fields, zip(*needs, strict=True), strict=True):
         most = max(column)

@@ -49,7 +49,7 @@ _NEEDS_ITS_CUBIN = {
     "uses a cluster's barrier": r"\bUCGABAR",
 }
 _ANY_NEED = re.compile("|".join(f"({pattern})" for pattern in _NEEDS_ITS_CUBIN.values()))
-_BANK_0 = re.compile(r"\bc\[0(?:x0+)?\]\[(0x[0-9a-fA-F]+)\]")
+_BANK_0 = re.compile(r"\bc\[0(?:x0+)?\]\[(0x[0-9a-fA-F]+|[1-9]\d*)\]")
 
 
 def _require_complete(kernel: Assembled) -> None:
@@ -63,7 +63,7 @@ def _require_complete(kernel: Assembled) -> None:
             raise LineError(line, f"this {what}, which a listing cannot declare: name its cubin with --into")
         if opcode in _ISA_CLASSES and not source.arch.endswith("a"):
             raise LineError(line, f"{source.arch} has no {opcode}: write `.arch sm_90a`")
-        if (read := _BANK_0.search(text)) and int(read[1], 16) >= bank_end:
+        if (read := _BANK_0.search(text)) and int(read[1], 0) >= bank_end:
             raise LineError(
                 line, f"{read[0]} is past the parameters, which end at {bank_end:#x}: add a .param"
             )
