@@ -226,6 +226,29 @@ def test_a_csv_that_does_not_match(
     assert said in refusal(loop, tmp_path / "out.db", "--counters", saved(tmp_path, content))
 
 
+@pytest.mark.parametrize(
+    ("launches", "kept", "calls"),
+    [
+        ([("scale", 7), ("add", 9)] * 3, [0, 3, 4], [1, 4, 5]),
+        ([("scale", 7), ("add", 9)] * 3, [3, 5], [4, 6]),
+        ([("add", 9)] * 3, [0, 2], [2, 6]),
+    ],
+    ids=["some of each", "one function's", "of a filtered run"],
+)
+def test_rows_that_were_deleted_leave_the_rest_in_place(
+    tmp_path: Path, loop: Path, launches: list, kept: list[int], calls: list[int]
+) -> None:
+    header, *rows = small(*launches)
+    path = saved(tmp_path, [header, *(rows[each] for each in kept)])
+    assert "by ID" in run_in_process("export", loop, "-o", tmp_path / "out.db", "--counters", path).stderr
+    assert query(tmp_path / "out.db", "SELECT call FROM counters ORDER BY id") == [(call,) for call in calls]
+
+
+def test_counters_that_the_selection_leaves_out_are_told(tmp_path: Path, loop: Path) -> None:
+    options = ("--counters", saved(tmp_path, small(*[("add", 9)] * 3)), "--kernel", "scale")
+    assert "none of its launches" in run_in_process("export", loop, "-o", tmp_path / "a.db", *options).stderr
+
+
 def test_a_number_that_became_a_date_is_told(tmp_path: Path, loop: Path) -> None:
     path = saved(tmp_path, "ID;Kernel Name;waves\n0;add;0,73\n1;add;01. Mai\n2;add;n/a\n")
     assert (

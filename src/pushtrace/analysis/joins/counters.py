@@ -1,6 +1,7 @@
 """Joining Nsight Compute's counters, from another run of the program, to launches by kernel and order."""
 
 import bisect
+import itertools
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -44,18 +45,22 @@ class _Recorded:
         self.functions: Counter[str] = Counter()
         """All that it launches."""
         self.submissions, self.operations, self.variants = array("q"), array("q"), array("q")
+        self.ordinals = array("q")
+        """The place of each among the launches of all functions."""
+        ordinal = itertools.count()
         variants: dict[tuple[_Key, str], int] = {}
         timeline = OperationTimeline(process, Selection())
         for submission in (each for event in timeline for each in submissions_of(event)):
             for index, op in enumerate(timeline.operations(submission)):
                 if type(op) is Launch and op.kernel and not op.internal:
-                    function = function_name(op.kernel)
+                    function, place = function_name(op.kernel), next(ordinal)
                     self.functions[function] += 1
                     if function in functions:
                         key = _Key(function, (*op.grid, *op.block) if has_sizes else None)
                         self.variants.append(variants.setdefault((key, op.kernel), len(variants)))
                         self.submissions.append(submission.number)
                         self.operations.append(index)
+                        self.ordinals.append(place)
         self.keys, self.kernels = [key for key, _ in variants], [kernel for _, kernel in variants]
         """For each variant."""
 
@@ -127,10 +132,36 @@ def _match_each_kernel(launches: Sequence[Measured], keys: Sequence[_Key], recor
     return match
 
 
+def _match_by_id(launches: Sequence[Measured], keys: Sequence[_Key], recorded: _Recorded) -> _Match | None:
+    """ncu numbers what it measures from 0, so where rows were deleted, the IDs still say which are left."""
+    if launches[-1].id < len(launches):
+        return None
+    # It measured every launch, or with --kernel-name only those of these functions.
+    for ids in (recorded.ordinals, range(len(recorded.variants))):
+        pairs = [(launch, bisect.bisect_left(ids, launch.id)) for launch in launches]
+        if all(
+            at < len(ids) and ids[at] == launch.id and recorded.keys[recorded.variants[at]] == key
+            for (launch, at), key in zip(pairs, keys, strict=True)
+        ):
+            doubt = (
+                "some IDs are missing, so its launches were joined by ID: that is wrong if ncu skipped any"
+            )
+            return _Match(recorded, pairs, [], [doubt])
+    return None
+
+
 def _match(
-    launches: Sequence[Measured], recorded: _Recorded, selection: Selection, *, has_sizes: bool
+    launches: Sequence[Measured],
+    recorded: _Recorded,
+    selection: Selection,
+    *,
+    has_sizes: bool,
+    is_alone: bool,
 ) -> _Match:
+    """Unless they are alone in the file, their IDs count other processes' launches too."""
     keys = [_Key(function_name(each.kernel), each.sizes if has_sizes else None) for each in launches]
+    if is_alone and (by_id := _match_by_id(launches, keys, recorded)):
+        return by_id
     places = _places_of_run(keys, recorded, selection)
     if not places:
         return _match_each_kernel(launches, keys, recorded)
@@ -196,7 +227,7 @@ def join_counters(recording: Recording, selection: Selection, path: Path) -> Joi
     has_sizes = all(launch.sizes for launch in report.launches)
     candidates = (_Recorded(process, functions, has_sizes=has_sizes) for process in recording.processes)
     matches = (
-        (_match(launches, recorded, selection, has_sizes=has_sizes), pid)
+        (_match(launches, recorded, selection, has_sizes=has_sizes, is_alone=len(by_pid) == 1), pid)
         for recorded in candidates
         for pid, launches in by_pid.items()
     )

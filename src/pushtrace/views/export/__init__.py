@@ -92,12 +92,17 @@ def export(
         joins += [join_counters(chosen, selection, each) for each in reports]
         exported.matches += (join.summary for join in joins)
         exported.warnings += (warning for join in joins for warning in join.warnings)
+        unused = {table: paths for table, paths in (("gpu_times", profiles), ("counters", reports)) if paths}
         for batch in batches(chosen, selection, operations=operations, joins=joins):
+            unused = {table: paths for table, paths in unused.items() if not batch.count(table)}
             exported.calls += batch.count("calls")
             for summary in batch.rows(ProcessRow):
                 exported.entries += summary.entries
                 exported.bytes += summary.bytes
             yield batch
+        exported.warnings += (
+            f"{path}: none of its launches is in the selection" for paths in unused.values() for path in paths
+        )
 
     # Each writer is imported only when it is wanted, since what it needs may not be installed.
     with refusing_absurd_numbers():
