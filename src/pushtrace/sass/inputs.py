@@ -87,9 +87,11 @@ def _cuobjdump(path: Path, *options: str, folder: Path | None = None) -> str:
         raise
 
 
-def _embedded_cubins(path: Path, targets: Targets, asked: str | None, warn: Warn) -> Iterator[Path]:
-    """An architecture at a time, since all of a large library's cubins are several times its size."""
-    archs = set(_CUBIN_NAME.findall(_cuobjdump(path, "--list-elf")))
+def _embedded_cubins(
+    path: Path, targets: Targets, asked: str | None, warn: Warn
+) -> tuple[int, Iterator[Path]]:
+    """How many there are, and each in turn."""
+    archs = _CUBIN_NAME.findall(_cuobjdump(path, "--list-elf"))
     if not archs:
         raise PushtraceError(
             f"{path} holds PTX at most, and no machine code: compile it with -arch=sm_90, say"
@@ -99,6 +101,11 @@ def _embedded_cubins(path: Path, targets: Targets, asked: str | None, warn: Warn
         raise no_such_arch(path, archs, asked)
     if not asked and (unknown := [arch for arch in archs if sm_of(arch) not in KNOWN_SMS]):
         warn(f"{path} has code for {listed(unknown)} too, which is left out: only {KNOWN_RANGE} are known")
+    return sum(sm_of(arch) in sms for arch in archs), _extracted(path, sms)
+
+
+def _extracted(path: Path, sms: Iterable[int]) -> Iterator[Path]:
+    """An architecture at a time, since all of a large library's cubins are several times its size."""
     for sm in sms:
         with tempfile.TemporaryDirectory(prefix="pushtrace-") as name:
             folder = Path(name)
@@ -115,6 +122,7 @@ def read_kernels(
     name: str | None = None,
     readable: Callable[[str], str] = str,
     warn: Warn = lambda _text: None,
+    advance: Callable[[float], None] = lambda _fraction: None,
 ) -> Iterator[Kernel]:
     """Those for `arch` whose names, as they are or made `readable`, hold `name`. None is an error."""
     targets, start = parse_targets(arch) if arch else Targets(), _start_of(path)
@@ -130,7 +138,9 @@ def read_kernels(
     names: list[str] = []
     other_archs: set[str] = set()
     has_any = False
-    for cubin in [path] if is_cubin(start) else _embedded_cubins(path, targets, arch, warn):
+    count, cubins = (1, iter([path])) if is_cubin(start) else _embedded_cubins(path, targets, arch, warn)
+    for number, cubin in enumerate(cubins):
+        advance(number / count)
         image = read_cubin_file(cubin)
         # Most of a library's cubins can be passed over without parsing them.
         spelled = {each.decode(errors="replace"): None for each in _SECTION_NAME.findall(image)}

@@ -4,14 +4,20 @@ import contextlib
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-
-from pushtrace.trace.file import RecordFile
+from typing import Protocol
 
 PATIENCE_S = 0.4
 _REFRESH_S = 0.1
 
 
-def _show(label: str, files: Sequence[RecordFile], done: threading.Event) -> None:
+class Source(Protocol):
+    @property
+    def size(self) -> int: ...
+    @property
+    def fraction_read(self) -> float: ...
+
+
+def _show(label: str, files: Sequence[Source], done: threading.Event) -> None:
     if done.wait(PATIENCE_S):
         return
     from rich.console import Console
@@ -26,7 +32,7 @@ def _show(label: str, files: Sequence[RecordFile], done: threading.Event) -> Non
 
 
 @contextlib.contextmanager
-def progress(label: str, files: Sequence[RecordFile]) -> Iterator[None]:
+def progress(label: str, files: Sequence[Source]) -> Iterator[None]:
     """Watches the files from another thread, so that those who read them need know nothing of it."""
     if not (files and sys.stderr.isatty()):
         yield

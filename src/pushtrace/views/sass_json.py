@@ -10,7 +10,8 @@ from pushtrace.sass.control import INSTRUCTION_BYTES, Control, control_bits, con
 from pushtrace.sass.kernel import Kernel
 from pushtrace.sass.summary import notes_of, summary_of
 
-_LINES_AT_ONCE = 4096
+_LINES_AT_ONCE = 128
+"""More would not stay in the CPU's cache."""
 
 
 def _members(document: dict[str, object]) -> str:
@@ -61,16 +62,17 @@ def _identity(kernel: Kernel) -> dict[str, object]:
 
 def instruction_lines(kernel: Kernel, *, with_text: bool) -> Iterator[str]:
     """Many lines to a string. Without text, what is derived from it is left out."""
-    identity, offsets = _members(_identity(kernel)), range(0, len(kernel.code), INSTRUCTION_BYTES)
+    start = f'{{{_members(_identity(kernel))}, "offset": '
+    offsets = range(0, len(kernel.code), INSTRUCTION_BYTES)
     controls = map(_control_members, control_bits(kernel.code).tolist())
     words = reversed(kernel.code[::-1].hex(" ", INSTRUCTION_BYTES).split())
     derived = _derived(kernel) if with_text else itertools.repeat('"text": null')
-    lines = (
-        f'{{{identity}, "offset": {offset}, {control}, "word": "0x{word}", {rest}}}'
+    ends = (
+        f'{offset}, {control}, "word": "0x{word}", {rest}}}'
         for offset, control, word, rest in zip(offsets, controls, words, derived, strict=False)
     )
-    while batch := "\n".join(itertools.islice(lines, _LINES_AT_ONCE)):
-        yield batch
+    while batch := f"\n{start}".join(itertools.islice(ends, _LINES_AT_ONCE)):
+        yield start + batch
 
 
 def summary_line(kernel: Kernel, *, with_text: bool) -> str:

@@ -1,8 +1,9 @@
 """What the sub-verbs that read machine code share: FILE, and the options that select from it."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,19 @@ from pushtrace.errors import PushtraceError
 from pushtrace.sass.inputs import read_kernels
 from pushtrace.sass.kernel import Kernel
 from pushtrace.trace.layout import MAGIC, SUFFIX
-from pushtrace.views.terminal import warn
+from pushtrace.views.progress import progress
+from pushtrace.views.terminal import warn, writes_to_file
+
+
+@dataclass
+class _Share:
+    """Of a file's cubins, for the progress bar."""
+
+    size: int = 1
+    fraction_read: float = 0
+
+    def advance(self, fraction: float) -> None:
+        self.fraction_read = fraction
 
 
 def _is_recording(path: Path) -> bool:
@@ -26,22 +39,30 @@ def _is_recording(path: Path) -> bool:
         return path.suffix == SUFFIX or file.read(len(MAGIC)) == MAGIC
 
 
-def _recorded(path: Path, selection: Selection, arch: str | None) -> Iterator[Kernel]:
+def _recorded(path: Path, selection: Selection, arch: str | None) -> Generator[Kernel]:
     from pushtrace.analysis.code import recorded_kernels  # It brings the whole model with it.
 
     recording = selection.processes_of(pushtrace.open(path))
     with reading(recording):
         kernels = recorded_kernels(recording, path, selection, arch, warn)
     report_health(recording)
-    return iter(kernels)
+    yield from kernels
 
 
-def kernels_of(path: Path, selection: Selection, arch: str | None) -> Iterator[Kernel]:
+def _compiled(path: Path, name: str | None, arch: str | None) -> Generator[Kernel]:
+    share = _Share()
+    with progress("Reading", [share] if writes_to_file() else []):
+        yield from read_kernels(
+            path, arch=arch, name=name, readable=demangle, warn=warn, advance=share.advance
+        )
+
+
+def kernels_of(path: Path, selection: Selection, arch: str | None) -> Generator[Kernel]:
     if _is_recording(path):
         return _recorded(path, selection, arch)
     if replace(selection, kernel=None) != Selection():
         raise PushtraceError(f"{path} is not a recording: select from it only with --kernel and --arch")
-    return read_kernels(path, arch=arch, name=selection.kernel, readable=demangle, warn=warn)
+    return _compiled(path, selection.kernel, arch)
 
 
 def reads_kernels(verb: Callable[..., Any]) -> Callable[..., Any]:
@@ -52,6 +73,7 @@ def reads_kernels(verb: Callable[..., Any]) -> Callable[..., Any]:
     @selects_calls
     @functools.wraps(verb)
     def selecting(path: Path, arch: str | None, selection: Selection, **others: Any) -> Any:
-        return verb(kernels=kernels_of(path, selection, arch), **others)
+        with contextlib.closing(kernels_of(path, selection, arch)) as kernels:
+            return verb(kernels=kernels, **others)
 
     return selecting

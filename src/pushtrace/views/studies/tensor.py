@@ -37,8 +37,13 @@ def _tables(results: Results) -> Iterator[Table]:
 
 def page(results: Results) -> list[str]:
     lines = ["# Tensor instructions, from PTX to SASS", ""]
-    lines += [printable(f"Compiled by ptxas {results.ptxas}, and read by nvdisasm {results.nvdisasm}. Nothing ran.")]
-    lines += ["A cell has the tensor instructions in the code, and after them what converts or adds for them.", ""]
+    lines += [
+        printable(f"Compiled by ptxas {results.ptxas}, and read by nvdisasm {results.nvdisasm}. Nothing ran.")
+    ]
+    lines += [
+        "A cell has the tensor instructions in the code, and after them what converts or adds for them.",
+        "",
+    ]
     return [*lines, *(line for table in _tables(results) for line in table_lines(table))][:-1]
 
 
