@@ -3,7 +3,9 @@
 import json
 import os
 import resource
+import signal
 import stat
+import subprocess
 import sys
 from pathlib import Path
 
@@ -101,6 +103,13 @@ def test_running_out_of_room_names_the_place(tmp_path: Path, trace: Path, name: 
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert files_under(tmp_path) == before
+
+
+@pytest.mark.parametrize("verb", ["export", "report"])
+def test_being_terminated_leaves_no_partial_file(tmp_path: Path, trace: Path, verb: str) -> None:
+    script = "import os, pushtrace.cli; os.fsync = lambda _: os.kill(os.getpid(), 15); pushtrace.cli.main()"
+    done = subprocess.run([sys.executable, "-c", script, verb, trace, "-o", tmp_path / "a.db"], check=False)
+    assert (done.returncode, list(tmp_path.iterdir())) == (-signal.SIGTERM, [trace])
 
 
 def test_a_table_whose_folder_cannot_be_made(tmp_path: Path, trace: Path) -> None:

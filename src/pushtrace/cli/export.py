@@ -6,7 +6,7 @@ import pushtrace
 from pushtrace.analysis.selection import Selection
 from pushtrace.api.files import remarks_on_export
 from pushtrace.cli.parameters import complete_recording
-from pushtrace.cli.reading import reading, report_health, selects_calls
+from pushtrace.cli.reading import cleaning_up_if_terminated, reading, report_health, selects_calls
 from pushtrace.views.export import FORMATS, Format, export
 from pushtrace.views.terminal import print_lines, printable
 from pushtrace.views.units import counted, size
@@ -62,7 +62,7 @@ def command(
 ) -> None:
     """Write TRACE's calls and entries in a format that other tools read."""
     recording = selection.processes_of(pushtrace.open(trace))
-    with reading(recording, "Exporting"):
+    with cleaning_up_if_terminated(), reading(recording, "Exporting"):
         done = export(
             recording,
             output,

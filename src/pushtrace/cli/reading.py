@@ -1,8 +1,10 @@
 """What the verbs that read a recording share: their selection options, and their last word."""
 
 import functools
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+import signal
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +63,28 @@ def selects_calls(verb: Verb) -> Verb:
 def reading(recording: Recording, label: str = "Reading") -> AbstractContextManager[None]:
     """Show progress on a terminal, if what is done inside takes long."""
     return progress(label, [process._file for process in recording.processes])
+
+
+class _Terminated(BaseException):
+    pass
+
+
+@contextmanager
+def cleaning_up_if_terminated() -> Iterator[None]:
+    """A scheduler's SIGTERM would leave a hidden partial file. So unwind first, and then die of it."""
+
+    def unwind(*_: object) -> None:
+        raise _Terminated
+
+    before = signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    except _Terminated:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+        sys.exit(128 + signal.SIGTERM)  # A container's first process survives that.
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def report_copy(recording: Recording, output: Path, files: list[Path]) -> None:

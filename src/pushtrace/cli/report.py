@@ -9,7 +9,7 @@ from pushtrace.analysis import health
 from pushtrace.analysis.selection import Selection
 from pushtrace.api.selecting import no_match
 from pushtrace.cli.parameters import complete_recording
-from pushtrace.cli.reading import reading, report_health, selects_calls
+from pushtrace.cli.reading import cleaning_up_if_terminated, reading, report_health, selects_calls
 from pushtrace.trace.recording import Recording
 from pushtrace.views.terminal import print_lines, printable
 from pushtrace.views.units import size
@@ -43,7 +43,7 @@ def command(trace: str, second: str | None, output: Path, force: bool, selection
     first, against = pushtrace.open(trace), None if second is None else pushtrace.open(second)
     chosen = [selection.processes_of(each) for each in (first, against) if each]
     everything = Recording(process for each in chosen for process in each.processes)
-    with reading(everything):
+    with cleaning_up_if_terminated(), reading(everything):
         has_chosen = write_report(first, output, selection=selection, against=against, force=force)
     print_lines([printable(f"wrote {output}, {size(output.stat().st_size)}")])
     report_health(everything, [*health.omissions(everything), *no_match(selection, has_chosen=has_chosen)])
