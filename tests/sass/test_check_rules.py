@@ -80,6 +80,7 @@ CASES = {
         "[s1] FADD R0, R1, R1; [s1] FADD R2, R1, R1; [s1] FADD R3, R0, R2",
         [("short-stall", RAW, 1, 2, "R2")],
     ),
+    "stall 0 waits everything out": ("[s0 y] HMMA.16816.F32 R4, R8, R12, R4; [s1] MOV R0, R4", []),
     "the shorter of two paths counts": (
         "[s1] FSETP.GT.AND P1, PT, R0, R1, PT; [s5] @P0 BRA 0x30; [s11] NOP; [s1] @P1 EXIT",
         [("short-stall", RAW, 0, 3, "P1")],
@@ -114,6 +115,10 @@ CASES = {
     "an address is overwritten": (f"[s2 w0] {LOAD}; [s1] MOV R3, R4", [("missing-wait", WAR, 0, 1, "R3")]),
     "stored data is overwritten": ("[s1] STS [R0], R1; [s1] MOV R1, R4", [("missing-wait", WAR, 0, 1, "R1")]),
     "a read counter frees it": ("[s2 r0] STS [R0], R1; [s1 b0] MOV R1, R4", []),
+    "and ATOM's predicate, but not its result": (
+        "[s2 w5 r0] ATOM.E.ADD P0, R4, [R2.64], R5; [s1 b0] SEL R6, R0, R1, P0; [s1] MOV R7, R4",
+        [("missing-wait", RAW, 0, 2, "R4")],
+    ),
     "a descriptor is read at issue": (f"[s2 w0] {LOAD}; [s1] UMOV UR4, 0x0", []),
     "but not by the TMA": (
         "[s2 r0] UTMALDG.2D [UR8], [UR4]; [s1] UMOV UR11, 0x0",
@@ -171,6 +176,10 @@ CASES = {
         [s5] RET.REL R20""",
         [],
     ),
+    "a call through a pointer does not go to its base": (
+        "[s1] LDC R1, c[0x0][0x28]; [s5] CALL.REL R2 0x0",
+        [],
+    ),
     "products accumulate back to back": (
         f"[s4] {PRODUCT}; [s4] {PRODUCT}, gsb0; [s4] WARPGROUP.DEPBAR.LE gsb0, 0x0; [s1] MOV R0, R27",
         [],
@@ -202,7 +211,7 @@ def test_rule(source, expected):
 
 def test_what_is_not_analysed_is_counted():
     instructions = program(
-        """[s1] @P0 TEX R0, R2; [s5] @P0 BRX R4; [s1] HMMA.884.F32 R4, R8, R12, R4; [s5] CALL.ABS R8
+        """[s1] @P0 TXD R0, R2; [s5] @P0 BRX R4; [s1] HMMA.884.F32 R4, R8, R12, R4; [s5] CALL.ABS R8
         [s5] CALL.REL 0x60; [s5] EXIT; [s5] @P0 CALL.REL 0x60; [s5] RET.REL R20; [s1] NOP
         [s0 y] BRA 0x90; [s0 y] NOP"""
     )
@@ -210,7 +219,7 @@ def test_what_is_not_analysed_is_counted():
     checked = check_instructions(instructions)
     assert checked.padding == 2
     assert checked.unanalysed == {
-        "the operands of TEX are not known": 1,
+        "the operands of TXD are not known": 1,
         "a branch to unknown code": 1,
         "the latency of HMMA.884.F32 R is not known": 1,
         "a call to unknown code": 1,

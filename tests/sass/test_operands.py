@@ -31,6 +31,8 @@ def names(accesses):
         ("STG.E.128 desc[UR4][R2.64], R8", "", "UR4 UR5 R2 R3 R8 R9 R10 R11"),
         ("LDGSTS.E [R1], desc[UR4][R2.64], P0", "", "R1 UR4 UR5 R2 R3 P0"),
         ("LDSM.16.MT88.2 R4, [R0+UR5]", "R4 R5", "R0 UR5"),
+        ("TEX.LL R10, R8, R4, R7, UR4, 0x0, 2D, 0x7", "R8 R9 R10", "R4 R5 R7 UR4 UR5"),
+        ("SUST.D.BA.2D.64.TRAP [R2], R8, UR8, 0x0", "", "R2 R3 R8 R9 UR8"),
         ("R2P PR, R6, 0x5", "P0 P2", "R6"),
         ("P2R R6, PR, RZ, 0x42", "R6", "P1 P6"),
         ("HMMA.1688.F16 R0, R2, R4, R6", "R0 R1", "R2 R3 R4 R6 R7"),
@@ -57,7 +59,9 @@ def test_operand_slots(text, slots):
     assert {str(read.first): read.slot for read in effects(parse(text)).reads} == slots
 
 
-@pytest.mark.parametrize("text", ["TEX.LL R0, R2, R4, 2D", "HMMA.F32 R0, R4, R8, R0"])
+@pytest.mark.parametrize(
+    "text", ["TXD R0, R2, R4, R8, 2D", "TEX.DC R0, R2, R4, R8, 2D", "HMMA.F32 R0, R4, R8, R0"]
+)
 def test_unknown_forms_are_not_guessed(text):
     assert effects(parse(text)) is None
 

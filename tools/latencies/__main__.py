@@ -12,13 +12,14 @@ from pathlib import Path
 
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.check.distances import Dependence, Pair, dependences
+from pushtrace.sass.check.findings import Hazard
 from pushtrace.sass.check.flow import Flow
 from pushtrace.sass.check.latencies import Least, learned_lines
 from pushtrace.sass.check.operation import Operation
 from pushtrace.sass.kernel import Kernel
 from tools.latencies.sampling import sampled_kernels
 
-_HORIZON, _MATRIX_HORIZON = 16, 48
+_HORIZON, _MATRIX_HORIZON = 16, 40
 """Beyond any fixed latency."""
 
 
@@ -28,11 +29,18 @@ def _horizon(result: str) -> int:
 
 def _is_witness(flow: Flow, dependence: Dependence, rivals: list[Dependence]) -> bool:
     """Nothing but this dependence can explain the stall: only idle instructions part the two."""
+    second = flow.operations[dependence.second]
+    # Before a load into its own address register, the compiler leaves what a write after a write needs.
+    if second and second.unit.is_variable and second.reads & second.writes & dependence.registers:
+        return False
+    is_read = dependence.pair.hazard is Hazard.READ_AFTER_WRITE
     between = flow.operations[dependence.first + 1 : dependence.second]
     return (
         dependence.first < dependence.second
         and all(operation and _is_idle(operation) for operation in between)
-        and all(each.first == dependence.first or each.pair == dependence.pair for each in rivals)
+        and all(
+            each.pair == dependence.pair or (is_read and each.first == dependence.first) for each in rivals
+        )
     )
 
 

@@ -29,6 +29,10 @@ STEP(Ballot, "setp.lt.u32 p, %0, %1; vote.sync.ballot.b32 %0, p, -1;");
 STEP(Any, "setp.lt.u32 p, %0, %1; vote.sync.any.pred p, p, -1; selp.b32 %0, %1, 7, p;");
 STEP(Reduce, "redux.sync.add.u32 %0, %0, -1;");
 STEP(Match, "match.any.sync.b32 %0, %0, -1;");
+STEP(Constant, "ld.const.b32 t, [%0]; xor.b32 %0, %0, t;");
+STEP(Carry, "mad.lo.cc.u32 t, %0, %1, %1; madc.hi.cc.u32 %0, %0, %1, %1; addc.u32 %0, %0, t;");
+STEP(Convert, "cvt.rzi.u32.f32 t, %0; xor.b32 %0, %0, t;");
+STEP(Store, "st.volatile.shared.b32 [%1], %0;");
 STEP(Clock, "mov.u64 w, %%clock64; mov.b64 {%0, t}, w; st.volatile.shared.b32 [%1], t;");
 STEP(Elect, "elect.sync _|p, -1; @p st.volatile.shared.b32 [%1], %0;");
 
@@ -69,6 +73,9 @@ PRODUCT(S8K16, "m16n8k16", "s32.s8.s8.s32", D4, A2, B1);
 PRODUCT(S8M8, "m8n8k16", "s32.s8.s8.s32", D2, A1, B1);
 PRODUCT(U8K32, "m16n8k32", "s32.u8.u8.s32", D4, A4, B2);
 PRODUCT(U8K16, "m16n8k16", "s32.u8.u8.s32", D4, A2, B1);
+PRODUCT(U8S8K32, "m16n8k32", "s32.u8.s8.s32", D4, A4, B2);
+PRODUCT(S8U8K32, "m16n8k32", "s32.s8.u8.s32", D4, A4, B2);
+PRODUCT(BitsK256, "m16n8k256", "s32.b1.b1.s32.and.popc", D4, A4, B2);
 
 template <class First, class Second>
 __device__ __forceinline__ void both_ways(Word& x, Word y) {
@@ -86,9 +93,10 @@ __global__ void chain(Word* words) {
 
 #define SCALARS \
   Alu, Fma, Half, HalfFma, HalfToFloat, HalfCompare, HalfGuard, Double, Wide, WideAddend, High, Special, Shuffle, \
-      Ballot, Any, Reduce, Match, Clock, Elect
+      Ballot, Any, Reduce, Match, Constant, Carry, Convert, Store, Clock, Elect
 #define PRODUCTS \
-  F16K16, F16K8, HalvesK16, HalvesK8, Bf16K16, Bf16K8, Tf32K8, Tf32K4, S8K32, S8K16, S8M8, U8K32, U8K16
+  F16K16, F16K8, HalvesK16, HalvesK8, Bf16K16, Bf16K8, Tf32K8, Tf32K4, S8K32, S8K16, S8M8, U8K32, U8K16, \
+      U8S8K32, S8U8K32, BitsK256
 
 template <class... Firsts>
 void* const chains[] = {reinterpret_cast<void*>(chain<Firsts, SCALARS>)...};

@@ -1,7 +1,7 @@
 """How many consecutive registers each operand stands for."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from pushtrace.sass.syntax import File, Kind, Syntax
 
@@ -14,9 +14,13 @@ _VECTOR = re.compile(r"(?:BF|F)(16|32)x(\d)")
 _SHAPE = re.compile(r"(\d+)x(\d+)x(\d+)|(16|8)(8)(\d+)")
 _ELEMENT_BITS = {"TF32": 32, "S8": 8, "U8": 8, "S4": 4, "U4": 4}
 _USUAL_ELEMENT_BITS = {"HMMA": 16, "DMMA": 64, "BMMA": 1}
+_DIMENSIONS = re.compile(r"(ARRAY_)?([1-5]D|CUBE)(_ARRAY)?")
+_PLAIN_FETCHES = frozenset({"LL", "LZ", "NODEP", "R", "G", "B", "A"})
+_SURFACE_ACCESSES = ("SULD", "SUST")
 _GROUP_A_REGISTERS = 4
 _GROUP_PRODUCTS = ("BGMMA", "HGMMA", "IGMMA", "QGMMA")
-_TENSOR_COPIES = ("UTMALDG", "UTMASTG", "UTMAREDG", "UTMAPF")
+_TENSOR_COPIES = {"UTMALDG": 2, "UTMASTG": 1, "UTMAREDG": 1, "UTMAPF": 0}
+"""How many registers come before the coordinates: an address in shared memory, and a barrier."""
 _BULK_COPIES = ("UBLKCP", "UBLKRED")
 _GLOBAL_ACCESSES = frozenset({"ATOM", "ATOMG", "CCTL", "LD", "LDG", "QSPC", "RED", "REDG", "ST", "STG"})
 
@@ -48,20 +52,16 @@ def address_width(syntax: Syntax, index: int, place: int) -> tuple[int, int]:
         return (0, 4) if index == 1 else (2, 2)
     if "64" in mention.suffixes or (place == 0 and operand.text.lstrip("-~|").startswith(("desc", "cx"))):
         return 0, 2
+    if syntax.opcode in _SURFACE_ACCESSES:
+        return 0, _dimensions(syntax.modifiers)
     if syntax.opcode in _TENSOR_COPIES:
-        return 0, _tensor_arguments(syntax) if index == 0 else 2
+        return 0, _TENSOR_COPIES[syntax.opcode] + _dimensions(syntax.modifiers) if index == 0 else 2
     if syntax.opcode in (*_BULK_COPIES, "UBLKPF", "UTMACCTL"):
         return 0, 2
     is_global = syntax.opcode in _GLOBAL_ACCESSES or (syntax.opcode == "LDGSTS" and index == 1)
     if is_global and "E" in syntax.modifiers:
         return 0, 1 if mention.register.file is File.GENERAL and "U32" in mention.suffixes else 2
     return 0, 1
-
-
-def _tensor_arguments(syntax: Syntax) -> int:
-    """The address in shared memory, a load's barrier, and a coordinate for each dimension."""
-    dimensions = next((int(each[0]) for each in syntax.modifiers if re.fullmatch(r"\dD", each)), 1)
-    return dimensions + (1 if syntax.opcode in ("UTMASTG", "UTMAREDG") else 2)
 
 
 def _data(syntax: Syntax) -> int:
@@ -77,10 +77,28 @@ def _matrices(syntax: Syntax) -> int:
     return int(syntax.modifiers[-1]) if syntax.modifiers[-1] in ("2", "4") else 1
 
 
-def _shared_atomic(syntax: Syntax) -> int | tuple[int, ...]:
-    """`CAST` gives only whether it stored."""
-    width = _data(syntax)
-    return (1, 1, width, width) if "CAST" in syntax.modifiers else width
+def _dimensions(words: Iterable[str]) -> int:
+    """An array's layer counts as one more."""
+    match = next(filter(None, map(_DIMENSIONS.fullmatch, words)), None)
+    if match is None:
+        return 1
+    return (3 if match[2] == "CUBE" else int(match[2][0])) + bool(match[1] or match[3])
+
+
+def _texture(syntax: Syntax) -> tuple[int, ...]:
+    """`TEX.LL R10, R8, R4, R6, UR4, 0x0, 2D, 0x7`: the channels fill the second result, then the first."""
+    texts = [operand.text for operand in syntax.operands]
+    if syntax.operands[0].kind is Kind.PREDICATE or not _PLAIN_FETCHES.issuperset(syntax.modifiers):
+        raise LookupError
+    channels = int(texts[-1], 16).bit_count() if texts[-1].startswith("0x") else 4
+    sources = (2 if text.startswith("UR") else 1 for text in texts[3:])
+    return max(1, channels - 2), min(2, channels), _dimensions(texts), *sources
+
+
+def _surface(syntax: Syntax) -> tuple[int, ...]:
+    if "D" not in syntax.modifiers:
+        raise LookupError
+    return _data(syntax), _data(syntax)
 
 
 def _multiply_add(syntax: Syntax) -> tuple[int, ...]:
@@ -152,7 +170,8 @@ def _pairs(_syntax: Syntax) -> int:
 
 _RULES: dict[str, Callable[[Syntax], int | tuple[int, ...]]] = {
     **dict.fromkeys(("LD", "LDC", "LDG", "LDL", "LDS", "ULDC", "ST", "STAS", "STG", "STL", "STS"), _data),
-    **dict.fromkeys(("ATOM", "ATOMG", "RED", "REDAS", "REDG", "UIADD3", "UMOV", "MOV", "BMOV"), _data),
+    **dict.fromkeys(("ATOM", "ATOMG", "ATOMS", "RED", "REDAS", "REDG"), _data),
+    **dict.fromkeys(("BMOV", "MOV", "UIADD3", "UMOV"), _data),
     **dict.fromkeys(("LDSM", "STSM"), _matrices),
     **dict.fromkeys(("DADD", "DFMA", "DMUL", "DSETP"), _pairs),
     **dict.fromkeys(("BRX", "BRXU", "CALL", "JMX", "JMXU", "LEPC", "RET", "ULEPC"), _pairs),
@@ -160,7 +179,8 @@ _RULES: dict[str, Callable[[Syntax], int | tuple[int, ...]]] = {
     **dict.fromkeys(("F2F", "F2I", "FRND", "I2F"), _conversion),
     **dict.fromkeys(("BMMA", "DMMA", "HMMA", "IMMA"), _warp_product),
     **dict.fromkeys(_GROUP_PRODUCTS, _group_product),
-    "ATOMS": _shared_atomic,
+    **dict.fromkeys(("TEX", "TLD", "TLD4"), _texture),
+    **dict.fromkeys(_SURFACE_ACCESSES, _surface),
     "CS2R": _special_register,
     "MATCH": _match,
     "SYNCS": _transaction_barrier,

@@ -21,6 +21,7 @@ from pushtrace.sass.check.waits import ALL_COUNTERS, GROUP_COUNTER, Wait, waits_
 from pushtrace.sass.control import Control
 
 _Cover = tuple[int, ...]
+_EVERY_DEBT = -1
 _UNCOVERED: _Cover = (0,) * ALL_COUNTERS
 
 
@@ -61,6 +62,11 @@ def late_reads(operation: Operation) -> int:
     return operation.reads & (~PREDICATES if operation.unit == TMA else GENERAL_REGISTERS)
 
 
+def early_writes(operation: Operation) -> int:
+    """ATOM's predicate tells only where the address lies, and is ready once that has been read."""
+    return operation.writes & PREDICATES if operation.syntax.opcode == "ATOM" else 0
+
+
 def unawaited(flow: Flow) -> Iterator[Unawaited]:
     return _Analysis(flow).run()
 
@@ -98,7 +104,7 @@ class _Analysis:
         self._results |= operation.writes
         self._touched |= operation.writes | late_reads(operation)
         for register in members(operation.writes):
-            self._by_result[register] |= write
+            self._by_result[register] |= read if early_writes(operation) >> register & 1 else write
         for register in members(late_reads(operation)):
             self._by_source[register] |= read
         if operation.guard:
@@ -111,7 +117,11 @@ class _Analysis:
     def _step(self, index: int, operation: Operation | None, control: Control) -> _Step:
         waits = waits_of(operation, control)
         if operation is None:
-            return _Step(index, waits, 0, 0, 0, 0, ())
+            # Its queue is not known, so give its counters the benefit of the doubt.
+            counters = {control.read_counter, control.write_counter}
+            return _Step(
+                index, waits, 0, 0, 0, 0, tuple((each, _EVERY_DEBT) for each in counters if each is not None)
+            )
         unit, guard = operation.unit, operation.guard
         conflicts = self._conflicts(unit, operation.reads & self._results, operation.writes & self._touched)
         opposed = self._by_guard[-guard]
@@ -193,12 +203,13 @@ class _Analysis:
     def _describe(self, debt: int, second: int, owed: dict[_Cover, int]) -> Unawaited:
         (first, earlier), later = self._debtors[debt // 2], self._flow.operations[second]
         assert later is not None
-        if debt % 2:
-            hazard, registers = Hazard.WRITE_AFTER_READ, late_reads(earlier) & later.writes
-        elif earlier.writes & later.reads:
-            hazard, registers = Hazard.READ_AFTER_WRITE, earlier.writes & later.reads
+        written = early_writes(earlier) if debt % 2 else earlier.writes
+        if registers := written & later.reads:
+            hazard = Hazard.READ_AFTER_WRITE
+        elif registers := written & later.writes:
+            hazard = Hazard.WRITE_AFTER_WRITE
         else:
-            hazard, registers = Hazard.WRITE_AFTER_WRITE, earlier.writes & later.writes
+            hazard, registers = Hazard.WRITE_AFTER_READ, late_reads(earlier) & later.writes
         covers = [cover for cover, debts in owed.items() if debts >> debt & 1]
         control = self._flow.controls[first]
         own = (control.read_counter, control.write_counter) if debt % 2 else (control.write_counter,)

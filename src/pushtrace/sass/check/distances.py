@@ -12,6 +12,9 @@ from pushtrace.sass.check.operation import Operation, Port
 from pushtrace.sass.check.units import may_use_counters
 from pushtrace.sass.control import Control
 
+DRAIN_CYCLES = 45
+"""What stall 0 with yield takes (Huerta et al., arXiv 2503.20481). With -G the compiler relies on it."""
+
 
 class Pair(NamedTuple):
     hazard: Hazard
@@ -27,6 +30,10 @@ class Dependence(NamedTuple):
     second: int
     registers: int
     cycles: int
+
+
+def cycles_after(control: Control) -> int:
+    return control.stall or (DRAIN_CYCLES if control.yields else 1)
 
 
 def has_fixed_latency(operation: Operation, control: Control) -> bool:
@@ -51,7 +58,7 @@ def _uses(
     operations, controls = flow.operations, flow.controls
     # No thread runs both the producer and an instruction with this guard, until the predicate is rewritten.
     excluded = 0 if producer.writes & abs(producer.guard) else -producer.guard
-    paths = [(home, first + 1, controls[first].stall or 1, result.registers, result.registers, excluded)]
+    paths = [(home, first + 1, cycles_after(controls[first]), result.registers, result.registers, excluded)]
     seen = set()
     while paths:
         block, start, cycles, live, unread, excluded = paths.pop()
@@ -64,9 +71,10 @@ def _uses(
                     if registers := use.registers & live:
                         pair = Pair(Hazard.READ_AFTER_WRITE, result.name, use.name)
                         yield Dependence(pair, first, index, registers, cycles)
-                # A result that can be read has landed, so a later write cannot overtake it.
+                # A result that can be read has landed, so a later write cannot overtake it. Nor can one
+                # that comes down the same pipeline.
                 unread &= ~other.reads
-                for use in other.results:
+                for use in other.results if other.unit != producer.unit else ():
                     if registers := use.registers & live & unread:
                         pair = Pair(Hazard.WRITE_AFTER_WRITE, result.name, use.name)
                         yield Dependence(pair, first, index, registers, cycles)
@@ -74,7 +82,7 @@ def _uses(
                     live &= ~other.writes
             if other.writes & abs(excluded):
                 excluded = 0
-            cycles += controls[index].stall or 1
+            cycles += cycles_after(controls[index])
         else:
             onward = {(each, each.indexes.start, cycles, live, unread, excluded) for each in block.successors}
             paths += onward - seen

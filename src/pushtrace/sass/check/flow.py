@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pushtrace.sass.check.operation import Operation, operation_of
+from pushtrace.sass.check.operation import PREDICATES, Operation, operation_of
 from pushtrace.sass.control import INSTRUCTION_BYTES, Control
 from pushtrace.sass.kernel import Instruction
 from pushtrace.sass.syntax import Kind
@@ -61,6 +61,9 @@ class Flow:
         return self.opcode(index) in _TRANSFERS
 
     def _targets(self, index: int) -> list[int]:
+        operation = self.operations[index]
+        if operation and operation.syntax.opcode == "CALL" and operation.reads & ~PREDICATES:
+            return []  # It goes through a pointer, and the offset that it names is only a base.
         targets = (offset // INSTRUCTION_BYTES for offset in self.instructions[index].targets)
         return [target for target in targets if 0 <= target < len(self.instructions)]
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from pushtrace.sass.check.distances import Dependence, dependences
+from pushtrace.sass.check.distances import Dependence, cycles_after, dependences
 from pushtrace.sass.check.findings import Change, Finding, Latency, Rule
 from pushtrace.sass.check.flow import Flow
 from pushtrace.sass.check.latencies import Latencies
@@ -46,8 +46,8 @@ def _lengthened(flow: Flow, use: Dependence, lack: int, added: Counter[int]) -> 
     """Add to the producer's stall, and what does not fit there to those that follow. Note it in `added`."""
     stalls = {}
     for index in _on_every_path(flow, use):
-        old = (flow.controls[index].stall or 1) + added[index]
-        if more := min(LONGEST_STALL - old, lack):
+        old = cycles_after(flow.controls[index]) + added[index]
+        if (more := min(LONGEST_STALL - old, lack)) > 0:
             stalls[index] = old + more
             lack -= more
     if lack:
@@ -55,7 +55,7 @@ def _lengthened(flow: Flow, use: Dependence, lack: int, added: Counter[int]) -> 
     changes = []
     for index, stall in stalls.items():
         control = flow.controls[index]
-        added[index] = stall - (control.stall or 1)
+        added[index] = stall - cycles_after(control)
         if stall > LONGEST_STALL_WITHOUT_YIELD:
             control = control._replace(yields=True, reuse=0)
         changes.append(Change(index, control._replace(stall=stall)))

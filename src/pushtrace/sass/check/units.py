@@ -44,6 +44,7 @@ _OPCODES = {
     Unit("memory", True, "memory", "shared"): "ATOMS LDS LDSM MOVM SHFL STS STSM",
     Unit("memory", True, "memory"): """ARRIVES ATOM ATOMG B2R BAR CCTL CCTLL CCTLT FENCE LD LDG LDGDEPBAR
         LDGSTS LDL MEMBAR QSPC RED REDAS REDG ST STAS STG STL""",
+    Unit("texture", True, "texture", "texture"): "SULD SUST TEX TLD TLD4",
     Unit("MATCH", True, "memory"): "MATCH",
     Unit("SYNCS", True, "memory"): "SYNCS",
     Unit("constant", True): "LDC",
