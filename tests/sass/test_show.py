@@ -33,8 +33,8 @@ def producers(*lines: str) -> dict[int, list[tuple]]:
     return producers_of_waits(flow_of(*lines))
 
 
-def last_reading(*lines: str) -> Reading:
-    return dict(readings(flow_of(*lines)))[len(lines) - 1]
+def last_reading(*lines: str, sm: int = 90) -> Reading:
+    return dict(readings(flow_of(*lines), sm))[len(lines) - 1]
 
 
 @pytest.mark.usefixtures("nvdisasm")
@@ -156,7 +156,14 @@ class TestBanks:
         assert last_reading("s3 | FFMA R11, R10, R12, R14", "s1 | FFMA R13, R16, R18, R20") == ((3, 0), 0, ())
 
     def test_a_pair_takes_both_banks(self) -> None:
-        assert last_reading("s2 | DFMA R0, R2, R4, R6").reads == (3, 3)
+        reading = last_reading("s2 | DFMA R0, R2, R4, R6")
+        assert (reading.reads, reading.has_conflict) == ((3, 3), False)
+        assert last_reading("s1 w0 | DFMA R0, R2, R4, R6", sm=86).reads == ()
+
+    def test_blackwells_own_addition(self) -> None:
+        reading = last_reading("s2 u1 | IADD R1, R2, R4.reuse", "s2 | IADD.64 R6, R8, R10", sm=120)
+        assert (reading.reads, reading.hits) == ((2, 2), ())
+        assert len(last_reading("s2 u1 | IADD R1, R2, R4.reuse", "s2 | IADD R6, R8, R4").hits) == 1
 
     @pytest.mark.parametrize(
         ("between", "hits"),

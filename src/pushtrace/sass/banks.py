@@ -5,35 +5,47 @@ bank gives one register a cycle. An instruction of fixed latency issues only if 
 within three cycles. The cache has an entry for each bank and operand slot, which any read replaces.
 """
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from pushtrace.sass.check.flow import Flow
-from pushtrace.sass.check.operation import Operation
-from pushtrace.sass.check.units import is_matrix
+from pushtrace.sass.check.operation import Operation, operation_of
+from pushtrace.sass.check.units import Unit, is_matrix
 from pushtrace.sass.control import Control
 from pushtrace.sass.syntax import Register
 
 BANKS = 2
 READ_WINDOW = 3
 _CYCLES_AFTER_YIELD = 2
+_WITH_FAST_DOUBLES = (80, 90, 100)
+"""Elsewhere they wait in a queue for a few units, and banks are the least of it."""
+_BLACKWELL_ADD = re.compile(r"\bIADD(\.64)?\b")
+"""It takes its operands as IADD3 does, or with .64 as DMUL does."""
+_GENERAL_REGISTER = re.compile(r"\bR\d")
 
 
 class Reading(NamedTuple):
     reads: tuple[int, ...]
-    """How many registers come from each bank. Empty for a tensor instruction, whose timing is its own."""
+    """How many registers come from each bank. Empty where the timing is a slow unit's own."""
     delay: int
     """Cycles that it waits for a bank."""
     hits: tuple[Register, ...]
     """The operands that come from the reuse cache."""
 
     @property
+    def crowded_bank(self) -> int | None:
+        """The one that holds all of three operands. Three pairs fill both, whatever their numbers."""
+        return self.reads.index(READ_WINDOW) if sorted(self.reads) == [0, READ_WINDOW] else None
+
+    @property
     def has_conflict(self) -> bool:
-        return self.delay > 0 or READ_WINDOW in self.reads
+        return self.delay > 0 or self.crowded_bank is not None
 
 
 class _RegisterFile:
-    def __init__(self) -> None:
+    def __init__(self, sm: int) -> None:
+        self._has_fast_doubles = sm in _WITH_FAST_DOUBLES
         self._cache: dict[tuple[int | None, int], int | None] = {}
         self._busy = [0] * BANKS
         """For how many more cycles."""
@@ -58,7 +70,7 @@ class _RegisterFile:
             fetched |= missed
             if not missed:
                 hits.append(access.first)
-        if is_matrix(operation.unit):
+        if is_matrix(operation.unit) or (operation.unit.name == "double" and not self._has_fast_doubles):
             return Reading((), 0, tuple(hits))
         odd = sum(number % BANKS for number in fetched)
         reads = len(fetched) - odd, odd
@@ -68,12 +80,26 @@ class _RegisterFile:
         return Reading(reads, delay, tuple(hits))
 
 
-def readings(flow: Flow) -> Iterator[tuple[int, Reading]]:
+def _operation(flow: Flow, index: int) -> Operation | None:
+    text = flow.instructions[index].text or ""
+    if flow.operations[index] or not (add := _BLACKWELL_ADD.search(text)):
+        return flow.operations[index]
+    operation = operation_of(text.replace(add[0], "DMUL" if add[1] else "IADD3"))
+    return operation and operation._replace(unit=Unit("alu"))
+
+
+def unknown_readers(flow: Flow) -> int:
+    """How many instructions may read general registers, but are not understood."""
+    unknown = (index for index in range(len(flow.controls)) if _operation(flow, index) is None)
+    return sum(bool(_GENERAL_REGISTER.search(flow.instructions[index].text or "R0")) for index in unknown)
+
+
+def readings(flow: Flow, sm: int) -> Iterator[tuple[int, Reading]]:
     """With its index, for each instruction of fixed latency that reads a general register."""
     for indexes in dict.fromkeys(block.indexes for block in flow.blocks):
-        registers = _RegisterFile()
+        registers = _RegisterFile(sm)
         for index in indexes:
-            operation, control = flow.operations[index], flow.controls[index]
+            operation, control = _operation(flow, index), flow.controls[index]
             if control.wait_mask:
                 registers.drain()
             if operation and operation.slots:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from pushtrace.sass.banks import Reading, readings
+from pushtrace.sass.banks import Reading, readings, unknown_readers
 from pushtrace.sass.check.flow import Flow
 from pushtrace.sass.control import INSTRUCTION_BYTES, NO_COUNTER, UNSCHEDULED, control_bits, decode_columns
 from pushtrace.sass.kernel import Kernel
@@ -43,7 +43,7 @@ class Summary(NamedTuple):
 
 def notes_of(kernel: Kernel) -> Notes:
     flow = Flow(kernel.instructions)
-    return Notes(producers_of_waits(flow), dict(readings(flow)), flow.operations.count(None))
+    return Notes(producers_of_waits(flow), dict(readings(flow, kernel.sm)), unknown_readers(flow))
 
 
 def tensor_instructions(kernel: Kernel) -> dict[str, int]:

@@ -63,9 +63,7 @@ def _banks(reading: Reading) -> Iterator[str]:
     if reading.hits:
         yield "reuses " + ", ".join(map(str, reading.hits))
     if reading.has_conflict:
-        crowded = [
-            f"{count} from bank {bank}" for bank, count in enumerate(reading.reads) if count == READ_WINDOW
-        ]
+        crowded = [f"{READ_WINDOW} from bank {reading.crowded_bank}"] * (reading.crowded_bank is not None)
         late = [f"{counted(reading.delay, 'cycle')} late"] * bool(reading.delay)
         yield "bank conflict: " + ", ".join(crowded + late)
 
