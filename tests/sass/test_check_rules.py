@@ -180,6 +180,10 @@ CASES = {
         "[s1] LDC R1, c[0x0][0x28]; [s5] CALL.REL R2 0x0",
         [],
     ),
+    "a CALL out of a loop is a jump": (
+        f"[s4] MOV R4, R0; [s5] @P0 CALL.REL 0x30; [s5] BRA 0x0; [s2 w0] {LOAD}; [s5] RET.REL R20",
+        [],
+    ),
     "products accumulate back to back": (
         f"[s4] {PRODUCT}; [s4] {PRODUCT}, gsb0; [s4] WARPGROUP.DEPBAR.LE gsb0, 0x0; [s1] MOV R0, R27",
         [],

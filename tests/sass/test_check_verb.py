@@ -68,6 +68,10 @@ def test_other_architectures_are_unvalidated(run):
     assert report["analysed"] + sum(report["unanalysed"].values()) == report["instructions"]
 
 
+def test_another_architecture_is_not_held_to_hoppers_longer_latencies(run):
+    assert run("sass", "check", FIXTURES / "cuda11_sm_75.cubin").status == 0
+
+
 def test_a_name_stays_text(run, broken):
     broken.write_bytes(broken.read_bytes().replace(b"floats", b"f\x1b[2Js"))
     result = run("sass", "check", broken)

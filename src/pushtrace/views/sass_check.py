@@ -8,6 +8,7 @@ from pushtrace.sass.architectures import listed
 from pushtrace.sass.check.findings import Change, Finding, Hazard, Rule
 from pushtrace.sass.check.operation import registers_in
 from pushtrace.sass.check.report import VALIDATED_SM, Located, Report, is_validated
+from pushtrace.sass.check.stalls import ACCEPTED_ELSEWHERE
 from pushtrace.sass.check.waits import GROUP_COUNTER
 from pushtrace.sass.control import Control, set_bits
 from pushtrace.sass.kernel import Instruction, Kernel
@@ -131,8 +132,8 @@ def _summary_lines(report: Report) -> Iterator[str]:
     yield from (f"  {count:,} not analysed: {reason}" for reason, count in report.unanalysed.most_common())
     if report.unvalidated:
         yield (
-            f"  unvalidated: {listed(report.unvalidated)} was held to the rules of sm_{VALIDATED_SM}, "
-            "so a finding there may be false, and a hazard may be missed"
+            f"  unvalidated: {listed(report.unvalidated)} was held to the rules of sm_{VALIDATED_SM}, with no "
+            f"latency above {ACCEPTED_ELSEWHERE}: a finding there may be false, and a hazard may be missed"
         )
 
 

@@ -23,9 +23,10 @@ class Checked(NamedTuple):
     """How many instructions only fill the kernel's end."""
 
 
-def check_instructions(instructions: Sequence[Instruction]) -> Checked:
+def check_instructions(instructions: Sequence[Instruction], *, is_validated: bool = True) -> Checked:
     flow, latencies = Flow(instructions), hopper_latencies()
-    findings = {*short_stalls(flow, latencies), *missing_waits(flow), *early_waits(flow), *stale_reuses(flow)}
+    stalls = short_stalls(flow, latencies, is_validated=is_validated)
+    findings = {*stalls, *missing_waits(flow), *early_waits(flow), *stale_reuses(flow)}
     in_order = sorted(findings, key=lambda each: (each.second, each.first, each.rule, each.registers))
     return Checked(in_order, Counter(_unanalysed(flow, latencies)), len(flow.padding))
 

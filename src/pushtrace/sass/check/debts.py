@@ -46,23 +46,23 @@ class _Step(NamedTuple):
 
     index: int
     waits: tuple[Wait, ...]
-    conflicts: int
+    conflicts: int = 0
     """The debts that must be settled before it issues."""
-    opposed: int
+    opposed: int = 0
     """The debts of instructions with the opposite guard: while that is unchanged, no thread runs both."""
-    rewrites: int
+    rewrites: int = 0
     """The debts whose guard it writes."""
-    incurs: int
-    covers: tuple[tuple[int, int], ...]
+    incurs: int = 0
+    covers: tuple[tuple[int, int], ...] = ()
     """Each counter that it raises, with the debts that are paid before that falls."""
 
 
-def late_reads(operation: Operation) -> int:
+def _late_reads(operation: Operation) -> int:
     """Predicates are read at issue, and so are uniform registers, except by the tensor memory accelerator."""
     return operation.reads & (~PREDICATES if operation.unit == TMA else GENERAL_REGISTERS)
 
 
-def early_writes(operation: Operation) -> int:
+def _early_writes(operation: Operation) -> int:
     """ATOM's predicate tells only where the address lies, and is ready once that has been read."""
     return operation.writes & PREDICATES if operation.syntax.opcode == "ATOM" else 0
 
@@ -102,10 +102,10 @@ class _Analysis:
         read, unit = write << 1, operation.unit
         self._debtors.append((index, operation))
         self._results |= operation.writes
-        self._touched |= operation.writes | late_reads(operation)
+        self._touched |= operation.writes | _late_reads(operation)
         for register in members(operation.writes):
-            self._by_result[register] |= read if early_writes(operation) >> register & 1 else write
-        for register in members(late_reads(operation)):
+            self._by_result[register] |= read if _early_writes(operation) >> register & 1 else write
+        for register in members(_late_reads(operation)):
             self._by_source[register] |= read
         if operation.guard:
             self._by_guard[operation.guard] |= write | read
@@ -118,24 +118,20 @@ class _Analysis:
         waits = waits_of(operation, control)
         if operation is None:
             # Its queue is not known, so give its counters the benefit of the doubt.
-            counters = {control.read_counter, control.write_counter}
-            return _Step(
-                index, waits, 0, 0, 0, 0, tuple((each, _EVERY_DEBT) for each in counters if each is not None)
-            )
+            return _Step(index, waits, covers=_raised(control, _EVERY_DEBT, _EVERY_DEBT))
         unit, guard = operation.unit, operation.guard
         conflicts = self._conflicts(unit, operation.reads & self._results, operation.writes & self._touched)
         opposed = self._by_guard[-guard]
         rewrites = self._guarded_by(operation.writes & PREDICATES)
         if index not in self._write_debt:
-            return _Step(index, waits, conflicts, opposed, rewrites, 0, ())
+            return _Step(index, waits, conflicts, opposed, rewrites)
         write = 1 << self._write_debt[index]
-        incurs = (write if operation.writes else 0) | (write << 1 if late_reads(operation) else 0)
+        incurs = (write if operation.writes else 0) | (write << 1 if _late_reads(operation) else 0)
         once_read = self._read_queues[unit.read_queue] or write << 1
         once_written = self._ahead_of(unit) if unit.write_queue else write | once_read
-        raised = [(control.read_counter, once_read), (control.write_counter, once_written)]
+        covers = _raised(control, once_read, once_written)
         if unit == WARPGROUP and operation.syntax.operands[-1].text == "gsb0":
-            raised.append((GROUP_COUNTER, once_written))
-        covers = tuple((counter, debts) for counter, debts in raised if counter is not None)
+            covers += ((GROUP_COUNTER, once_written),)
         return _Step(index, waits, conflicts, opposed, rewrites, incurs, covers)
 
     def _find_ahead_of(self, unit: Unit) -> int:
@@ -203,19 +199,24 @@ class _Analysis:
     def _describe(self, debt: int, second: int, owed: dict[_Cover, int]) -> Unawaited:
         (first, earlier), later = self._debtors[debt // 2], self._flow.operations[second]
         assert later is not None
-        written = early_writes(earlier) if debt % 2 else earlier.writes
+        written = _early_writes(earlier) if debt % 2 else earlier.writes
         if registers := written & later.reads:
             hazard = Hazard.READ_AFTER_WRITE
         elif registers := written & later.writes:
             hazard = Hazard.WRITE_AFTER_WRITE
         else:
-            hazard, registers = Hazard.WRITE_AFTER_READ, late_reads(earlier) & later.writes
+            hazard, registers = Hazard.WRITE_AFTER_READ, _late_reads(earlier) & later.writes
         covers = [cover for cover, debts in owed.items() if debts >> debt & 1]
         control = self._flow.controls[first]
         own = (control.read_counter, control.write_counter) if debt % 2 else (control.write_counter,)
         candidates = dict.fromkeys(each for each in (*own, *range(ALL_COUNTERS)) if each is not None)
         counters = tuple(counter for counter in candidates if all(cover[counter] for cover in covers))
         return Unawaited(hazard, first, second, registers, counters)
+
+
+def _raised(control: Control, once_read: int, once_written: int) -> tuple[tuple[int, int], ...]:
+    raised = (control.read_counter, once_read), (control.write_counter, once_written)
+    return tuple((counter, debts) for counter, debts in raised if counter is not None)
 
 
 def _after_wait(owed: dict[_Cover, int], wait: Wait) -> dict[_Cover, int]:

@@ -38,7 +38,8 @@ def cycles_after(control: Control) -> int:
 
 def has_fixed_latency(operation: Operation, control: Control) -> bool:
     unit = operation.unit
-    return not unit.is_variable and (control.write_counter is None or not may_use_counters(unit))
+    has_counter = control.write_counter is not None or control.read_counter is not None
+    return not (unit.is_variable or (has_counter and may_use_counters(unit)))
 
 
 def dependences(flow: Flow, horizon: Callable[[str], int]) -> Iterator[Dependence]:

@@ -103,7 +103,7 @@ class Flow:
             yield index + 1, returns
         if opcode == "RET" and returns:
             yield returns[-1], returns[:-1]
-        elif opcode == "CALL" and targets and self._returns_from(targets[0]):
+        elif opcode == "CALL" and targets and not self._leaves_loop(index) and self._returns_from(targets[0]):
             if index + 1 in returns or len(returns) == _DEEPEST_CALLS or len(self.blocks) > _MOST_BLOCKS:
                 self.unfollowed[index] = "a recursive or deeply nested call"
             else:
@@ -124,8 +124,12 @@ class Flow:
         has_condition = any(operand.kind is Kind.PREDICATE for operand in syntax.operands)
         return is_guarded or has_condition or (syntax.opcode == "BRA" and bool(syntax.modifiers))
 
+    def _leaves_loop(self, call: int) -> bool:
+        """The compiler ends a long loop with a guarded CALL, as a plain jump, over the branch back."""
+        skips_branch = self._targets(call) == [call + 2] and self.opcode(call + 1) == "BRA"
+        return skips_branch and self._may_fall_through(call)
+
     def _returns_from(self, entry: int) -> bool:
-        """The compiler also uses CALL as a plain jump, out of a long loop."""
         if entry not in self._returning:
             seen, starts, found = {entry}, [entry], False
             while starts and not found:
@@ -135,9 +139,8 @@ class Flow:
                 following = self._targets(last) if opcode in _JUMPS else []
                 if opcode == "CALL" or self._may_fall_through(last):
                     following.append(last + 1)
-                starts += (
-                    unseen := [each for each in following if each in self._ranges and each not in seen]
-                )
-                seen.update(unseen)
+                unseen = {each for each in following if each in self._ranges} - seen
+                starts += unseen
+                seen |= unseen
             self._returning[entry] = found
         return self._returning[entry]

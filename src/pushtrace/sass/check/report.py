@@ -44,7 +44,7 @@ def is_validated(arch: str) -> bool:
 def check_kernels(kernels: Iterable[Kernel]) -> Report:
     report = Report()
     for kernel in kernels:
-        checked = check_instructions(kernel.instructions)
+        checked = check_instructions(kernel.instructions, is_validated=is_validated(kernel.arch))
         report.findings += (Located(kernel, finding) for finding in checked.findings)
         report.kernels[kernel.arch] += 1
         report.instructions += len(kernel.instructions)

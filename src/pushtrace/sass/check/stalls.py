@@ -9,13 +9,16 @@ from pushtrace.sass.check.flow import Flow
 from pushtrace.sass.check.latencies import Latencies
 from pushtrace.sass.control import LONGEST_STALL, LONGEST_STALL_WITHOUT_YIELD
 
+ACCEPTED_ELSEWHERE = 4
+"""Plain arithmetic takes this long from Turing to Blackwell, but the longer latencies differ."""
 
-def short_stalls(flow: Flow, latencies: Latencies) -> Iterator[Finding]:
+
+def short_stalls(flow: Flow, latencies: Latencies, *, is_validated: bool) -> Iterator[Finding]:
     """One short stall may hurry several results. The last producer's fix mends them all, so start there."""
     hurried: dict[int, list[tuple[Dependence, Latency]]] = defaultdict(list)
     for use in dependences(flow, latencies.horizon):
         latency = latencies.required(use.pair, flow.opcode(use.first), flow.opcode(use.second))
-        if latency and use.cycles < latency.cycles:
+        if latency and use.cycles < latency.cycles and (is_validated or use.cycles < ACCEPTED_ELSEWHERE):
             hurried[use.first].append((use, latency))
     added: Counter[int] = Counter()
     for first in sorted(hurried, reverse=True):
