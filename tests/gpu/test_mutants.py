@@ -31,7 +31,8 @@ def test_every_wrong_mutant_is_flagged(tmp_path_factory, record_property):
     planned, results = folder / "planned.jsonl", folder / "results.jsonl"
     planned.write_text("".join(json.dumps(mutant) + "\n" for mutant in safe_mutants()))
     command = [sys.executable, "-m", "tests.sass.mutants.launch", *map(str, (CUBIN, planned, results))]
-    status = toolkit.run_limited(command, folder, TIME_LIMIT_S, {**os.environ, "PYTHONPATH": str(REPOSITORY)})
+    search = os.pathsep.join(filter(None, [str(REPOSITORY), os.environ.get("PYTHONPATH")]))
+    status = toolkit.run_limited(command, folder, TIME_LIMIT_S, {"PYTHONPATH": search})
     stderr = (folder / "stderr").read_text()
     if NOT_HOPPER in stderr:
         pytest.skip(NOT_HOPPER)
