@@ -86,9 +86,9 @@ def test_the_next_libcuda_sends_less_for_a_launch():
     result = run_in_process("corpus", "diff", NEWER_DRIVER, "--json")
     assert result.status == 1
     changes = {line["name"]: line["changes"] for line in result.documents}
-    saved = [change for change in changes["graph-or-not"] if change["bytes"] == -420 * change["count"]]
+    saved = [change for change in changes["kernel-plain"] if change["bytes"] == -420 * change["count"]]
     assert [each["api"] for change in saved for each in change["apis"]] == ["cuLaunchKernel"]
 
     text = run_in_process("corpus", "diff", NEWER_DRIVER).stdout
     assert "libcuda 595.45.04" in text
-    assert "only in A, and not compared: kernel-plain" in text
+    assert "only in A, and not compared: kernel-cluster" in text

@@ -35,7 +35,8 @@ def list_lines(examples: Sequence[Example], *, shows_labels: bool) -> Iterator[s
 
 def _change(before: Mapping[str, int], after: Mapping[str, int], total: str) -> str:
     difference = after[total] - before[total]
-    return f", {difference:+,} {total}" if difference else ""
+    unit = "B" if total == "bytes" else "entry" if abs(difference) == 1 else "entries"
+    return f", {difference:+,} {unit}" if difference else ""
 
 
 def _verdict_line(name: str, comparison: Comparison) -> str:
