@@ -2,8 +2,8 @@
 
     python -m benchmarks.sass_asm libcusparse.so.12 libcurand.so.10
 
-Each distinct 128-bit word is disassembled, encoded from that text, and compared with itself. It counts as
-often as it occurs. The status is 1 if any is wrong.
+A folder of cubins counts as one library. Each distinct 128-bit word is disassembled, encoded from that text,
+and compared with itself. It counts as often as it occurs. The status is 1 if any is wrong.
 """
 
 import argparse
@@ -52,8 +52,9 @@ def outcomes(words: list[int], encoder: Encoder) -> Iterator[tuple[int, str, str
 
 def measure(library: Path) -> int:
     counts: Counter[int] = Counter()
-    for kernel in read_kernels(library, arch="sm_90"):
-        counts.update(words_of(kernel.code))
+    for path in sorted(library.glob("*.cubin")) if library.is_dir() else [library]:
+        for kernel in read_kernels(path, arch="sm_90"):
+            counts.update(words_of(kernel.code))
     encoder, remaining = Encoder(learned_forms()), iter(counts)
     totals, distinct, causes = Counter(), Counter(), Counter()
     start = sum(os.times()[:4])

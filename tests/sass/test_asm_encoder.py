@@ -31,6 +31,7 @@ SPELLINGS = {
     "@!UP1 UMOV UR4, UR5": "@!UP1 UMOV UR4, UR5",
     "FFMA.RZ.SAT R0, -R2.reuse, R4, -|R6|": "FFMA.RZ.SAT R0, -R2.reuse, R4, -|R6|",
     "DEPBAR.LE SB0, 0x1, {2,1}": "DEPBAR.LE SB0, 0x1, {2,1}",
+    "BAR.SYNC.DEFER_BLOCKING 1, 512": "BAR.SYNC.DEFER_BLOCKING 0x1, 0x200",
     "CS2R.32 R0, SR_CLOCKLO": "CS2R.32 R0, SR_CLOCKLO",
 }
 REFUSALS = {
@@ -51,6 +52,7 @@ REFUSALS = {
     "LDS R0, [R1+0xffffff]": "does not fit",
     "LDS R0, [R1+P0]": "not an address",
     "BRA 0x11": "does not fit",
+    "MOV " + "R0, " * 50: "over 200 characters",
 }
 
 

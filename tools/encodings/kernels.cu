@@ -136,6 +136,29 @@ __global__ void __cluster_dims__(2) clustered(int *p)
                  "mbarrier.inval.shared.b64 [%1];" ::"r"(cell), "r"(mbar), "l"(p));
 }
 
+// A bulk copy's size must be in a uniform register, so it is computed there.
+__global__ void uniform(int *p, int a, int b)
+{
+    int low, mask, wide, own = blockIdx.x + a;
+    asm("bfe.u32 %0, %1, 0, 14;" : "=r"(low) : "r"(own));
+    asm("bmsk.clamp.b32 %0, %2, %3; szext.clamp.u32 %1, %2, %3;" : "=r"(mask), "=r"(wide) : "r"(own), "r"(b));
+    for (int size : {low, mask, wide, own << 20 >> 20, (int)__brev(own)})
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(p), "r"(size));
+}
+
+__global__ void tensor_maps(void *p)
+{
+    __shared__ alignas(128) char map[128];
+    unsigned cell = __cvta_generic_to_shared(map);
+    asm volatile("tensormap.replace.tile.global_address.shared::cta.b1024.b64 [%0], %1;"
+                 "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned"
+                 "    [%1], [%0], 128;"
+                 "fence.proxy.tensormap::generic.acquire.gpu [%1], 128;"
+                 "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%1, {%0, %0}], [%0];"
+                 "cp.reduce.async.bulk.tensor.1d.global.shared::cta.add.bulk_group [%1, {%0}], [%0];" ::"r"(cell),
+                 "l"(p));
+}
+
 __global__ void tensor(int *p)
 {
     int a = p[threadIdx.x], b = p[threadIdx.x + 32], w = 0, x = 0, y = 0, z = 0;

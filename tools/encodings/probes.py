@@ -85,10 +85,11 @@ def _inquire(seed: int, compiled: Collection[int]) -> Inquiry:
     if first is None or second is None:
         return None
     subject = _Subject(seed, first, second)
-    blank = seed & ~sum(1 << bit for bit, _, _ in subject.number_changes(flips))
-    first, second, *blank_flips = yield [blank, blank, *(blank ^ 1 << bit for bit in _PROBED_BITS)]
-    if first and second and subject.differs_only_in_numbers(first):
-        subject, flips = _Subject(blank, first, second), blank_flips
+    blank = seed & ~sum({1 << bit for bit, _, _ in subject.number_changes(flips)})
+    subject, flips = yield from _moved_to(blank, subject, flips)
+    # nvdisasm hides BAR's thread count when it is 0, so its last set bit shows only beside another.
+    if company := sum(1 << each.runs[0].place for each in subject.fields(flips) if each.runs and each.rest):
+        subject, flips = yield from _moved_to(subject.word | company, subject, flips)
     fields = subject.fields(flips)
 
     taken = {place + step for field in fields for _, width, place in field.runs for step in range(width)}
@@ -113,6 +114,16 @@ def _inquire(seed: int, compiled: Collection[int]) -> Inquiry:
         if (marks := subject.marks_in(reading)) is not None:
             outcomes[mask].setdefault(marks, []).append(bits)
     return subject.form(fields, [_choice(subject.word, mask, outcomes[mask], compiled) for mask in masks])
+
+
+def _moved_to(
+    word: int, subject: "_Subject", flips: Readings
+) -> Generator[list[int], Readings, tuple["_Subject", Readings]]:
+    """`word` and its flips, if it is the same instruction with other numbers."""
+    first, second, *its_flips = yield [word, word, *(word ^ 1 << bit for bit in _PROBED_BITS)]
+    if first and second and subject.differs_only_in_numbers(first):
+        return _Subject(word, first, second), its_flips
+    return subject, flips
 
 
 class _Subject:

@@ -11,6 +11,7 @@ from pushtrace.sass.control import CONTROL_SHIFT, INSTRUCTION_BYTES, Control
 from pushtrace.sass.disassembly import disassemble_words
 
 _MOST_CANDIDATES = 12
+_LONGEST_TEXT = 200
 _SHAPES_SHOWN = 4
 _OR_RAW = "or give its bits with .word"
 
@@ -67,6 +68,8 @@ class Encoder:
         return [(word, form) for _, word, form in sorted(found, key=lambda each: each[0])]
 
     def _propose(self, request: Request) -> list[_Candidate] | Refusal:
+        if len(request.text) > _LONGEST_TEXT:
+            return Refusal(f"no instruction has over {_LONGEST_TEXT} characters: write one a line")
         try:
             wanted = pattern_of(request.text)
         except ValueError as error:

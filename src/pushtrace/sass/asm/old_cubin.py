@@ -24,7 +24,7 @@ from pushtrace.sass.attributes import (
 )
 from pushtrace.sass.control import INSTRUCTION_BYTES
 from pushtrace.sass.kernel import Kernel
-from pushtrace.sass.sections import cubin_kernels, is_cubin
+from pushtrace.sass.sections import cubin_kernels
 
 _OLD_REGISTERS_SHIFT = 24
 _SYMBOL_INDEX_MASK = (1 << _OLD_REGISTERS_SHIFT) - 1
@@ -45,8 +45,6 @@ _UNDERSTOOD = frozenset(Attribute)
 
 class OldCubin:
     def __init__(self, image: bytes, origin: str, sources: Sequence[KernelSource]) -> None:
-        if not is_cubin(image):
-            raise PushtraceError(f"{origin} is not a cubin: take one out of it with `cuobjdump -xelf sm_90`")
         self._image, self._origin = image, origin
         names = {source.name for source in sources}
         self.kernels = {each.name: each for each in cubin_kernels(image, origin, names.__contains__)}
