@@ -51,6 +51,11 @@ def test_a_pair_without_a_witness_gets_the_least_of_its_kind():
     assert not latencies.knows("vote R")
 
 
+def test_a_slow_kind_of_use_sets_no_bound_for_another():
+    table = [Least(read("ELECT P", "any guard"), 13, 1), Least(read("alu P", "alu P"), 4, 1)]
+    assert Latencies(table, {}).required(read("ELECT P", "alu P"), "ELECT", "SEL").cycles == 4
+
+
 def test_a_learned_table_reads_back(nvdisasm, tmp_path):
     learner = Learner()
     assert 200 <= learner.study(sampled_kernels(CUBIN, 200)) < 300

@@ -132,8 +132,8 @@ def _summary_lines(report: Report) -> Iterator[str]:
     yield from (f"  {count:,} not analysed: {reason}" for reason, count in report.unanalysed.most_common())
     if report.unvalidated:
         yield (
-            f"  unvalidated: {listed(report.unvalidated)} was held to the rules of sm_{VALIDATED_SM}, with no "
-            f"latency above {ACCEPTED_ELSEWHERE}: a finding there may be false, and a hazard may be missed"
+            f"  unvalidated: {listed(report.unvalidated)} was held to the rules of sm_{VALIDATED_SM}, "
+            f"with no latency above {ACCEPTED_ELSEWHERE}: a finding may be false, and a hazard may be missed"
         )
 
 

@@ -61,8 +61,11 @@ class Latencies:
         reads, kind = self._reads[pair.result], _kind(pair.use)
         alike = [each for each in reads if _kind(each.pair.use) == kind]
         if not any(each.witnesses for each in alike):
-            alike = reads
-        evidence = f"the least that the compiler leaves from {pair.result} to any such use"
+            # Its other uses may all be of a slower kind, as a guard is: so take any result's least as well.
+            alike = reads + [
+                each for row in self._reads.values() for each in row if each.pair.use == pair.use
+            ]
+        evidence = f"the least that the compiler leaves for pairs like {pair.result} to {pair.use}"
         return Latency(min(each.cycles for each in alike), "compiler", evidence)
 
 

@@ -1,7 +1,9 @@
 """The findings in many kernels, and how much of them was analysed."""
 
+import contextlib
+import gc
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ from pushtrace.sass.check.findings import Finding
 from pushtrace.sass.kernel import Kernel
 
 VALIDATED_SM = 90
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 class Located(NamedTuple):
@@ -41,6 +44,18 @@ def is_validated(arch: str) -> bool:
     return sm_of(arch) == VALIDATED_SM
 
 
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """With so many small objects, collecting at Python's usual pace takes a third of the time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_collecting_seldom()
 def check_kernels(kernels: Iterable[Kernel]) -> Report:
     report = Report()
     for kernel in kernels:
