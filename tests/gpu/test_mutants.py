@@ -14,6 +14,7 @@ from benchmarks import toolkit
 from pushtrace.sass.tools import has_tool
 from tests.sass.mutants.experiment import CUBIN, safe_mutants
 from tests.sass.mutants.launch import NOT_HOPPER
+from tests.sass.mutants.tally import outcomes, read_results
 
 pytestmark = [
     pytest.mark.gpu,
@@ -38,13 +39,10 @@ def test_every_wrong_mutant_is_flagged(tmp_path_factory, record_property):
         pytest.skip(NOT_HOPPER)
     assert status == 0, stderr
 
-    mutants = [json.loads(line) for line in results.read_text().splitlines()]
+    mutants = read_results(results)
+    for outcome, count in sorted(outcomes(mutants).items()):
+        record_property(f"{outcome}:", count)
     wrong = [mutant for mutant in mutants if mutant["wrong_launches"]]
-    missed = [mutant for mutant in wrong if not mutant["rules"]]
-    record_property("mutants", len(mutants))
-    record_property("wrong", len(wrong))
-    record_property("missed", len(missed))
-    record_property("flagged but right", sum(bool(m["rules"]) and not m["wrong_launches"] for m in mutants))
     assert len(mutants) >= FEWEST_MUTANTS
     assert wrong, "no mutation had any effect"
-    assert not missed
+    assert [mutant for mutant in wrong if not mutant["rules"]] == []
