@@ -39,6 +39,7 @@ def cubin_without_code(listing):
         PLAIN.replace("\n", "\r").encode(),
         codecs.BOM_UTF8 + PLAIN.encode(),
         PLAIN.encode("utf-16"),
+        PLAIN.replace("EXIT", "\x1b[1;32mEXIT\x1b[0m").encode(),
         PLAIN.replace(" ", "\t").encode(),
         PLAIN.replace(" ", "\N{NO-BREAK SPACE}").encode(),
         PLAIN.replace(" ;", "").rstrip().encode() + b"\x1a",
