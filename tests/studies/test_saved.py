@@ -1,16 +1,21 @@
 """Findings, tables and plots from saved results, which here are invented."""
 
 import copy
+import dataclasses
+import gzip
 import importlib.util
 import json
+import lzma
 
 import pytest
 
 from pushtrace.capture import probes
 from pushtrace.studies.dma import findings
+from pushtrace.studies.dma.rows import CallTime, Probe
 from pushtrace.studies.graphs.findings import Cases
 from pushtrace.studies.graphs.rows import CHAIN, Case
 from pushtrace.views.studies.launch_plot import plot
+from pushtrace.views.studies.tables import time
 from tests.studies import invented
 
 PNG_MAGIC = b"\x89PNG"
@@ -54,6 +59,27 @@ def test_a_threshold_is_judged_by_the_step_across_it(below_ns, above_ns, jitter_
     assert (found.below_ns.median, found.verdict) == (below_ns, verdict)
 
 
+def test_a_threshold_that_is_too_high_says_from_where():
+    results = invented.copies(below_ns=9000, above_ns=6000)
+    results.rows.append(CallTime(invented.ROUTE, 100, invented.times(2000, 6100)))
+    assert [each.slower_from for each in findings.thresholds(results)] == [2048]
+
+
+def test_the_step_to_a_second_piece_is_not_judged():
+    results = invented.copies(below_ns=6000, above_ns=9000)
+    results.rows = [
+        dataclasses.replace(row, method="copy engine, chunked")
+        if isinstance(row, Probe) and row.size > invented.THRESHOLD
+        else row
+        for row in results.rows
+    ]
+    assert [each.verdict for each in findings.thresholds(results)] == ["second piece"]
+
+
+def test_a_time_is_rounded_before_its_unit_is_chosen():
+    assert [time(each) for each in (999.4, 999.6, 999_600)] == ["999 ns", "1.00 µs", "1.00 ms"]
+
+
 def test_the_copy_engine_overtakes_inline_writes_where_their_lines_cross():
     assert findings.crossings(invented.copies()) == [
         findings.Crossing(False, 4000, "at"),
@@ -82,7 +108,7 @@ def test_our_figures_stand_beside_the_papers(run, saved):
         "2.10 µs to 12.0 µs",
         "50 to 5,000",
         "1",
-        "477 MiB/s",
+        "477 MiB/s ±0%",
         "1.00",
     ]
     assert cells(text, "A40, CUDA 13.0")[2:] == ["1.90 µs to 5.90 µs", "340 to 2,216", "1", "450 MiB/s", "-"]
@@ -161,11 +187,24 @@ def test_a_bad_file_gets_one_line(run, saved, words):
     assert words in result.stderr
 
 
+@pytest.mark.parametrize(("suffix", "compress"), [(".gz", gzip.compress), (".xz", lzma.compress)])
+def test_a_compressed_file_is_read_and_a_damaged_one_gets_one_line(run, tmp_path, suffix, compress):
+    path, text = tmp_path / f"launch.json{suffix}", json.dumps(invented.launches().to_json()).encode()
+    path.write_bytes(packed := compress(text))
+    assert "An invented GPU" in run("study", "launch", "--from", tmp_path).stdout
+    for damaged in (packed[:-20], packed[:30] + bytes(40) + packed[70:], text):
+        path.write_bytes(damaged)
+        result = run("study", "launch", "--from", path)
+        assert (result.status, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+        assert "None" not in result.stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
         (["dma"], "`study dma` needs a GPU, but there is none: get one, or draw saved results with --from"),
         (["dma", "--from", "missing.json"], "cannot read missing.json"),
+        (["dma", "--from", "/dev/zero"], "is not JSON"),
         (["dma", "--from", "missing.json", "--quick"], "takes no --quick"),
         (["graphs", "--libcuda", "."], "give --libcuda a folder that holds libcuda.so.1"),
     ],

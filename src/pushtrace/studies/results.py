@@ -1,9 +1,12 @@
 """What a study measured: rows of raw samples, and the JSON file that holds them."""
 
 import dataclasses
+import gzip
 import json
+import lzma
 import typing
-from collections.abc import Iterable
+import zlib
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -12,6 +15,8 @@ from pushtrace.errors import PushtraceError
 
 FORMAT = 1
 _LARGEST_NUMBER = 1 << 53
+_LARGEST_FILE = 64 << 20
+_OPENERS: dict[str, Callable[..., Any]] = {".xz": lzma.open, ".gz": gzip.open}
 
 
 @dataclass(frozen=True)
@@ -100,14 +105,25 @@ def _rows_of(document: dict[str, Any], kinds: Iterable[type[Row]]) -> list[Row]:
     ]
 
 
+def find(place: Path, study: str) -> Path:
+    """That file, or the study's file in that folder."""
+    if not place.is_dir():
+        return place
+    names = [place / f"{study}.json{suffix}" for suffix in ("", *_OPENERS)]
+    return next(filter(Path.exists, names), names[0])
+
+
 def load(path: Path, study: str, kinds: Iterable[type[Row]]) -> Results:
-    """Tables and keys that this release does not know are passed over."""
+    """It may be compressed. Tables and keys that this release does not know are passed over."""
     cure = f"give --from the {study}.json that `pushtrace study {study}` wrote"
     try:
-        document = json.loads(path.read_bytes())
-    except OSError as error:
-        raise PushtraceError(f"cannot read {path} ({error.strerror}): {cure}") from None
-    except (ValueError, RecursionError):
+        with _OPENERS.get(path.suffix, open)(path, "rb") as file:
+            document = json.loads(file.read(_LARGEST_FILE))
+    except (OSError, lzma.LZMAError, zlib.error) as error:
+        raise PushtraceError(
+            f"cannot read {path} ({getattr(error, 'strerror', 0) or error}): {cure}"
+        ) from None
+    except (ValueError, EOFError, RecursionError):
         raise PushtraceError(f"{path} is not JSON, or is cut short: {cure}") from None
     if not isinstance(document, dict) or not {"format", "study"} <= document.keys():
         raise PushtraceError(f"{path} holds no study's results: {cure}")

@@ -13,7 +13,7 @@ from typing import Protocol, TypeVar
 import click
 
 from pushtrace.errors import PushtraceError
-from pushtrace.studies.results import Remark, Results, Row, load
+from pushtrace.studies.results import Remark, Results, Row, find, load
 from pushtrace.studies.session import Announce, require_gpu
 from pushtrace.views.output import check_output, output_file, partial_file
 from pushtrace.views.studies.tables import Table, page
@@ -50,7 +50,7 @@ def options(function: _Function) -> _Function:
             "saved",
             metavar="FILE",
             type=click.Path(path_type=Path),
-            help="Show saved results, and measure nothing. This needs no GPU.",
+            help="Show saved results (.json, .xz or .gz), and measure nothing. This needs no GPU.",
         ),
         click.option("--quick", "is_quick", is_flag=True, help="Try every part in a few seconds."),
     ]
@@ -102,8 +102,7 @@ def present(study: str, kinds: Iterable[type[Row]], run: Runner, view: View, req
     if request.saved:
         if request.is_quick:
             raise click.UsageError("--from measures nothing, so it takes no --quick.")
-        saved = request.saved / f"{study}.json" if request.saved.is_dir() else request.saved
-        results = load(saved, study, kinds)
+        results = load(find(request.saved, study), study, kinds)
         folder = _Folder(request.output, study, request) if request.output else None
     else:
         require_gpu(study)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from pushtrace.studies.dma.rows import (
+    CHUNKED,
     COPY_ENGINE,
     DEVICE,
     PINNED,
@@ -39,7 +40,9 @@ class Threshold:
     below_ns: Spread | None
     """From the call until its data has arrived."""
     above_ns: Spread | None
-    verdict: Literal["too high", "too low", "no step", "not timed"]
+    verdict: Literal["too high", "too low", "no step", "second piece", "not timed"]
+    slower_from: int | None = None
+    """If it is too high: from this size up to it, each that was timed takes longer than one byte past it."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +77,15 @@ def thresholds(results: Results) -> list[Threshold]:
         facts = last.route, last.size, last.method, first.method, below, above
         if not (below and above):
             return Threshold(*facts, "not timed")
+        # A second piece costs more wherever it begins, so that step says nothing of the pieces' size.
+        if CHUNKED in first.method and CHUNKED not in last.method:
+            return Threshold(*facts, "second piece")
         if _is_faster(above, below):
-            return Threshold(*facts, "too high")
+            sizes = (size for route, size in times if route == last.route and size <= last.size)
+            slower = itertools.takewhile(
+                lambda size: _is_faster(above, times[last.route, size]), sorted(sizes, reverse=True)
+            )
+            return Threshold(*facts, "too high", min(slower))
         return Threshold(*facts, "too low" if _is_faster(below, above) else "no step")
 
     return [

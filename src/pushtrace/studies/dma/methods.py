@@ -7,7 +7,7 @@ from functools import partial
 from pushtrace.model import Copy, Launch, Operation
 from pushtrace.studies.cuda import or_remark
 from pushtrace.studies.dma.copier import Copier
-from pushtrace.studies.dma.rows import COPY_ENGINE, INLINE, KERNEL, ROUTES, Probe, Route
+from pushtrace.studies.dma.rows import CHUNKED, COPY_ENGINE, INLINE, KERNEL, ROUTES, Probe, Route
 from pushtrace.studies.results import Remark, Row
 from pushtrace.studies.watching import Traffic, Watcher
 
@@ -24,7 +24,7 @@ def classify(operations: Iterable[Operation], source: range, destination: range,
     }
     traits = {
         "staged": any(each.src not in source or each.dst not in destination for each in by_engine),
-        "chunked": len(pieces) > copies,
+        CHUNKED: len(pieces) > copies,
     }
     name = " + ".join(itertools.compress(engines, engines.values())) or "no transfer"
     return ", ".join([name, *itertools.compress(traits, traits.values())])

@@ -13,6 +13,7 @@ SYNCHRONOUS, ASYNCHRONOUS, BATCHED = FORMS = ("synchronous", "asynchronous", "ba
 BATCH_COPIES = 8
 
 INLINE, COPY_ENGINE, KERNEL = "inline", "copy engine", "kernel"
+CHUNKED = "chunked"
 
 
 @dataclass(frozen=True)

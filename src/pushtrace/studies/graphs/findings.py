@@ -21,6 +21,8 @@ class Fit:
     fixed_ns: float
     bytes_per_s: float
     r_squared: float
+    error: float
+    """The slope's standard error, as a share of it."""
 
 
 class Cases:
@@ -52,7 +54,9 @@ class Cases:
         slope, fixed = statistics.linear_regression(sizes, times)
         if slope <= 0:
             return None
-        return Fit(libcuda, shape, fixed, 1e9 / slope, statistics.correlation(sizes, times) ** 2)
+        r_squared = min(statistics.correlation(sizes, times) ** 2, 1)
+        error = math.sqrt((1 / r_squared - 1) / (len(sizes) - 2))
+        return Fit(libcuda, shape, fixed, 1e9 / slope, r_squared, error)
 
     def fits(self) -> list[Fit]:
         return [fit for series in self.series if (fit := self.fit(*series))]

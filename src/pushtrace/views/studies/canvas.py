@@ -1,6 +1,6 @@
 """What the plots share. They use no pyplot, and so need no display."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -9,7 +9,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from pushtrace.studies.results import Results
 from pushtrace.studies.timing import Spread
-from pushtrace.views.studies.tables import exact_size, machine
+from pushtrace.views.studies.tables import exact_size
 from pushtrace.views.terminal import printable
 
 # Okabe and Ito's, which the colour-blind can tell apart.
@@ -23,10 +23,13 @@ def literal(text: str) -> str:
     return printable(text).replace("$", r"\$")
 
 
-def new_figure(title: str, results: Results, inches: tuple[float, float]) -> Figure:
+def new_figure(
+    title: str, results: Results, inches: tuple[float, float], builds: Sequence[str] = ()
+) -> Figure:
     figure = Figure(figsize=inches, dpi=110, layout="constrained")
     quick = " (a quick run)" if results.is_quick else ""
-    figure.suptitle(literal(f"{title}: {machine(results.platform)}{quick}"), fontweight="bold")
+    libcuda = " and ".join(builds) or results.platform.libcuda
+    figure.suptitle(literal(f"{title}: {results.platform.gpu}, libcuda {libcuda}{quick}"), fontweight="bold")
     return figure
 
 

@@ -9,6 +9,7 @@ from pushtrace.studies.dma import findings
 from pushtrace.studies.dma.rows import (
     ASYNCHRONOUS,
     BATCH_COPIES,
+    CHUNKED,
     COPY_ENGINE,
     DEVICE,
     DIRECTIONS,
@@ -25,12 +26,18 @@ from pushtrace.studies.dma.rows import (
 )
 from pushtrace.studies.results import Results
 from pushtrace.studies.timing import Spread, Times
-from pushtrace.views import units
 from pushtrace.views.studies.tables import ABSENT, Table, bandwidth, exact_size, spread, time
 
 TITLE = "Copies"
 PAPERS_ROUTE = Route(PINNED, DEVICE, ASYNCHRONOUS)
 _MOST_ROWS = 14
+_RAW_NOTES = {
+    (
+        DEVICE,
+        PINNED,
+    ): "Nothing is flushed between copies, so a small one's time is not that until it arrives.",
+    (DEVICE, DEVICE): "This is the rate of the copy engine that reads host memory, not that of video memory.",
+}
 
 
 def summary(results: Results) -> dict[str, object]:
@@ -59,7 +66,7 @@ def _methods(results: Results) -> Table:
     rows = []
     for route, spans in findings.spans(results).items():
         for index, (first, last) in enumerate(spans):
-            pieces = f" (pieces of {exact_size(last.largest_piece)})" if "chunked" in last.method else ""
+            pieces = f" (pieces of {exact_size(last.largest_piece)})" if CHUNKED in last.method else ""
             sent = [f"{last.traffic.doorbells:,}", f"{last.traffic.bytes:,}"]
             label = ["", ""] if index else [route.direction, route.form]
             rows.append([*label, last.method + pieces, exact_size(first.size), exact_size(last.size), *sent])
@@ -72,6 +79,12 @@ def _methods(results: Results) -> Table:
     return Table("How libcuda copies", header, rows, note, text_columns=3)
 
 
+def _roughly(size: int) -> str:
+    """To two digits, since it is interpolated."""
+    unit, name = (paper.KIB, "KiB") if size >= paper.KIB else (1, "B")
+    return f"{float(f'{size / unit:.2g}'):g} {name}"
+
+
 def _crossing_words(crossing: findings.Crossing) -> str:
     engine = f"{'Pipelined' if crossing.is_pipelined else 'Not pipelined'}, the copy engine"
     if crossing.where == "above":
@@ -79,7 +92,7 @@ def _crossing_words(crossing: findings.Crossing) -> str:
             f"{engine} is still slower than inline writes at {exact_size(crossing.size)}, the largest tried."
         )
     if crossing.where == "at":
-        return f"{engine} overtakes inline writes at about {units.size(crossing.size)}."
+        return f"{engine} overtakes inline writes at about {_roughly(crossing.size)}."
     return f"{engine} is faster than inline writes at every size."
 
 
@@ -87,13 +100,16 @@ def _thresholds(results: Results) -> Table:
     rows = [
         [each.route.direction, each.route.form, each.verdict, exact_size(each.size)]
         + [spread(times) for times in (each.below_ns, each.above_ns)]
+        + [exact_size(each.slower_from) if each.slower_from else ABSENT]
         for each in findings.thresholds(results)
     ]
     note = (
-        "Times are from the call until its data has arrived. A threshold is too high if one more byte is "
-        f"{findings.NOTICEABLE:g}× faster, beyond the quartiles, and too low if it is as much slower."
+        "Times are from the call until a wait for its data ends, for the whole of a batch. A threshold is "
+        f"too high if one more byte is {findings.NOTICEABLE:g}× faster, beyond the quartiles, and too low if "
+        "it is as much slower. The last column is the smallest size that already loses so to that byte more. "
+        "Where a second piece begins, any size of piece would make a step, so none is judged."
     )
-    header = ["copy", "call", "verdict", "threshold", "at it", "a byte more"]
+    header = ["copy", "call", "verdict", "threshold", "at it", "a byte more", "loses from"]
     return Table("Are the thresholds the best?", header, rows, note, text_columns=3)
 
 
@@ -111,8 +127,9 @@ def _beside_paper(results: Results) -> Table:
             cells = map(spread, (ours, reported.get(size), *_both(times)))
             rows.append([method, exact_size(size), *cells, time(theirs.raw_ns), time(theirs.nsight_ns)])
     note = (
-        "Pinned to device, asynchronous. Raw is that method on our own channel, with the copy engine not "
-        f"pipelined. The A40's figures are those of {paper.SOURCE}."
+        "Pinned to device, asynchronous. Raw is that method on our own channel: an inline write's share of a "
+        "stream of them, or a copy that is not pipelined. Raw, CUPTI and the calls are three runs, each with "
+        f"its own buffers. The A40's figures are those of {paper.SOURCE}."
     )
     header = ["method", "size", "raw", "CUPTI", "in the call", "until arrival", "A40 raw", "A40 Nsight"]
     return Table("What a profiler reports, and what the hardware takes", header, rows, note)
@@ -132,9 +149,10 @@ def _raw(results: Results) -> Iterator[Table]:
                     bandwidth(size / each.median * 1e9) if each and each.median else ABSENT,
                 ]
         crossings = findings.crossings(results) if ends == (PINNED, DEVICE) else []
+        note = _RAW_NOTES.get(ends) or " ".join(map(_crossing_words, crossings))
         header = ["size", *(name for path in paths for name in (path.how, "rate"))]
         title = f"Raw cost on our own channel: {' to '.join(ends)}"
-        yield Table(title, header, rows, " ".join(map(_crossing_words, crossings)), text_columns=0)
+        yield Table(title, header, rows, note, text_columns=0)
 
 
 def _calls(results: Results) -> Iterator[Table]:
@@ -151,7 +169,8 @@ def _calls(results: Results) -> Iterator[Table]:
             cells.append(spread(reported.get((Route(*ends, ASYNCHRONOUS), size))))
         python = time(statistics.median(times.python_ns for times in its)) if its else ABSENT
         note = (
-            f"For each copy: in the call, and until its arrival. Python's {python} a call has been taken off."
+            "For each copy: in the call, and until a wait for it ends. After a call that blocks, the "
+            f"wait adds only its own cost. Python's {python} a call has been taken off."
         )
         header = ["size", "sync call", "arrival", "async call", "arrival", "batched", "arrival", "CUPTI"]
         yield Table(f"Through libcuda: {routes[0].direction}", header, rows, note, text_columns=0)

@@ -1,13 +1,21 @@
 """The plot of `study dma`."""
 
-import itertools
-
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pushtrace.studies import paper
 from pushtrace.studies.dma import findings
-from pushtrace.studies.dma.rows import ASYNCHRONOUS, DEVICE, PINNED, CallTime, RawTime, ReportedTime
+from pushtrace.studies.dma.rows import (
+    ASYNCHRONOUS,
+    DEVICE,
+    DIRECTIONS,
+    INLINE,
+    PINNED,
+    CallTime,
+    RawTime,
+    ReportedTime,
+    Route,
+)
 from pushtrace.studies.results import Results
 from pushtrace.studies.timing import Spread
 from pushtrace.views.studies import canvas
@@ -17,6 +25,9 @@ from pushtrace.views.studies.tables import exact_size
 
 _LINES = {"inline": ":", "not pipelined": "-", "pipelined": "--"}
 _GIB_NS_PER_S = 1e9 / (1 << 30)
+_DIRECTION_COLOURS = dict(zip(DIRECTIONS, COLOURS, strict=False))
+_NARROWEST_SPAN = 2
+"""The ratio of its ends. A narrower one cannot be seen, and is left to the table."""
 
 
 def _finish(axes: Axes, title: str, *, is_time: bool = True) -> None:
@@ -29,7 +40,8 @@ def _finish(axes: Axes, title: str, *, is_time: bool = True) -> None:
 def _methods(axes: Axes, results: Results) -> None:
     colours: dict[str, str] = {}
     spans = findings.spans(results)
-    for line, its_spans in enumerate(spans.values()):
+    for line, all_spans in enumerate(spans.values()):
+        its_spans = [span for span in all_spans if span.last.size >= _NARROWEST_SPAN * span.first.size]
         for span in its_spans:
             method, first, last = span.first.method, span.first.size, span.last.size
             label = None if method in colours else literal(method)
@@ -63,7 +75,8 @@ def _raw_curves(results: Results) -> dict[tuple[tuple[str, str], str], dict[int,
 def _beside_paper(axes: Axes, results: Results) -> None:
     for (ends, how), points in _raw_curves(results).items():
         if ends == (PINNED, DEVICE):
-            canvas.curve(axes, points, f"raw, {how}", COLOURS[0], linestyle=_LINES[how])
+            label = "raw, inline" if how == INLINE else f"raw, copy engine, {how}"
+            canvas.curve(axes, points, label, COLOURS[-1 if how == INLINE else 0], linestyle=_LINES[how])
     reported = {row.size: row.duration for row in results.of(ReportedTime) if row.route == PAPERS_ROUTE}
     calls = {row.size: row.times for row in results.of(CallTime) if row.route == PAPERS_ROUTE}
     canvas.curve(axes, reported, "CUPTI", COLOURS[1])
@@ -79,23 +92,31 @@ def _beside_paper(axes: Axes, results: Results) -> None:
     _finish(axes, "Pinned to device, asynchronous")
 
 
+def _rates(points: dict[int, Spread]) -> dict[int, Spread]:
+    return {
+        size: Spread(*(size / each * _GIB_NS_PER_S for each in reversed(times)))
+        for size, times in points.items()
+        if times.low > 0
+    }
+
+
 def _bandwidth(axes: Axes, results: Results) -> None:
-    curves = _raw_curves(results)
-    colours = dict(zip(dict.fromkeys(ends for ends, _ in curves), itertools.cycle(COLOURS)))
-    for (ends, how), points in curves.items():
-        rates = {
-            size: Spread(*(size / each * _GIB_NS_PER_S for each in reversed(times)))
-            for size, times in points.items()
-            if times.low > 0
-        }
-        canvas.curve(axes, rates, f"{' to '.join(ends)}, {how}", colours[ends], linestyle=_LINES[how])
+    for (ends, how), points in _raw_curves(results).items():
+        colour = _DIRECTION_COLOURS.get(ends, COLOURS[-1])
+        # Small copies take the same time to the host as within the device: one curve would hide the other.
+        width = 3 if ends == (DEVICE, PINNED) else 1.2
+        label = f"{' to '.join(ends)}, {how}"
+        canvas.curve(axes, _rates(points), label, colour, linestyle=_LINES[how], linewidth=width)
+    within = Route(DEVICE, DEVICE, ASYNCHRONOUS)
+    reported = {row.size: row.duration for row in results.of(ReportedTime) if row.route == within}
+    canvas.curve(axes, _rates(reported), "device to device by libcuda (CUPTI)", COLOURS[-1], linewidth=1)
     _finish(axes, "Raw bandwidth on our own channel, in GiB/s", is_time=False)
 
 
 def _calls(in_call: Axes, whole: Axes, results: Results) -> None:
-    rows = [row for row in results.of(CallTime) if row.route.form == ASYNCHRONOUS]
-    for route, colour in zip(dict.fromkeys(row.route for row in rows), itertools.cycle(COLOURS)):
-        its = {row.size: row.times for row in rows if row.route == route}
+    for ends, colour in _DIRECTION_COLOURS.items():
+        route = Route(*ends, ASYNCHRONOUS)
+        its = {row.size: row.times for row in results.of(CallTime) if row.route == route}
         canvas.curve(in_call, {size: times.host for size, times in its.items()}, route.direction, colour)
         canvas.curve(whole, {size: times.whole for size, times in its.items()}, route.direction, colour)
     _finish(in_call, "Asynchronous copies: time in the call")

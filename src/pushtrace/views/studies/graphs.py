@@ -1,11 +1,12 @@
 """The tables of `study graphs`."""
 
+import itertools
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from pushtrace.studies import paper
-from pushtrace.studies.graphs.findings import Cases
-from pushtrace.studies.graphs.rows import CHAIN, INSTANTIATE, LAUNCH, PLAIN, UPLOAD, Case
+from pushtrace.studies.graphs.findings import Cases, Fit
+from pushtrace.studies.graphs.rows import CHAIN, INSTANTIATE, LAUNCH, PLAIN, SHAPES, UPLOAD, Case
 from pushtrace.studies.results import Results
 from pushtrace.views.studies.tables import ABSENT, Table, bandwidth, spread, time
 
@@ -35,6 +36,10 @@ def _from_to(first: str, last: str) -> str:
     return first if first == last else f"{first} to {last}"
 
 
+def fitted_rate(fit: Fit) -> str:
+    return f"{bandwidth(fit.bytes_per_s)} ±{fit.error:.0%}"
+
+
 def _overview(cases: Cases) -> Table:
     rows = []
     for (libcuda, shape), series in cases.series.items():
@@ -45,7 +50,7 @@ def _overview(cases: Cases) -> Table:
                 [f"{case.nodes:,}", time(times.host.median) if times else ABSENT, *_sent(cases, case, LAUNCH)]
             )
         fit = cases.fit(libcuda, shape)
-        fitted = [bandwidth(fit.bytes_per_s), f"{fit.r_squared:.2f}"] if fit else [ABSENT, ABSENT]
+        fitted = [fitted_rate(fit), f"{fit.r_squared:.2f}"] if fit else [ABSENT, ABSENT]
         rows.append([libcuda, shape, *map(_from_to, *ends), *fitted])
     for release, theirs in paper.CHAINS.items() if rows else ():
         nodes, sizes = (
@@ -55,11 +60,30 @@ def _overview(cases: Cases) -> Table:
         rows.append([f"A40, {release}", CHAIN, nodes, launch, sizes, theirs.doorbells, *fitted])
     note = (
         "The bandwidth is the inverse slope of the least-squares line of time in the call against command "
-        "bytes. Where r² is low, the bytes do not explain the time. The A40's figures are those of "
+        "bytes, and its ± the standard error. It is no link's rate: all that grows with the graph is charged "
+        "to the bytes, so sending fewer can lower it. The A40's figures are those of "
         f"{paper.SOURCE}. Python's cost for each call has been taken off all times."
     )
     header = ["libcuda", "shape", "nodes", "in the call", "bytes", "doorbells", "bandwidth", "r²"]
     return Table("A launch, from the smallest graph to the largest", header, rows, note, text_columns=2)
+
+
+def _against(cases: Cases, first: str, other: str) -> Table:
+    """Each shape at the most nodes that both builds reached."""
+    rows = []
+    for shape, step in itertools.product(SHAPES, (LAUNCH, INSTANTIATE, UPLOAD)):
+        pairs = ((case, replace(case, libcuda=other)) for case in cases.series.get((first, shape), ()))
+        if timed := [pair for pair in pairs if all((case, step) in cases.times for case in pair)]:
+            pair = timed[-1]
+            before, after = (cases.times[case, step].host for case in pair)
+            ratio = f"{after.median / before.median:.2f}×" if before.median > 0 else ABSENT
+            sizes = (_sent(cases, case, step)[0] for case in pair)
+            rows.append(
+                [shape, step, f"{pair[0].nodes:,}", spread(before), spread(after), ratio, _from_to(*sizes)]
+            )
+    note = "Time in the call. The builds run one after the other, so a small difference may be the machine's."
+    header = ["shape", "step", "nodes", first, other, "ratio", "bytes"]
+    return Table(f"libcuda {other} against {first}", header, rows, note, text_columns=2)
 
 
 def _launches(cases: Cases, libcuda: str, shape: str) -> Table:
@@ -93,6 +117,8 @@ def _set_up(cases: Cases, libcuda: str, shape: str) -> Table:
 def tables(results: Results) -> Iterator[Table]:
     cases = Cases(results)
     yield _overview(cases)
+    for other in cases.builds[1:]:
+        yield _against(cases, cases.builds[0], other)
     for libcuda, shape in cases.series:
         if shape != PLAIN:
             yield _launches(cases, libcuda, shape)

@@ -10,14 +10,12 @@ from matplotlib.ticker import FuncFormatter
 
 from pushtrace.studies import paper
 from pushtrace.studies.graphs.findings import Cases
-from pushtrace.studies.graphs.rows import CHAIN, LAUNCH, SHAPES, UPLOAD, Case
+from pushtrace.studies.graphs.rows import CHAIN, INSTANTIATE, LAUNCH, SHAPES, UPLOAD, Case
 from pushtrace.studies.results import Results
 from pushtrace.studies.timing import Spread, Times
-from pushtrace.studies.watching import Traffic
 from pushtrace.views.studies import canvas
 from pushtrace.views.studies.canvas import COLOURS, PAPERS, literal
-from pushtrace.views.studies.graphs import TITLE
-from pushtrace.views.studies.tables import bandwidth
+from pushtrace.views.studies.graphs import TITLE, fitted_rate
 
 _LINES = ("-", "--", ":", "-.")
 _PAPERS_MARKERS = "os"
@@ -40,11 +38,11 @@ def _times(axes: Axes, cases: Cases, step: str, pick: Callable[[Times], Spread])
         canvas.curve(axes, points, **style)
 
 
-def _counts(axes: Axes, cases: Cases, pick: Callable[[Traffic], int]) -> None:
+def _bytes(axes: Axes, cases: Cases) -> None:
     for series, style in _series(cases):
         counted = (case for case in series if (case, LAUNCH) in cases.traffic)
         canvas.curve(
-            axes, {case.nodes: Spread.of([pick(cases.traffic[case, LAUNCH])]) for case in counted}, **style
+            axes, {case.nodes: Spread.of([cases.traffic[case, LAUNCH].bytes]) for case in counted}, **style
         )
 
 
@@ -63,36 +61,38 @@ def _finish(axes: Axes, title: str, tick: Callable[[float], str]) -> None:
 
 
 def _fits(axes: Axes, cases: Cases) -> None:
-    for libcuda, line, marker in zip(cases.builds, itertools.cycle(_LINES), itertools.cycle("o^sD")):
+    styles = map(itertools.cycle, (_LINES, "o^sD", COLOURS[len(SHAPES) :][::-1]))
+    for libcuda, line, marker, colour in zip(cases.builds, *styles, strict=False):
         keys = [(case, LAUNCH) for case in cases.series.get((libcuda, CHAIN), ())]
         keys = [key for key in keys if key in cases.times and key in cases.traffic]
         if sizes := [cases.traffic[key].bytes for key in keys]:
-            times = [cases.times[key].host.median for key in keys]
-            axes.plot(
-                sizes, times, marker, color=COLOURS[0], markersize=4, label=literal(f"libcuda {libcuda}")
-            )
+            low, median, high = zip(*(cases.times[key].host for key in keys), strict=True)
+            axes.plot(sizes, median, marker, color=colour, markersize=4, label=literal(f"libcuda {libcuda}"))
+            axes.vlines(sizes, low, high, color=colour, linewidth=1)
         if fit := cases.fit(libcuda, CHAIN):
-            ends, label = (min(sizes), max(sizes)), f"{bandwidth(fit.bytes_per_s)}, r² {fit.r_squared:.2f}"
+            ends, label = (min(sizes), max(sizes)), f"{fitted_rate(fit)}, r² {fit.r_squared:.2f}"
             fitted = [fit.fixed_ns + size / fit.bytes_per_s * 1e9 for size in ends]
-            axes.plot(ends, fitted, line, color=COLOURS[0], label=label)
+            axes.plot(ends, fitted, line, color=colour, label=label)
     if canvas.dress(axes, "A chain's launch: time in the call against its bytes"):
         axes.set(xlabel="command bytes", ylim=(0, None))
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: canvas.time_tick(value)))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+        axes.locator_params(axis="x", nbins=5)
         axes.legend(fontsize="small")
 
 
 def plot(results: Results) -> Figure:
-    figure, cases = canvas.new_figure(TITLE, results, (14, 9)), Cases(results)
-    host, size, doorbells, whole, upload, fits = figure.subplots(2, 3).flat
+    cases = Cases(results)
+    figure = canvas.new_figure(TITLE, results, (14, 9), cases.builds)
+    host, size, fits, whole, instantiate, upload = figure.subplots(2, 3).flat
     _times(host, cases, LAUNCH, lambda times: times.host)
     _papers(host, lambda theirs: theirs.launch_ns)
     _finish(host, "Launch: time in the call", canvas.time_tick)
-    _counts(size, cases, lambda traffic: traffic.bytes)
+    _bytes(size, cases)
     _papers(size, lambda theirs: theirs.bytes)
     _finish(size, "Launch: command bytes", canvas.number_tick)
-    _counts(doorbells, cases, lambda traffic: traffic.doorbells)
-    _finish(doorbells, "Launch: doorbells", canvas.number_tick)
+    _times(instantiate, cases, INSTANTIATE, lambda times: times.host)
+    _finish(instantiate, "Instantiation: time in the call", canvas.time_tick)
     _times(whole, cases, LAUNCH, lambda times: times.whole)
     _finish(whole, "Launch: from the call until done", canvas.time_tick)
     _times(upload, cases, UPLOAD, lambda times: times.host)

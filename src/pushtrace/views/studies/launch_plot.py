@@ -25,12 +25,11 @@ def _stages(axes: Axes, rows: list[Stages]) -> None:
         labels = [f"{each:.2f}" if each > _NARROWEST_LABELLED * widest else "" for each in lengths]
         axes.bar_label(bars, labels, label_type="center", color="white")
         starts = [start + length for start, length in zip(starts, lengths, strict=True)]
-    for row in rows:
+    for line, row in enumerate(rows):
         if row.way == OWN:
-            floor = row.after_call.median / _NS_PER_US
-            axes.axvline(
-                floor, color="black", linestyle=":", label="the floor: our doorbell to completion seen"
-            )
+            doorbell, floor = (each.median / _NS_PER_US for each in (row.in_call, row.after_call))
+            label = f"the floor, from our doorbell: {floor:.2f} µs"
+            axes.plot([doorbell, doorbell + floor], [line + 0.4] * 2, "|-", color="black", label=label)
     if canvas.dress(axes, "Each stage's median"):
         axes.set(xlabel="µs", xlim=(0, 1.05 * max(*starts, 1)))
         axes.invert_yaxis()

@@ -4,12 +4,13 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from pushtrace.studies.results import Platform, Remark, Results
+from pushtrace.studies.results import Remark, Results
 from pushtrace.studies.timing import Spread
 from pushtrace.views.terminal import printable
 
 ABSENT = "-"
 _WIDTH = 110
+_ROUNDS_UP = 0.9995
 _DURATIONS = ((1e9, "s"), (1e6, "ms"), (1e3, "µs"))
 _SIZES = ((1 << 20, "MiB"), (1 << 10, "KiB"))
 
@@ -31,7 +32,7 @@ def figure(value: float) -> str:
 
 def time(nanoseconds: float) -> str:
     for unit, name in _DURATIONS:
-        if abs(nanoseconds) >= unit:
+        if abs(nanoseconds) >= unit * _ROUNDS_UP:
             return f"{figure(nanoseconds / unit)} {name}"
     return f"{nanoseconds:.0f} ns"
 
@@ -52,10 +53,6 @@ def exact_size(count: int) -> str:
 def bandwidth(bytes_per_s: float) -> str:
     unit, name = (1 << 30, "GiB/s") if bytes_per_s >= 1 << 30 else (1 << 20, "MiB/s")
     return f"{figure(bytes_per_s / unit)} {name}"
-
-
-def machine(platform: Platform) -> str:
-    return printable(f"{platform.gpu}, libcuda {platform.libcuda}")
 
 
 def _paragraph(text: str) -> list[str]:
