@@ -141,6 +141,8 @@ def test_a_wait_has_a_time_limit_and_can_be_tried_again(gpu):
     number = gpu.upload.batch().acquire(gate).submit()
     with raises(f"upload channel did not end submission {number} in 0.01 s, and its error notifier is clear"):
         gpu.upload.wait(number, timeout=0.01)
+    with raises("in nan s"):
+        gpu.upload.wait(number, timeout=float("nan"))
     gpu.upload.wait(number - 1, timeout=0)
     gate.value = 1
     gpu.upload.wait(number)
@@ -302,6 +304,13 @@ def test_a_mistake_gets_one_line_with_its_cure(gpu, words):
         MISTAKES[words](gpu, gpu.allocate(64))
     assert "\n" not in str(caught.value)
     assert ": " in str(caught.value)
+
+
+def test_nothing_is_a_valid_size_for_every_command(gpu):
+    buffer = gpu.allocate(np.uint8([1, 2]))
+    buffer.write(np.uint8([]))
+    gpu.compute.batch().write(buffer, b"").fill(buffer[:0], 0).copy(buffer, buffer[2:]).submit()
+    assert (buffer[1:1].read().tolist(), buffer.read().tolist()) == ([], [1, 2])
 
 
 def test_another_devices_buffer_is_refused(gpu):

@@ -1,5 +1,6 @@
 """Reading cubins and laying them out, which needs no device."""
 
+import dataclasses
 import struct
 
 import numpy as np
@@ -42,6 +43,13 @@ def test_what_tritons_kernels_need():
     assert (product.registers, product.block, product.shared_bytes) == (59, (128, 1, 1), 1024)
     assert product.parameters == tuple((offset, 8) for offset in range(0, 40, 8))
     assert image.missing_feature(product) is None
+
+
+@pytest.mark.parametrize(("name", "most"), [("barriers", 16), ("registers", 255)])
+def test_more_than_a_kernel_can_have_never_reaches_a_qmd(name, most):
+    kernel = cubin("plain").kernels[SCALE]
+    assert image.missing_feature(dataclasses.replace(kernel, **{name: most})) is None
+    assert f"{most + 1} {name}" in image.missing_feature(dataclasses.replace(kernel, **{name: most + 1}))
 
 
 def test_a_kernel_gets_the_modules_banks_and_its_own():

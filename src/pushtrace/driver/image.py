@@ -18,6 +18,7 @@ _STACK_UNIT = 16
 _INSTRUCTION_BYTES = 16
 _MODULE_BANKS = frozenset({2, 3, 4})
 _LARGEST_BANK = 64 << 10
+_MOST_BARRIERS, _MOST_REGISTERS = 16, 255
 
 _R_CUDA_64, _R_CUDA_G64 = 2, 4
 _RELOCATIONS = {
@@ -93,6 +94,8 @@ def missing_feature(kernel: KernelInfo) -> str | None:
         return f"calls {', '.join(kernel.externs)}"
     if kernel.uses_clusters:
         return "uses thread block clusters"
+    if kernel.barriers > _MOST_BARRIERS or kernel.registers > _MOST_REGISTERS:
+        return f"asks for {kernel.barriers} barriers and {kernel.registers} registers"
     if kernel.parameters_offset not in (None, grids.HEAD_BYTES):
         return f"has its parameters at {kernel.parameters_offset:#x} in constant bank 0"
     if grids.bank_size(max(map(sum, kernel.parameters), default=0)) > _LARGEST_BANK:

@@ -159,7 +159,7 @@ class Ring:
                     return
             self._raise_if_faulted()
             waited = time.monotonic() - started
-            if waited >= timeout:
+            if not waited < timeout:  # A NaN must not mean for ever.
                 raise PushtraceError(
                     f"the {self.name} channel did not end submission {submitted - pending + 1} "
                     f"in {timeout:g} s, and its error notifier is clear: "
