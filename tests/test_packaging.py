@@ -59,6 +59,9 @@ def test_an_installation_records_and_reads(fake, tmp_path, install):
     assert target in example.parents
     assert len(list(example.parent.glob("*/*.pushtrace"))) == len(RECIPES)
     run(*python, "-m", "pushtrace", "report", example, "-o", "run.html", **outside)
+    assert all(
+        (target / "pushtrace/studies/launch" / name).exists() for name in ("signal.ptx", "signal.cubin")
+    )
 
     on_fake = {"cwd": tmp_path, "env": fake.environment | {"PYTHONPATH": search}}
     run(

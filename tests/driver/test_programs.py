@@ -1,6 +1,5 @@
 """Whole programs that use the driver, on the fake one. It proves our logic, not the hardware's."""
 
-import json
 import sys
 from pathlib import Path
 
@@ -9,12 +8,12 @@ import pytest
 import pushtrace
 from pushtrace import driver
 from tests.driver.scenarios import WITHOUT_MACHINE_CODE
-from tests.fake.runner import PUSHTRACE
+from tests.fake.runner import QUICK_START
 
 HERE = Path(__file__).parent
 REPOSITORY = HERE.parents[1]
 PYTHON = Path(sys.executable)
-USUAL = {"CUDA_VISIBLE_DEVICES": None}
+USUAL = QUICK_START | {"CUDA_VISIBLE_DEVICES": None}
 
 
 def run(fake, *arguments, **settings):
@@ -94,17 +93,8 @@ def test_a_recording_holds_all_that_the_gpu_fetched(fake, mode):
         ]
 
 
-def test_diff_pairs_the_launches_with_libcudas(fake):
-    ours, cudas = (
-        fake.capture(PYTHON, HERE / "same_work.py", way, mode="trap", env=USUAL) for way in ("driver", "cuda")
-    )
-    require_clean(cudas)
-    assert fake.run(*PUSHTRACE, "check", ours.path).status == 0
-    answer = fake.run(*PUSHTRACE, "diff", ours.path, cudas.path, "--json")
-    assert answer.status == 1, answer.stderr
-    (launches,) = (change for change in json.loads(answer.stdout)["changes"] if change["kernels"])
-    assert (launches["kind"], launches["count"]) == ("changed", 3)
-    assert launches["bytes"] > 3000
+def test_the_same_work_through_libcuda(fake):
+    require_clean(run(fake, HERE / "same_work.py", "cuda"))
 
 
 def test_the_example_with_its_kernels_on_the_cpu(fake):

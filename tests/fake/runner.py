@@ -18,6 +18,8 @@ from tests.fake.log import Log, read_log
 
 TIME_LIMIT_S = 120
 PUSHTRACE = (Path(sys.executable), "-m", "pushtrace")
+# For a test that starts many Pythons: each would compile pushtrace again, and start NumPy's spinning threads.
+QUICK_START = {"PYTHONDONTWRITEBYTECODE": None, "OPENBLAS_NUM_THREADS": 1}
 
 Program = str | Path  # a name in programs/, or the path of any executable
 Argument = str | int | Path

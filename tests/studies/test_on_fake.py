@@ -1,14 +1,19 @@
 """The quick form of each study, from end to end on the fake driver. Its times mean nothing."""
 
+import dataclasses
 import json
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
 
-from tests.fake.runner import PUSHTRACE
+from tests.fake.runner import QUICK_START
 
 PINNED_INLINE, PAGEABLE_INLINE, PIECE, DROPPED = 5001, 1003, 200_001, 4 << 20
 CUPTI_FIXED_NS = 1000
+# Plots are slow, and test_published.py draws them all.
+WITHOUT_PLOTS = "import sys; sys.modules['matplotlib'] = None; from pushtrace.cli import main; main()"
 
 
 @pytest.fixture
@@ -17,16 +22,28 @@ def study(fake, tmp_path):
 
     def run(name, *arguments, **settings):
         libraries = f"{fake.build.folder}:{tmp_path}"
-        env = {"FAKE_LOG": None, "FAKE_PINNED_INLINE": PINNED_INLINE, "LD_LIBRARY_PATH": libraries} | settings
+        env = {"FAKE_LOG": None, "FAKE_PINNED_INLINE": PINNED_INLINE, "LD_LIBRARY_PATH": libraries}
+        env |= QUICK_START | settings
         outcome = fake.run(
-            *PUSHTRACE, "study", name, "--quick", "--json", "-o", tmp_path, *arguments, env=env
+            Path(sys.executable),
+            "-c",
+            WITHOUT_PLOTS,
+            "study",
+            name,
+            "--quick",
+            "--json",
+            "-o",
+            tmp_path,
+            *arguments,
+            env=env,
         )
         assert outcome.stdout, outcome.stderr
         document = json.loads(outcome.stdout)
         assert json.loads((tmp_path / f"{name}.json").read_text())["tables"] == document["tables"]
         assert "Fake H100" in (tmp_path / f"{name}.md").read_text()
-        assert (tmp_path / f"{name}.png").stat().st_size
-        return outcome, document
+        no_plot, _, others = outcome.stderr.partition("\n")
+        assert "the plot needs matplotlib" in no_plot
+        return dataclasses.replace(outcome, stderr=others), document
 
     return run
 
