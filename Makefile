@@ -5,6 +5,9 @@ BIN := $(abspath $(VENV))/bin
 COMMA := ,
 NATIVE := CMakeLists.txt $(shell find native -type f -not -name '*.pyc')
 
+# The tests start Python hundreds of times, and each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: build demo test test-gpu soak sanitize sanitize-address sanitize-thread lint clean
 
 build: $(VENV)/.built
