@@ -81,6 +81,7 @@ CASES = {
         [("short-stall", RAW, 1, 2, "R2")],
     ),
     "stall 0 waits everything out": ("[s0 y] HMMA.16816.F32 R4, R8, R12, R4; [s1] MOV R0, R4", []),
+    "stall 12 needs yield": ("[s12] NOP; [s5] EXIT", [("illegal-stall", None, 0, 0, "")]),
     "the shorter of two paths counts": (
         "[s1] FSETP.GT.AND P1, PT, R0, R1, PT; [s5] @P0 BRA 0x30; [s11] NOP; [s1] @P1 EXIT",
         [("short-stall", RAW, 0, 3, "P1")],

@@ -28,6 +28,8 @@ def _registers(finding: Finding) -> str:
 def _message(finding: Finding) -> str:
     registers = _registers(finding)
     use = "reads" if finding.hazard is Hazard.READ_AFTER_WRITE else "overwrites"
+    if finding.rule is Rule.ILLEGAL_STALL:
+        return "this stall is encoded only with yield, so the instruction is illegal"
     if finding.rule is Rule.REUSE:
         return f"the second reads {registers} from the reuse cache, where the first left an older value"
     if finding.latency is None or finding.cycles is None:
@@ -117,9 +119,10 @@ def _finding_lines(located: Located) -> Iterator[str]:
     hazard = f" ({finding.hazard})" if finding.hazard else ""
     arch = kernel.arch + ("" if is_validated(kernel.arch) else ", unvalidated")
     yield f"{finding.rule}{hazard}: {demangle(kernel.name)} in {kernel.origin} ({arch})"
-    for each in (kernel.instructions[finding.first], kernel.instructions[finding.second]):
+    positions = [finding.first] if finding.rule is Rule.ILLEGAL_STALL else [finding.first, finding.second]
+    for each in (kernel.instructions[position] for position in positions):
         control = format_control(each.control, with_reuse=finding.rule is Rule.REUSE)
-        yield f"  /*{each.offset:04x}*/ {control}  {each.text}"
+        yield f"  /*{each.offset:04x}*/ {control}  {each.text or f'.word {each.word:#034x}'}"
     yield f"  {_message(finding)}"
     yield f"  fix: {_fix(located)}"
 

@@ -10,7 +10,7 @@ from pushtrace.sass.check.findings import Finding
 from pushtrace.sass.check.flow import Flow
 from pushtrace.sass.check.latencies import Latencies, hopper_latencies
 from pushtrace.sass.check.reuse import stale_reuses
-from pushtrace.sass.check.stalls import short_stalls
+from pushtrace.sass.check.stalls import illegal_stalls, short_stalls
 from pushtrace.sass.kernel import Instruction
 
 
@@ -26,7 +26,7 @@ class Checked(NamedTuple):
 def check_instructions(instructions: Sequence[Instruction], *, is_validated: bool = True) -> Checked:
     flow, latencies = Flow(instructions), hopper_latencies()
     stalls = short_stalls(flow, latencies, is_validated=is_validated)
-    findings = {*stalls, *missing_waits(flow), *early_waits(flow), *stale_reuses(flow)}
+    findings = {*stalls, *illegal_stalls(flow), *missing_waits(flow), *early_waits(flow), *stale_reuses(flow)}
     in_order = sorted(findings, key=lambda each: (each.second, each.first, each.rule, each.registers))
     return Checked(in_order, Counter(_unanalysed(flow, latencies)), len(flow.padding))
 

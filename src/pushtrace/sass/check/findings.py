@@ -11,6 +11,7 @@ class Rule(enum.StrEnum):
     WAIT = "missing-wait"
     EARLY_WAIT = "early-wait"
     REUSE = "stale-reuse"
+    ILLEGAL_STALL = "illegal-stall"
 
 
 class Hazard(enum.StrEnum):
@@ -38,6 +39,7 @@ class Finding(NamedTuple):
     hazard: Hazard | None
     first: int
     second: int
+    """The same as `first` if that alone is at fault."""
     registers: int
     """A set, which `registers_in` lists."""
     fix: tuple[Change, ...]

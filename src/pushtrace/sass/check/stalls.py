@@ -1,4 +1,4 @@
-"""Stalls that are too short for a result of fixed latency."""
+"""Stalls that are too short for a result of fixed latency, or that have no encoding."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -35,6 +35,13 @@ def short_stalls(flow: Flow, latencies: Latencies, *, is_validated: bool) -> Ite
             yield Finding(
                 Rule.STALL, use.pair.hazard, first, use.second, use.registers, fix, use.cycles, latency
             )
+
+
+def illegal_stalls(flow: Flow) -> Iterator[Finding]:
+    for index, control in enumerate(flow.controls):
+        if not control.yields and not 1 <= control.stall <= LONGEST_STALL_WITHOUT_YIELD:
+            fix = (Change(index, control._replace(yields=True, reuse=0)),)
+            yield Finding(Rule.ILLEGAL_STALL, None, index, index, 0, fix)
 
 
 def _on_every_path(flow: Flow, use: Dependence) -> Iterator[int]:
