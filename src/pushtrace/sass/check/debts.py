@@ -44,7 +44,7 @@ class _State(NamedTuple):
 class _Step(NamedTuple):
     """An instruction's effect on the state."""
 
-    index: int
+    place: int
     waits: tuple[Wait, ...]
     conflicts: int = 0
     """The debts that must be settled before it issues."""
@@ -183,7 +183,7 @@ class _Analysis:
                 clashes &= unsure | ~step.opposed
             while clashes:
                 debt = clashes.bit_length() - 1
-                found.append(clash := self._describe(debt, step.index, owed))
+                found.append(clash := self._describe(debt, step.place, owed))
                 owed = {cover: debts & ~(1 << debt) for cover, debts in owed.items()}
                 if mends and clash.counters:
                     owed = _after_wait(owed, Wait(clash.counters[0], 0))

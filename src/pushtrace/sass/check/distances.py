@@ -60,7 +60,7 @@ def _uses(
     # No thread runs both the producer and an instruction with this guard, until the predicate is rewritten.
     excluded = 0 if producer.writes & abs(producer.guard) else -producer.guard
     paths = [(home, first + 1, cycles_after(controls[first]), result.registers, result.registers, excluded)]
-    seen = set()
+    seen: set[tuple[Block, int, int, int, int, int]] = set()
     while paths:
         block, start, cycles, live, unread, excluded = paths.pop()
         for index in range(start, block.indexes.stop):
