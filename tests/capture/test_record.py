@@ -6,6 +6,7 @@ import shutil
 import signal
 import socket
 import stat
+import sys
 from pathlib import Path
 
 import pytest
@@ -69,6 +70,41 @@ def test_a_signal_is_passed_on(fake: Fake, number: signal.Signals) -> None:
         run = running.finish()
     assert (run.status, widths(pushtrace.open(run.path))) == (-number, [1, 2])
     assert "is incomplete" in run.stderr
+
+
+SIGNAL_COUNTER = """
+import os, signal, sys
+awaited = {signal.SIGUSR1, signal.SIGUSR2}
+signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+if sys.argv[1] == "apart":
+    os.setpgid(0, 0)
+print("waiting", flush=True)
+while True:
+    received = signal.sigwaitinfo(awaited)
+    print(signal.Signals(received.si_signo).name, received.si_pid == os.getppid(), flush=True)
+"""
+
+
+@pytest.mark.parametrize("group", ["shared", "apart"])
+def test_a_signal_to_the_group_arrives_once(fake: Fake, group: str) -> None:
+    with fake.start_record(Path(sys.executable), "-c", SIGNAL_COUNTER, group) as running:
+        running.reach_gate()
+        record, heard = running.process, []
+        try:
+            record.send_signal(signal.SIGUSR2)
+            assert record.stdout.readline() == "SIGUSR2 True\n"
+            for _ in range(3):
+                # While `record` is stopped, the program has time to take the first copy.
+                record.send_signal(signal.SIGSTOP)
+                os.killpg(record.pid, signal.SIGUSR1)
+                heard += [record.stdout.readline()] if group == "shared" else []
+                record.send_signal(signal.SIGCONT)
+                record.send_signal(signal.SIGUSR2)
+                heard += [record.stdout.readline() for _ in range(1 if group == "shared" else 2)]
+        finally:
+            record.terminate()
+        assert running.finish().stdout == ""
+    assert heard == [f"SIGUSR1 {group == 'apart'}\n", "SIGUSR2 True\n"] * 3
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from pushtrace.capture.bystander import Bystander
 from pushtrace.errors import PushtraceError
 
 OWN_FAILURE, NOT_EXECUTABLE, NOT_FOUND = 125, 126, 127
@@ -100,6 +101,15 @@ def any_still_runs() -> bool:
     return True
 
 
+def _has_missed(pid: int, received: signal.struct_siginfo, bystander: Bystander) -> bool:
+    """Whether the program lacks a signal that we got. A second interrupt would cut its clean-up short."""
+    if received.si_signo == signal.SIGCHLD:
+        return False
+    reached_it = bystander.also_got(received.si_signo) and os.getpgid(pid) == os.getpgrp()
+    # What the terminal sends has a positive code, and has reached the program too.
+    return not (reached_it or received.si_code > 0 or received.si_pid == pid)
+
+
 def run(program: Path, command: Sequence[str], environment: Mapping[str, str]) -> int:
     """Return the program's exit status, or minus its signal. Signals sent to us are passed on."""
     awaited = _FORWARDED | {signal.SIGCHLD}
@@ -107,13 +117,14 @@ def run(program: Path, command: Sequence[str], environment: Mapping[str, str]) -
     mask = set(map(int, signal.pthread_sigmask(signal.SIG_BLOCK, awaited)))
     try:
         pid = _spawn(program, command, environment, mask)
-        while True:
-            received = signal.sigwaitinfo(awaited)
-            # What the terminal sends has a positive code, and has reached the program too.
-            if received.si_signo != signal.SIGCHLD and received.si_code <= 0 and received.si_pid != pid:
-                os.kill(pid, received.si_signo)
-            if (status := _reap().get(pid)) is not None:
-                return os.waitstatus_to_exitcode(status)
+        # It starts after the program, so that it cannot get a signal that came too early for that.
+        with contextlib.closing(Bystander()) as bystander:
+            while True:
+                received = signal.sigwaitinfo(awaited)
+                if _has_missed(pid, received, bystander):
+                    os.kill(pid, received.si_signo)
+                if (status := _reap().get(pid)) is not None:
+                    return os.waitstatus_to_exitcode(status)
     finally:
         while signal.sigtimedwait(awaited, 0):
             pass
