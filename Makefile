@@ -59,7 +59,7 @@ $(VENV)/.tools:
 	touch $@
 
 $(VENV)/.built: $(VENV)/.tools pyproject.toml $(NATIVE)
-	PATH="$(BIN):$$PATH" $(BIN)/python -m pip install --quiet --no-build-isolation \
+	PATH="$(BIN):$$PATH" $(BIN)/python -m pip install --quiet --no-compile --no-build-isolation \
 		--config-settings=build-dir=build/native --config-settings=cmake.define.PUSHTRACE_WERROR=ON \
 		--editable '.[dev]'
 	@# pytest takes the editable install's import hook for a part of our plugin, and would warn of it.
