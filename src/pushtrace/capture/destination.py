@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from pushtrace.capture import control
+from pushtrace.capture.apart import literal_output
 from pushtrace.errors import PushtraceError
 from pushtrace.trace import folder
 from pushtrace.trace.recording import Process
@@ -59,7 +60,7 @@ class Destination:
     @property
     def for_library(self) -> str:
         name = _TOKEN.sub(lambda token: "%%" if token[1] in _ESCAPES else token[0], self._name)
-        return str(Path(str(Path.cwd()).replace("%", "%%"), name))
+        return str(literal_output(Path.cwd()) / name)
 
     def _folders_in_the_way(self) -> list[Path]:
         if any(token[1] == "p" for token in self._placeholders):

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from pushtrace.capture.apart import under_record
 from pushtrace.capture.library import find_library
 from pushtrace.errors import PushtraceError
 from pushtrace.trace import recording
@@ -80,8 +81,7 @@ def can_record() -> Finding | None:
 
 def record_demo(trace: Path, mode: str = "auto", *, force: bool = False) -> str | None:
     """Record the built-in workload, in a process of its own. Return what went wrong, if anything."""
-    record = [sys.executable, "-m", "pushtrace", "record", "--mode", mode, *["-f"] * force]
-    command = [*record, "-o", str(trace).replace("%", "%%"), "--", sys.executable, str(DEMO_WORKLOAD)]
+    command = [*under_record(trace, mode, *["-f"] * force), sys.executable, str(DEMO_WORKLOAD)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
         try:
             _, errors = run.communicate(timeout=_TRIAL_SECONDS)

@@ -8,6 +8,7 @@ import click
 import pushtrace
 from pushtrace import corpus
 from pushtrace.analysis.diff import compare_recordings
+from pushtrace.cli.parameters import example
 from pushtrace.corpus.recipes import RECIPES
 from pushtrace.errors import PushtraceError
 from pushtrace.views import corpus as views
@@ -25,13 +26,13 @@ def _complete_name(_context: click.Context, _parameter: click.Parameter, start: 
 @click.group(
     "corpus",
     short_help="Real recordings that pair CUDA calls with their commands.",
-    epilog="\b\nExample:\n  pushtrace corpus list --labels",
+    epilog=example("corpus list --labels"),
 )
 def command() -> None:
     """Labelled recordings from real hardware. They come with pushtrace, and reading them needs no GPU."""
 
 
-@command.command("list", epilog="\b\nExample:\n  pushtrace corpus list --labels")
+@command.command("list", epilog=example("corpus list --labels"))
 @click.argument("folder", type=_FOLDER, default=corpus.BUNDLED)
 @click.option("--labels", is_flag=True, help="Add each recording's labels, which --range selects.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
@@ -44,14 +45,14 @@ def list_examples(folder: Path, labels: bool, as_json: bool) -> None:
         print_lines(views.list_lines(examples, shows_labels=labels))
 
 
-@command.command("path", epilog="\b\nExample:\n  pushtrace corpus path memset")
+@command.command("path", epilog=example("corpus path memset"))
 @click.argument("name", required=False, shell_complete=_complete_name)
 def path(name: str | None) -> None:
     """Print where a bundled recording is, or where all are. Any verb takes that as its TRACE."""
     print_lines([str(corpus.example(name).path if name else corpus.BUNDLED)])
 
 
-@command.command("build", epilog="\b\nExample:\n  pushtrace corpus build -o mine --jobs 4")
+@command.command("build", epilog=example("corpus build -o mine --jobs 4"))
 @click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=_complete_name)
 @click.option("-o", "--output", metavar="FOLDER", type=_FOLDER, default="pushtrace-corpus", show_default=True)
 @click.option("-f", "--force", is_flag=True, help="Replace recordings that are already there.")
@@ -74,7 +75,7 @@ def build(names: tuple[str, ...], output: Path, force: bool, python: str | None,
         raise PushtraceError(f"not recorded, for the reasons above: {', '.join(missing)}")
 
 
-@command.command("diff", epilog="\b\nExample:\n  pushtrace corpus diff mine")
+@command.command("diff", epilog=example("corpus diff mine"))
 @click.argument("folders", metavar="[A] B", type=_FOLDER, nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each recording.")
 def diff(folders: tuple[Path, ...], as_json: bool) -> int:

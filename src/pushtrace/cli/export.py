@@ -5,7 +5,7 @@ import click
 import pushtrace
 from pushtrace.analysis.selection import Selection
 from pushtrace.api.files import remarks_on_export
-from pushtrace.cli.parameters import complete_recording
+from pushtrace.cli.parameters import complete_recording, example
 from pushtrace.cli.reading import cleaning_up_if_terminated, reading, report_health, selects_calls
 from pushtrace.views.export import FORMATS, Format, export
 from pushtrace.views.terminal import print_lines, printable
@@ -18,7 +18,7 @@ _FILE = click.Path(readable=False)
 @click.command(
     "export",
     short_help="Write a recording as a Perfetto trace, SQLite or Parquet.",
-    epilog="\b\nExample:\n  pushtrace export run -o run.pftrace --with profile.json",
+    epilog=example("export run -o run.pftrace --with profile.json"),
 )
 @click.argument("trace", type=_FILE, shell_complete=complete_recording)
 @click.option(

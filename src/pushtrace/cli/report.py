@@ -8,7 +8,7 @@ import pushtrace
 from pushtrace.analysis import health
 from pushtrace.analysis.selection import Selection
 from pushtrace.api.selecting import no_match
-from pushtrace.cli.parameters import complete_recording
+from pushtrace.cli.parameters import complete_recording, example
 from pushtrace.cli.reading import cleaning_up_if_terminated, reading, report_health, selects_calls
 from pushtrace.trace.recording import Recording
 from pushtrace.views.terminal import print_lines, printable
@@ -18,7 +18,7 @@ from pushtrace.views.units import size
 @click.command(
     "report",
     short_help="Write a recording's summary, timeline and commands as one HTML file.",
-    epilog="\b\nExample:\n  pushtrace report run -o run.html\n  pushtrace report before after -o change.html",
+    epilog=example("report run -o run.html", "report before after -o change.html"),
 )
 @click.argument("trace", shell_complete=complete_recording)
 @click.argument("second", metavar="[B]", required=False, shell_complete=complete_recording)

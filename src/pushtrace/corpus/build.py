@@ -16,6 +16,7 @@ from typing import Literal
 
 from pushtrace.analysis.trim import trim
 from pushtrace.capture import probes
+from pushtrace.capture.apart import last_words, under_record
 from pushtrace.corpus import ORIGIN
 from pushtrace.corpus.recipes import RECIPES, Recipe
 from pushtrace.errors import PushtraceError
@@ -99,18 +100,8 @@ class _Builder:
     def _record(self, recipe: Recipe, python: str, trace: Path) -> dict[str, str]:
         """Return the versions that the workload printed."""
         mode = "auto" if recipe.is_timed else "trap"
-        record = [
-            sys.executable,
-            "-m",
-            "pushtrace",
-            "record",
-            "--mode",
-            mode,
-            "-o",
-            str(trace).replace("%", "%%"),
-        ]
         with subprocess.Popen(
-            [*record, "--", python, "-m", recipe.module, recipe.case],
+            [*under_record(trace, mode), python, "-m", recipe.module, recipe.case],
             env=_environment(python, trace.parent),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -129,8 +120,7 @@ class _Builder:
         if run.returncode < 0:
             raise PushtraceError(f"it ended with a signal: {signal.strsignal(-run.returncode)}")
         if run.returncode or not output.endswith("}\n"):
-            own_words = [line for line in errors.splitlines() if not line.startswith("pushtrace:")]
-            raise PushtraceError((own_words or errors.splitlines() or [f"status {run.returncode}"])[-1])
+            raise PushtraceError((last_words(errors) or [f"status {run.returncode}"])[0])
         return dict(json.loads(output.splitlines()[-1]))
 
     def stop(self) -> None:

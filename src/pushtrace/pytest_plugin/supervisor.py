@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pushtrace.capture import child, control, launch
+from pushtrace.capture.apart import literal_output
 from pushtrace.errors import PushtraceError
 from pushtrace.views.terminal import warn
 
@@ -48,7 +49,7 @@ def supervise(command: Sequence[str], keep: str | None, *, as_guest: bool) -> in
     folder = _new_folder(keep)
     try:
         # Paused, so that a long suite writes only its set-up and the blocks that are measured.
-        output, options = Path(str(folder).replace("%", "%%")), control.Options(paused=True)
+        output, options = literal_output(folder), control.Options(paused=True)
         outcome = launch.record(command, output, options, as_guest=as_guest)
     finally:
         if is_unwanted := (folder / _DISPOSABLE).exists():

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from pushtrace.capture.apart import last_words, under_record
 from pushtrace.errors import PushtraceError
 from pushtrace.studies import machine
 from pushtrace.studies.results import Platform, Remark, Results, Row
@@ -48,11 +49,10 @@ def _failure_of(command: list[str], environment: Mapping[str, str]) -> str | Non
                 os.killpg(child.pid, signal.SIGKILL)
     if child.returncode == 0:
         return None
-    lines = errors.strip().splitlines()
-    last_words = ([line for line in lines if not line.startswith("pushtrace:")] or lines)[-1:]
+    said = last_words(errors)
     if child.returncode < 0:
-        return "; ".join([f"it ended with a signal ({signal.strsignal(-child.returncode)})", *last_words])
-    return last_words[0] if last_words else f"it ended with status {child.returncode}"
+        return "; ".join([f"it ended with a signal ({signal.strsignal(-child.returncode)})", *said])
+    return said[0] if said else f"it ended with status {child.returncode}"
 
 
 def require_gpu(study: str) -> None:
@@ -79,11 +79,9 @@ def run_apart(
     with tempfile.TemporaryDirectory(prefix="pushtrace-") as scratch:
         job, rows = Path(scratch, "job"), Path(scratch, "rows")
         job.write_bytes(pickle.dumps(experiment))
-        python = [sys.executable, "-P", "-m"]
-        command = [*python, "pushtrace.studies.child", str(job), str(rows)]
+        command = [sys.executable, "-P", "-m", "pushtrace.studies.child", str(job), str(rows)]
         if is_trapped:
-            trace = f"{scratch}/trace".replace("%", "%%")
-            command = [*python, "pushtrace", "record", "--mode", "trap", "-o", trace, "--", *command]
+            command = [*under_record(Path(scratch, "trace"), "trap"), *command]
         failure = _failure_of(command, environment)
         return [*_rows_in(rows), *([Remark(subject, failure, is_failure=True)] if failure else [])]
 

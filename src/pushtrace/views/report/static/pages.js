@@ -4,36 +4,11 @@
 const WORD = 4;
 const MOST_PAGES_HELD = 8;
 
-function methodOf([
-  name,
-  subchannel,
-  offset,
-  packet,
-  form,
-  header,
-  start,
-  size,
-  stored,
-  kept,
-  immediate,
-  use,
-  format,
-]) {
-  return {
-    name,
-    subchannel,
-    offset,
-    packet,
-    form,
-    header,
-    start,
-    size,
-    stored,
-    kept,
-    immediate,
-    use,
-    format,
-  };
+/** A method travels as an array of these, in this order. */
+const METHOD_KEYS = "name subchannel offset packet form header start size stored kept immediate use format".split(" ");
+
+function methodOf(values) {
+  return Object.fromEntries(METHOD_KEYS.map((key, index) => [key, values[index]]));
 }
 
 class Page {

@@ -1,0 +1,21 @@
+"""Running our own workloads under a `pushtrace record` of their own, whose streams and signals stay apart."""
+
+import sys
+from pathlib import Path
+
+
+def literal_output(folder: Path) -> Path:
+    """As `record` must be given it, since it takes a percent sign for the start of a placeholder."""
+    return Path(str(folder).replace("%", "%%"))
+
+
+def under_record(trace: Path, mode: str, *options: str) -> list[str]:
+    """The words that go before a command."""
+    record = [sys.executable, "-P", "-m", "pushtrace", "record"]
+    return [*record, "--mode", mode, *options, "-o", str(literal_output(trace)), "--"]
+
+
+def last_words(errors: str) -> list[str]:
+    """The program's last line of standard error, or else `record`'s, or none."""
+    lines = errors.strip().splitlines()
+    return ([line for line in lines if not line.startswith("pushtrace:")] or lines)[-1:]
