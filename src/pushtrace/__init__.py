@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pushtrace.api.diff import diff
     from pushtrace.api.dump import dump
     from pushtrace.api.explain import explain
-    from pushtrace.api.files import examples, export, report, to_arrow
+    from pushtrace.api.files import build_examples, examples, export, report, to_arrow
     from pushtrace.api.recorder import doctor, record, start, stop
     from pushtrace.api.results import CheckResult, DiffResult, Explanation, Stats
     from pushtrace.api.stats import stats
@@ -43,6 +43,7 @@ __all__ = [
     "Stats",
     "Submission",
     "Table",
+    "build_examples",
     "check",
     "decode",
     "diff",
@@ -71,7 +72,7 @@ _HOMES = {
     "api.diff": ("diff",),
     "api.dump": ("dump",),
     "api.explain": ("explain",),
-    "api.files": ("examples", "export", "report", "to_arrow"),
+    "api.files": ("build_examples", "examples", "export", "report", "to_arrow"),
     "api.recorder": ("doctor", "record", "start", "stop"),
     "api.results": ("CheckResult", "DiffResult", "Explanation", "Stats"),
     "api.stats": ("stats",),

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -63,6 +64,22 @@ def test_a_workload_that_fails_is_named_and_the_others_are_kept(fake, tmp_path):
     assert "has no cuMemcpy2DAsync" in run.stdout
     assert run.warnings == ["pushtrace: not recorded, for the reasons above: copy-pitched"]
     assert [path.name for path in tmp_path.iterdir()] == [NAME]
+
+
+FROM_PYTHON = """
+import pushtrace, sys
+print(*pushtrace.build_examples(sys.argv[1], *sys.argv[2:]))
+"""
+
+
+def test_python_builds_the_same_and_says_why_not(fake, built, tmp_path):
+    run = fake.run(Path(sys.executable), "-c", FROM_PYTHON, tmp_path, NAME)
+    assert (run.status, run.stdout, run.stderr) == (0, f"{NAME}\n", "")
+    assert pushtrace.diff(pushtrace.examples(built)[NAME], pushtrace.examples(tmp_path)[NAME]).same
+
+    failed = fake.run(Path(sys.executable), "-c", FROM_PYTHON, tmp_path, "copy-pitched")
+    assert "PushtraceWarning: copy-pitched failed: " in failed.stderr
+    assert failed.stderr.endswith("not recorded, for the reasons above: copy-pitched\n")
 
 
 def test_a_named_workload_without_its_framework_is_an_error(fake, tmp_path):

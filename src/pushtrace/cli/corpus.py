@@ -65,14 +65,9 @@ def build(names: tuple[str, ...], output: Path, force: bool, python: str | None,
     """
     from pushtrace.corpus import build as building  # It needs Linux, and the other verbs do not.
 
-    missing = []
     for built in building.build(output, names, python=python, jobs=jobs, force=force):
         with keeping_status():
             print_lines([views.named_line(built.name, f"{built.outcome}: {built.detail}".removesuffix(": "))])
-        if built.outcome == "failed" or (built.outcome == "skipped" and names):
-            missing.append(built.name)
-    if missing:
-        raise PushtraceError(f"not recorded, for the reasons above: {', '.join(missing)}")
 
 
 @command.command("diff", epilog=example("corpus diff mine"))

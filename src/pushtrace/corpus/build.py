@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -136,7 +136,23 @@ def _kill(run: "subprocess.Popen[str]") -> None:
 def build(
     corpus: Path, names: Sequence[str] = (), *, python: str | None = None, jobs: int = 1, force: bool = False
 ) -> Iterator[Built]:
-    """Record these examples, or all, and tell of each in turn. One that fails leaves its old recording."""
+    """Record these examples, or all, and tell of each in turn. One that fails leaves its old recording.
+
+    At the end it raises if any failed, or if one that was named was skipped.
+    """
+    missing = []
+    with contextlib.closing(_each_built(corpus, names, python, jobs, force)) as outcomes:
+        for built in outcomes:
+            yield built
+            if built.outcome == "failed" or (built.outcome == "skipped" and names):
+                missing.append(built.name)
+    if missing:
+        raise PushtraceError(f"not recorded, for the reasons above: {', '.join(missing)}")
+
+
+def _each_built(
+    corpus: Path, names: Sequence[str], python: str | None, jobs: int, force: bool
+) -> Generator[Built, None, None]:
     names = list(dict.fromkeys(names or RECIPES))
     if unknown := [name for name in names if name not in RECIPES]:
         raise PushtraceError(f"no workload is named {unknown[0]!r}: `pushtrace corpus list` names them")
