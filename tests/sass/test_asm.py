@@ -120,7 +120,7 @@ def test_into_raises_the_counts():
 @pytest.mark.parametrize(
     ("pattern", "replacement", "words"),
     [
-        ("kernel branchy", "kernel other", "has no other for sm_90"),
+        ("kernel branchy", "kernel other", "has 'other' in its name: choose from branchy"),
         (r"\.param 8 at 0", ".param 4", "cannot change the parameters"),
         (r"\.param 8 at 0", ".shared 2048", "cannot change .shared: put back 0"),
         (r"/\*\w+\*/.*SHFL.*", "", "refers to the instruction at 0x90"),

@@ -53,7 +53,7 @@ def in_child(*arguments, largest_file=resource.RLIM_INFINITY, **streams):
 @pytest.mark.parametrize("reader", READERS)
 def test_a_huge_file_and_an_endless_one_are_refused(run, tmp_path, reader):
     arguments, limit = READERS[reader]
-    (huge := tmp_path / "huge").touch()
+    (huge := tmp_path / "huge.sass").touch()
     os.truncate(huge, 2 << 30)
     for path in (huge, "/dev/zero"):
         assert f"{path} has more than {limit}: " in refusal(run(*arguments, path))

@@ -133,8 +133,30 @@ def test_what_nvdisasm_rejects_is_not_written(run: Run, out: Path) -> None:
 
 def test_the_file_and_the_kernel_must_be_clear(run: Run, out: Path) -> None:
     assert "name one with --kernel" in run("sass", "patch", HOPPER, "-o", out, "0x0:stall=2").stderr
-    assert "cuobjdump -xelf" in run("sass", "patch", FATBIN, "-o", out).stderr
     assert not out.exists()
+
+
+@pytest.mark.usefixtures("unverified", "cuobjdump")
+class TestFatBinary:
+    EDIT = ("--kernel", "axpy", "--arch", "sm_90", "0xc0:stall=9")
+
+    def test_its_cubin_is_written_or_a_copy_of_it(self, run: Run, out: Path) -> None:
+        copy = out.with_suffix(".fatbin")
+        assert [run("sass", "patch", FATBIN, "-o", each, *self.EDIT).status for each in (out, copy)] == [0, 0]
+        assert kernel_named("axpy", out).controls[0xC].stall == 9
+        assert out.read_bytes() in copy.read_bytes()
+        assert sum(old != new for old, new in zip(FATBIN.read_bytes(), copy.read_bytes(), strict=True)) == 1
+
+    def test_the_architecture_must_be_clear(self, run: Run, out: Path) -> None:
+        result = run("sass", "patch", FATBIN, "-o", out, "--kernel", "axpy", "0xc0:stall=9")
+        assert "any of sm_80, sm_90: name one with --arch" in result.stderr
+        assert "has several cubins to choose from" in run("sass", "patch", FATBIN, "-o", out).stderr
+
+    def test_a_compressed_one_gives_only_its_cubin(self, run: Run, out: Path) -> None:
+        path = FIXTURES / "compressed.fatbin"
+        assert "compressed, so it" in run("sass", "patch", path, "-o", out.with_suffix(""), *self.EDIT).stderr
+        assert run("sass", "patch", path, "-o", out, *self.EDIT).status == 0
+        assert kernel_named("axpy", out).controls[0xC].stall == 9
 
 
 def test_nothing_is_overwritten_unasked(run: Run, out: Path) -> None:

@@ -46,6 +46,11 @@ class Targets(NamedTuple):
     sms: tuple[int, ...] = KNOWN_SMS
     suffix: str = ""
 
+    @property
+    def only(self) -> str | None:
+        """The architecture's name, unless there are several."""
+        return f"sm_{self.sms[0]}{self.suffix}" if len(self.sms) == 1 else None
+
     def include(self, arch: str) -> bool:
         return sm_of(arch) in self.sms and arch.endswith(self.suffix)
 

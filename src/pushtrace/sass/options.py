@@ -1,13 +1,19 @@
-"""The input of the `sass` verbs: FILE, and the options that select kernels from it."""
+"""The input of the `sass` verbs: FILE, the options that select from it, and the function that reads it."""
 
-from collections.abc import Generator
+import functools
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from pushtrace.errors import PushtraceError
-from pushtrace.sass.cubin.files import read_kernels
+from pushtrace.sass.architectures import parse_targets
+from pushtrace.sass.asm.listed import listed_kernels
+from pushtrace.sass.asm.source import read_text
+from pushtrace.sass.cubin.dumps import dump_kernels
+from pushtrace.sass.cubin.files import for_arch, name_matches, read_kernels
+from pushtrace.sass.cubin.formats import Format, format_of
 from pushtrace.sass.cubin.kernel import Kernel
 from pushtrace.sass.cubin.sections import Warn
 from pushtrace.sass.progress import ProgressSource
@@ -21,7 +27,7 @@ from pushtrace.trace.selection_options import selects_calls
 FILE = click.Path(path_type=Path, readable=False)
 
 
-def _compiled(path: Path, name: str | None, arch: str | None, left_out: Warn) -> Generator[Kernel]:
+def _compiled(path: Path, name: str | None, arch: str | None, left_out: Warn, warn: Warn) -> Iterator[Kernel]:
     done = 0.0
 
     def advance(fraction: float) -> None:
@@ -38,14 +44,28 @@ def require_no_call_selection(path: Path, selection: Selection) -> None:
 
 
 def kernels_of(
-    path: Path, selection: Selection, arch: str | None, left_out: Warn = warn
+    path: Path, selection: Selection, arch: str | None, left_out: Warn = warn, warn: Warn = warn
 ) -> Generator[Kernel]:
-    """Yield the selected kernels of any input. `left_out` is told of selected code that cannot be read."""
+    """Yield the selected kernels of any input that docs/sass.md lists. Raise if there is none.
+
+    `left_out` is told of selected code that cannot be read, and `warn` of code that is read with a doubt.
+    """
     if is_recording(path):
         yield from read_recorded_kernels(path, selection, arch, left_out)
+        return
+    require_no_call_selection(path, selection)
+    name, kind = selection.kernel, format_of(path)
+    wanted = functools.partial(name_matches, part=name)
+    if kind is Format.LISTING:
+        kernels, names = listed_kernels(read_text(path), str(path), wanted)
+    elif kind is Format.DUMP:
+        kernels, names = dump_kernels(
+            path, parse_targets(arch).only if arch else None, wanted, warn, left_out
+        )
     else:
-        require_no_call_selection(path, selection)
-        yield from _compiled(path, selection.kernel, arch, left_out)
+        yield from _compiled(path, name, arch, left_out, warn)
+        return
+    yield from for_arch(path, kernels, arch, name, names)
 
 
 def selects_kernels(verb: Verb) -> Verb:

@@ -1,5 +1,6 @@
 """From a listing to a cubin."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,16 +13,14 @@ from pushtrace.sass.asm.forms import learned_forms
 from pushtrace.sass.asm.layout import Layout, Placed, lay_out
 from pushtrace.sass.asm.new_cubin import new_cubin
 from pushtrace.sass.asm.resources import Assembled, with_resources
-from pushtrace.sass.asm.source import LineError, parse_listing
+from pushtrace.sass.asm.source import KernelSource, LineError, parse_listing
 from pushtrace.sass.cubin.bare import kernel_size
 from pushtrace.sass.cubin.control import INSTRUCTION_BYTES, control_of, with_control, word_bytes
-from pushtrace.sass.cubin.disassembly import disassemble_words
-from pushtrace.sass.cubin.files import read_cubin_file
+from pushtrace.sass.cubin.disassembly import SYMBOL, disassemble_words
 from pushtrace.sass.cubin.kernel import Kernel
 from pushtrace.sass.ir.syntax import mnemonic_of
 
 _RAW_WORD = re.compile(r"\.word 0x([0-9a-fA-F]{1,32})")
-_SYMBOL = re.compile(r"`\(|@(?:lo|hi)\(")
 _NAMES_AN_OFFSET = re.compile(r"(?:@\S+ )?(?:BRA|BRXU?|BSSY|CALL\.REL|RET\.REL|LEPC|WARPSYNC\.COLLECTIVE)\b")
 _LINES_NAMED = 5
 
@@ -36,18 +35,28 @@ class _Word(NamedTuple):
     text: str
 
 
-def assemble(listing: str, origin: str = "the listing", *, into: Path | None = None) -> Assembly:
-    """Assemble a listing. With `into`, its kernels replace their namesakes in a copy of that cubin."""
+@contextlib.contextmanager
+def naming_lines(origin: str) -> Iterator[None]:
+    """Put the file and the line before the message of each LineError."""
     try:
-        sources = parse_listing(listing)
-        old = ExistingCubin(read_cubin_file(into), str(into), sources) if into else None
-        kernels = _encoded(list(map(lay_out, sources)), old.kernels if old else {})
-        return Assembly(old.with_kernels(kernels) if old else new_cubin(kernels), kernels)
+        yield
     except LineError as error:
         raise PushtraceError(f"{origin}, line {error.line}: {error}") from None
 
 
-def _encoded(layouts: Sequence[Layout], originals: Mapping[str, Kernel]) -> list[Assembled]:
+def assemble(listing: str, origin: str = "the listing", *, into: Path | None = None) -> Assembly:
+    """Assemble a listing. With `into`, its kernels replace their namesakes in a copy of their cubin there."""
+    with naming_lines(origin):
+        return assemble_sources(parse_listing(listing), into)
+
+
+def assemble_sources(sources: Sequence[KernelSource], into: Path | None) -> Assembly:
+    old = ExistingCubin(into, sources) if into else None
+    kernels = encode_kernels(list(map(lay_out, sources)), old.kernels if old else {})
+    return Assembly(old.with_kernels(kernels) if old else new_cubin(kernels), kernels)
+
+
+def encode_kernels(layouts: Sequence[Layout], originals: Mapping[str, Kernel]) -> list[Assembled]:
     """Encode all the kernels together, so that they share each run of nvdisasm."""
     placed = [each for layout in layouts for each in layout.placed]
     given = [
@@ -67,7 +76,7 @@ def _encoded(layouts: Sequence[Layout], originals: Mapping[str, Kernel]) -> list
     words, refused = [], {}
     for each, word in zip(placed, given, strict=True):
         result, text = (next(encoded), each.statement.text) if word is None else (word, texts[word])
-        if isinstance(result, Refusal) and _SYMBOL.search(text or ""):
+        if isinstance(result, Refusal) and SYMBOL.search(text or ""):
             cure = "leave its text as it was listed" if originals else "name its cubin with --into"
             refused[each.statement.line] = f"this names a symbol, which only the linker can fill in: {cure}"
         elif isinstance(result, Refusal):

@@ -4,12 +4,21 @@ import re
 from typing import NamedTuple
 
 from pushtrace.hw.constant_bank import ARGUMENTS_OFFSET
+from pushtrace.sass.ir.syntax import mnemonic_of
 
 PARAMETERS_OFFSET = ARGUMENTS_OFFSET["hopper"]
 ISA_CLASSES = {"USETMAXREG": 2, "HGMMA": 4, "IGMMA": 4, "QGMMA": 4, "BGMMA": 4}
 """Those that only sm_90a has. All others are in class 1."""
 
 _BANK_0 = re.compile(r"\bc\[0(?:x0+)?\]\[(0x[0-9a-fA-F]+|[1-9]\d*)\]")
+
+
+def parameter_bytes_read(text: str) -> int:
+    """Return how many bytes of parameters there must be for this instruction."""
+    if not (read := _BANK_0.search(text)):
+        return 0
+    width = 8 if ".64" in mnemonic_of(text) else 4
+    return max(0, int(read[1], 0) + width - PARAMETERS_OFFSET)
 
 
 class MissingDeclaration(NamedTuple):

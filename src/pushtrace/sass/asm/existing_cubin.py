@@ -7,6 +7,7 @@ import itertools
 import re
 import struct
 from collections.abc import Container, Iterator, Sequence
+from pathlib import Path
 
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.asm import elf
@@ -25,6 +26,7 @@ from pushtrace.sass.cubin.attributes import (
     record_bytes,
 )
 from pushtrace.sass.cubin.control import INSTRUCTION_BYTES
+from pushtrace.sass.cubin.files import only_cubin, read_kernels
 from pushtrace.sass.cubin.kernel import Instruction, Kernel
 from pushtrace.sass.cubin.reader import SYMBOL_INDEX_MASK
 from pushtrace.sass.cubin.sections import cubin_kernels
@@ -55,19 +57,30 @@ def is_as_listed(text: str, was: Instruction) -> bool:
     return " ".join((was.text or "").split()) == text
 
 
+def _not_there(origin: str, source: KernelSource) -> LineError:
+    return LineError(source.line, f"{origin} has no {source.name} for sm_90: name the cubin that was listed")
+
+
+def _cubin_with(path: Path, source: KernelSource) -> bytes:
+    """Return the cubin for sm_90, in a file of one or more, that has the kernel."""
+    similar = read_kernels(path, arch="sm_90", name=source.name)
+    named = [each for each in similar if each.name == source.name]
+    if not (kernels := [each for each in named if each.arch == source.arch] or named):
+        raise _not_there(str(path), source)
+    return only_cubin(path, kernels, "extract one with `cuobjdump -xelf all`, and name it").image or b""
+
+
 class ExistingCubin:
-    def __init__(self, image: bytes, origin: str, sources: Sequence[KernelSource]) -> None:
-        self._image, self._origin = image, origin
+    def __init__(self, path: Path, sources: Sequence[KernelSource]) -> None:
+        self._image, self._origin = _cubin_with(path, sources[0]), str(path)
         names = {source.name for source in sources}
-        self.kernels = {each.name: each for each in cubin_kernels(image, origin, names.__contains__)}
+        self.kernels = {each.name: each for each in cubin_kernels(self._image, str(path), names.__contains__)}
         for source in sources:
             self._require_alike(source)
 
     def _require_alike(self, source: KernelSource) -> None:
-        if (kernel := self.kernels.get(source.name)) is None or kernel.sm != 90:
-            raise LineError(
-                source.line, f"{self._origin} has no {source.name} for sm_90: name the cubin that was listed"
-            )
+        if (kernel := self.kernels.get(source.name)) is None:
+            raise _not_there(self._origin, source)
         info = kernel.info()
         if info is None:
             return

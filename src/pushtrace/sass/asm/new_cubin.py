@@ -15,6 +15,7 @@ from pushtrace.sass.asm.source import SETTING_LIMITS, KernelSource, LineError
 from pushtrace.sass.cubin.attributes import PARAMETER_SIZE_SHIFT, Attribute, Format, Record, record_bytes
 
 RESERVED_SHARED_BYTES = 1024
+SHARED_ALIGNMENT = 16
 MOST_KERNELS = 16_000
 """Each has four sections, and an ELF header counts to 65,279."""
 
@@ -29,7 +30,6 @@ _NOTE_OWNER, _NOTE_VERSION = b"NVIDIA Corp\0", 2
 _EMPTY_CALL_GRAPH = struct.pack("<8i", 0, -1, 0, -2, 0, -3, 0, -4)
 _LOCAL_SECTION, _GLOBAL_FUNCTION, _WEAK_UNTYPED, _WEAK_OBJECT = 0x03, 0x12, 0x20, 0x21
 _ENTRY_POINT, _RESERVED_SHARED = 0x10, 0xA0
-_SHARED_ALIGNMENT = 16
 _LARGEST_OLD_PARAMETERS = 4352
 _IN_CONSTANT_BANK = 0x1F << 12
 # ptxas writes these for every sm_90 kernel, and cuobjdump does not say what they mean.
@@ -196,7 +196,7 @@ class _Writer:
         if size := source.setting("shared"):
             flags = loaded | linked | SH_FLAGS.SHF_WRITE
             self._add(
-                f".nv.shared.{name}", elf.NOBITS, b"", _SHARED_ALIGNMENT, flags=flags, info=text, size=size
+                f".nv.shared.{name}", elf.NOBITS, b"", SHARED_ALIGNMENT, flags=flags, info=text, size=size
             )
 
     def image(self) -> bytes:

@@ -8,6 +8,8 @@ from pushtrace.sass.cubin.cache import cached
 from pushtrace.sass.cubin.control import INSTRUCTION_BYTES, NOP, word_bytes, words_of
 from pushtrace.sass.tools import ToolError, find_tool, run_tool, scratch_folder
 
+SYMBOL = re.compile(r"(?:`|\d+@\w+)\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
+"""An operand that the linker fills in, such as `32@lo(table)`."""
 _LINE = re.compile(
     r"^(?:\s+/\*([0-9a-f]{4,})\*/ +(.*);|(\S.*):|\t\.section\t(.+?),\".*)[ \r]*$", re.MULTILINE
 )
@@ -43,7 +45,8 @@ def _nvdisasm(data: bytes, *options: str, caches: bool) -> str:
     return cached(repr((program, status.st_size, status.st_mtime_ns, options)).encode() + data, answer)
 
 
-def _resolved(text: str, offset: int, labels: Mapping[str, int]) -> Line:
+def resolved(text: str, offset: int, labels: Mapping[str, int]) -> Line:
+    """Return the line of the instruction at `offset`, with offsets in place of nvdisasm's labels."""
     if "(" not in text:
         return Line(text)
     text = _BACK_TO_START.sub(lambda distance: hex(-offset - int(distance[1], 16)), text)
@@ -73,7 +76,7 @@ def disassemble_cubin(image: bytes, symbols: Iterable[int] = ()) -> dict[str, li
         elif section:
             texts, labels = sections[section] = [], {}
     return {
-        name: [_resolved(text, index * INSTRUCTION_BYTES, labels) for index, text in enumerate(texts)]
+        name: [resolved(text, index * INSTRUCTION_BYTES, labels) for index, text in enumerate(texts)]
         for name, (texts, labels) in sections.items()
     }
 

@@ -4,16 +4,17 @@ import functools
 import itertools
 import os
 import re
-import stat
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.architectures import KNOWN_RANGE, KNOWN_SMS, Targets, listed, parse_targets, sm_of
+from pushtrace.sass.cubin.formats import Format, format_of
 from pushtrace.sass.cubin.kernel import Kernel
-from pushtrace.sass.cubin.reader import CODE_PREFIX, is_cubin
+from pushtrace.sass.cubin.reader import CODE_PREFIX
 from pushtrace.sass.cubin.sections import Warn, cubin_kernels
 from pushtrace.sass.tools import ToolError, is_nearly_full, run_tool, scratch_folder
 from pushtrace.text.input import over_limit
@@ -21,9 +22,6 @@ from pushtrace.text.names import demangle
 
 LARGEST_CUBIN = 1 << 30
 LARGEST_LIBRARY = 16 << 30
-_HEADER_BYTES = 64
-_FATBIN_MAGIC = (0xBA55ED50).to_bytes(4, "little")
-_CONTAINERS = (_FATBIN_MAGIC, b"\x7fELF", b"!<arch>\n", b"MZ")
 _CUBIN_NAME = re.compile(r"\.(sm_\d+[af]?)\.cubin$", re.MULTILINE)
 _SECTION_NAME = re.compile(re.escape(CODE_PREFIX).encode() + rb"([^\0]+)")
 _DAMAGE = re.compile(r"Invalid fatbin header|exceeds library bounds")
@@ -31,18 +29,14 @@ _MOST_NAMED, _LONGEST_NAME = 5, 60
 _MOST_AT_ONCE = 8
 
 
-def _start_of(path: Path) -> bytes:
-    if not stat.S_ISREG(path.stat().st_mode):
-        raise PushtraceError(f"{path} is not a regular file: name a cubin, fat binary, executable or library")
-    with path.open("rb") as file:
-        return file.read(_HEADER_BYTES)
+class _HasArch(Protocol):
+    arch: str
 
 
-def read_cubin_file(path: Path) -> bytes:
-    if not is_cubin(_start_of(path)):
-        raise PushtraceError(
-            f"{path} is not a cubin: make one with `nvcc -cubin`, or extract one with `cuobjdump -xelf all`"
-        )
+_Code = TypeVar("_Code", bound=_HasArch)
+
+
+def _read_cubin_file(path: Path) -> bytes:
     if path.stat().st_size > LARGEST_CUBIN:
         raise over_limit(path, LARGEST_CUBIN, "compile fewer kernels into it")
     return path.read_bytes()
@@ -122,7 +116,27 @@ def _extracted(path: Path, counts: Counter[int]) -> Iterator[tuple[str, bytes]]:
                     f"cuobjdump extracted {len(cubins):,} of the {count:,} cubins for sm_{sm} in {path}: "
                     "copy or compile it again"
                 )
-            yield from ((each.name, read_cubin_file(each)) for each in cubins)
+            yield from ((each.name, _read_cubin_file(each)) for each in cubins)
+
+
+def for_arch(
+    path: Path, kernels: Iterable[_Code], arch: str | None, name: str | None, names: Iterable[str]
+) -> Iterator[_Code]:
+    """Yield those of the kernels that are for `arch`. If there is none, raise an error that says why.
+
+    `kernels` are the ones that `name` selects, and `names` those of all that the file holds.
+    """
+    targets = parse_targets(arch) if arch else Targets()
+    other_archs: set[str] = set()
+    has_any = False
+    for kernel in kernels:
+        if targets.include(kernel.arch):
+            has_any = True
+            yield kernel
+        else:
+            other_archs.add(kernel.arch)
+    if not has_any:
+        raise no_such_arch(path, other_archs, arch) if other_archs else no_such_kernel(path, name, names)
 
 
 def read_kernels(
@@ -138,38 +152,39 @@ def read_kernels(
 
     `left_out` is told of code that is skipped though the user did not exclude it. `warn` gets other warnings.
     """
-    targets, start = parse_targets(arch) if arch else Targets(), _start_of(path)
-    if not start.startswith(_CONTAINERS):
-        raise PushtraceError(
-            f"{path} is not a cubin, fat binary, executable, library or recording: "
-            "compile CUDA or PTX with `nvcc -cubin`"
-        )
-
-    wanted = functools.partial(name_matches, part=name)
-    names: list[str] = []
-    other_archs: set[str] = set()
-    has_any = False
+    targets, wanted = parse_targets(arch) if arch else Targets(), functools.partial(name_matches, part=name)
+    kind = format_of(path)
     cubins: Iterable[tuple[str, bytes]]
-    if is_cubin(start):
-        count, cubins = 1, [(str(path), read_cubin_file(path))]
-    else:
+    if kind is Format.CUBIN:
+        count, cubins = 1, [(str(path), _read_cubin_file(path))]
+    elif kind is Format.CONTAINER:
         counts = _archs_to_read(path, targets, arch, left_out)
         count, cubins = counts.total(), _extracted(path, counts)
-    for number, (origin, image) in enumerate(cubins):
-        advance(number / count)
-        # Most of a library's cubins can be passed over without parsing them.
-        spelled = {each.decode(errors="replace"): None for each in _SECTION_NAME.findall(image)}
-        names += spelled
-        if not is_cubin(start) and not any(map(wanted, spelled)):
-            continue
-        for kernel in cubin_kernels(image, origin, wanted, warn):
-            if targets.include(kernel.arch):
-                has_any = True
-                yield kernel
-            else:
-                other_archs.add(kernel.arch)
-    if not has_any:
-        raise no_such_arch(path, other_archs, arch) if other_archs else no_such_kernel(path, name, names)
+    else:
+        raise PushtraceError(f"{path} is text: name a cubin, or a fat binary or library that has one")
+    names: list[str] = []
+
+    def named() -> Iterator[Kernel]:
+        for number, (origin, image) in enumerate(cubins):
+            advance(number / count)
+            # Most of a library's cubins can be passed over without parsing them.
+            spelled = {each.decode(errors="replace"): None for each in _SECTION_NAME.findall(image)}
+            names.extend(spelled)
+            if kind is Format.CUBIN or any(map(wanted, spelled)):
+                yield from cubin_kernels(image, origin, wanted, warn)
+
+    yield from for_arch(path, named(), arch, name, names)
+
+
+def only_cubin(path: Path, kernels: Iterable[Kernel], cure: str) -> Kernel:
+    """Return the first of the kernels, if they all come from one cubin or from copies of it."""
+    others = iter(kernels)
+    first = next(others)
+    for other in others:
+        if other.image != first.image or other.arch != first.arch:
+            places = (f"{abridged(each.name)} for {each.arch} in {each.origin}" for each in (first, other))
+            raise PushtraceError(f"{path} has several cubins to choose from ({'; '.join(places)}): {cure}")
+    return first
 
 
 def disassembled(kernels: Iterable[Kernel]) -> Iterator[Kernel]:

@@ -30,11 +30,13 @@ class Kernel:
     """Such as sm_90 or sm_90a."""
     code: bytes = field(repr=False)
     origin: str
-    """Its cubin's name, or its recording's."""
+    """The name of its cubin, recording or text file."""
     lines: Callable[[], Sequence[Line]] = field(repr=False)
     """One for each instruction."""
     info: Callable[[], KernelInfo | None] = field(default=lambda: None, repr=False)
     """None outside a cubin, and for a device function."""
+    image: bytes | None = field(default=None, repr=False)
+    """Its whole cubin, if it has one."""
     file_offset: int | None = None
     """Of the code, in its cubin."""
 

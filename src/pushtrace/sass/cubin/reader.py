@@ -8,7 +8,7 @@ import io
 import re
 import struct
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from elftools.common.exceptions import ELFError
@@ -93,12 +93,12 @@ class KernelInfo:
     parameters: tuple[Parameter, ...]
     parameters_offset: int | None
     """In constant bank 0."""
-    banks: Mapping[int, Section]
-    block: tuple[int, ...] | None
+    banks: Mapping[int, Section] = field(default_factory=dict)
+    block: tuple[int, ...] | None = None
     """The only one that it was compiled for."""
-    largest_block: tuple[int, ...] | None
-    uses_clusters: bool
-    externs: tuple[str, ...]
+    largest_block: tuple[int, ...] | None = None
+    uses_clusters: bool = False
+    externs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

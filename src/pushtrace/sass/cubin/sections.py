@@ -66,7 +66,7 @@ def cubin_kernels(
     def kernel(index: int) -> Kernel:
         name, code, offset, _ = chosen[index]
         return Kernel(
-            name, file.arch, code, origin, lambda: lines()[index], lambda: infos().get(name), offset
+            name, file.arch, code, origin, lambda: lines()[index], lambda: infos().get(name), image, offset
         )
 
     return list(map(kernel, range(len(chosen))))

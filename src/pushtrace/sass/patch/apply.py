@@ -1,10 +1,10 @@
-"""Setting control fields in a cubin. No other bit of the file changes."""
+"""Setting instructions' control fields. No other bit changes."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pushtrace.errors import PushtraceError
-from pushtrace.sass.cubin.control import INSTRUCTION_BYTES, Control, control_of, with_control, word_bytes
+from pushtrace.sass.cubin.control import INSTRUCTION_BYTES, Control, control_of, with_control
 from pushtrace.sass.cubin.disassembly import disassemble_words
 from pushtrace.sass.cubin.files import abridged
 from pushtrace.sass.cubin.kernel import Kernel
@@ -62,20 +62,16 @@ def patched_words(edits: Iterable[Edit]) -> list[Patched]:
     return changed
 
 
-def require_accepted(changed: Sequence[Patched], arch: str) -> None:
+def require_accepted(changed: Sequence[Patched]) -> None:
     """Refuse code that nvdisasm rejects, since not every instruction may have every control field."""
+    for arch in dict.fromkeys(each.kernel.arch for each in changed):
+        _require_accepted([each for each in changed if each.kernel.arch == arch], arch)
+
+
+def _require_accepted(changed: Sequence[Patched], arch: str) -> None:
     texts = disassemble_words([word for each in changed for word in (each.old_word, each.word)], arch)
     for each, old_text, text in zip(changed, texts[::2], texts[1::2], strict=True):
         if old_text and not text:
             raise PushtraceError(
                 f"nvdisasm rejects `{old_text}` at {each.place} with these control fields: choose others"
             )
-
-
-def patched_image(image: bytes, changed: Iterable[Patched]) -> bytes:
-    result = bytearray(image)
-    for each in changed:
-        assert each.kernel.file_offset is not None
-        start = each.kernel.file_offset + each.offset
-        result[start : start + INSTRUCTION_BYTES] = word_bytes(each.word)
-    return bytes(result)

@@ -1,20 +1,15 @@
-"""Chooses the kernels that `sass predict` runs, from a listing or any other input."""
+"""Chooses the kernels that `sass predict` runs."""
 
 import contextlib
 import itertools
-import re
 from collections.abc import Generator
 from pathlib import Path
 
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.architectures import parse_targets
-from pushtrace.sass.asm.assembler import assemble
-from pushtrace.sass.asm.source import read_text
-from pushtrace.sass.cubin.files import abridged, name_matches, no_such_arch, no_such_kernel
+from pushtrace.sass.cubin.files import abridged
 from pushtrace.sass.cubin.kernel import Kernel
-from pushtrace.sass.cubin.sections import cubin_kernels
-from pushtrace.sass.options import kernels_of, require_no_call_selection
-from pushtrace.text.input import decoded
+from pushtrace.sass.options import kernels_of
 from pushtrace.text.names import demangle
 from pushtrace.text.terminal import warn
 from pushtrace.trace.selection import Selection
@@ -24,35 +19,11 @@ _MOST_READ, _MOST_NAMED = 128, 8
 _MODELLED_SM = 90
 _MODELLED = f"sm_{_MODELLED_SM}"
 _ONLY_HOPPER = f"only {_MODELLED} and {_MODELLED}a are modelled"
-_SNIFFED_BYTES = 1 << 16
-_LISTING_LINE = re.compile(r"^\s*(?:\.kernel\s|(?:/\*\w+\*/\s*)?\[s[0-9])", re.MULTILINE)
-
-
-def _is_listing(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        start = file.read(_SNIFFED_BYTES)
-    text = decoded(start)
-    return "\0" not in text and (path.suffix == ".sass" or bool(_LISTING_LINE.search(text)))
-
-
-def _assembled(path: Path, selection: Selection, arch: str) -> Generator[Kernel]:
-    require_no_call_selection(path, selection)
-    every, part = cubin_kernels(assemble(read_text(path), str(path)).cubin, str(path)), selection.kernel
-    if not (named := [each for each in every if name_matches(each.name, part)]):
-        raise no_such_kernel(path, part, (each.name for each in every))
-    if not (chosen := [each for each in named if parse_targets(arch).include(each.arch)]):
-        raise no_such_arch(path, (each.arch for each in named), arch)
-    yield from chosen
 
 
 def _for_hopper(path: Path, selection: Selection, arch: str | None) -> Generator[Kernel]:
     if arch and parse_targets(arch).sms != (_MODELLED_SM,):
         raise PushtraceError(f"{_ONLY_HOPPER}, not {arch}: leave --arch out, or give one of those")
-    if _is_listing(path):
-        yield from _assembled(path, selection, arch or _MODELLED)
-        return
     try:
         yield from kernels_of(path, selection, arch or _MODELLED)
     except PushtraceError:

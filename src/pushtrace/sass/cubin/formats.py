@@ -1,0 +1,52 @@
+"""Tells which kind of machine code a file holds, by its content."""
+
+import enum
+import re
+import stat
+from pathlib import Path
+
+from pushtrace.errors import PushtraceError
+from pushtrace.sass.cubin.reader import is_cubin
+from pushtrace.text.input import decoded
+
+LISTING_SUFFIX = ".sass"
+_START_BYTES = 1 << 20
+_FATBIN_MAGIC = (0xBA55ED50).to_bytes(4, "little")
+_CONTAINERS = (_FATBIN_MAGIC, b"\x7fELF", b"!<arch>\n")
+_WINDOWS_PROGRAM = b"MZ"
+_LISTING_LINE = re.compile(r"^[^\S\n]*(?:\.kernel\s|(?:/\*\w+\*/\s*)?\[s[0-9])", re.MULTILINE)
+_DUMP_LINE = re.compile(
+    r"/\*[0-9a-fA-F]{4,}\*/\s*[@A-Z]|\bcode for sm_|\.headerflags\s|\.elftype\s|Fatbin elf"
+)
+
+
+class Format(enum.Enum):
+    CUBIN = enum.auto()
+    CONTAINER = enum.auto()
+    """A fat binary, object file, archive, executable or library."""
+    LISTING = enum.auto()
+    """What `sass show` writes."""
+    DUMP = enum.auto()
+    """What cuobjdump or nvdisasm prints."""
+
+
+def format_of(path: Path) -> Format:
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise PushtraceError(f"{path} is not a regular file: save the code in one, and name that")
+    with path.open("rb") as file:
+        start = file.read(_START_BYTES)
+    if is_cubin(start):
+        return Format.CUBIN
+    if start.startswith(_CONTAINERS) or (start.startswith(_WINDOWS_PROGRAM) and b"\0" in start):
+        return Format.CONTAINER
+    text = decoded(start).replace("\r", "\n")
+    if _LISTING_LINE.search(text):
+        return Format.LISTING
+    if _DUMP_LINE.search(text):
+        return Format.DUMP
+    if path.suffix == LISTING_SUFFIX:
+        return Format.LISTING  # The parser says what is wrong with it.
+    raise PushtraceError(
+        f"{path} is not a cubin, fat binary, executable, library, recording, listing or disassembly: "
+        "compile CUDA or PTX with `nvcc -cubin`"
+    )
