@@ -43,6 +43,9 @@ _RM = {
     f"{SDK}/ctrl/ctrl0000/ctrl0000gpu.h": {"NV0000_CTRL_GPU_GET_ID_INFO_V2_PARAMS": "gpuId deviceInstance"},
     f"{SDK}/ctrl/ctrl0080/ctrl0080gpu.h": {"NV0080_CTRL_GPU_GET_CLASSLIST_V2_PARAMS": "numClasses classList"},
     f"{SDK}/ctrl/ctrl2080/ctrl2080ce.h": {"NV2080_CTRL_CE_GET_ALL_CAPS_PARAMS": "capsTbl present"},
+    f"{SDK}/ctrl/ctrl2080/ctrl2080fb.h": {
+        "NV2080_CTRL_FB_GET_INFO_V2_PARAMS": "fbInfoListSize fbInfoList[0].index fbInfoList[0].data"
+    },
     f"{SDK}/ctrl/ctrl2080/ctrl2080gpu.h": {
         "NV2080_CTRL_GPU_GET_GID_INFO_PARAMS": "flags data",
         "NV2080_CTRL_GPU_GET_NAME_STRING_PARAMS": "gpuNameString.ascii",

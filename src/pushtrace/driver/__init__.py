@@ -5,9 +5,9 @@ Only the names in `__all__` are public, and only `Device` is made directly. docs
 The modules form layers, and each imports only from those listed before it:
 
 - `abi`, `client`, `pages`, `gpu`: the kernel module's structures, ioctls and objects;
-- `commands`, `grids`, `image`: encoding commands, launches and cubins, without a GPU;
+- `commands`, `grids`, `qmd_rows`, `links`, `image`: encoding commands, launches and cubins, without a GPU;
 - `address_space`, `rules`, `raw_channel`, `context`: memory, and the submission of checked commands;
-- `device_state`: one open device, made of those;
+- `chains`, `device_state`: launches in memory, and one open device, made of those;
 - `buffer`, `arguments`, `module`, `batch`, `channel`, `device`: the public classes.
 """
 

@@ -4,6 +4,7 @@ import contextlib
 import enum
 import weakref
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from pushtrace.driver.client import CONTROL_NODE
@@ -49,19 +50,22 @@ class MemoryKind(enum.Enum):
 
 
 class Allocation:
-    """One memory object and its mappings. It is listed in `live` until it is freed.
+    """One memory object and its mappings. Its address space lists it until it is freed.
 
     `address` is the GPU's. The CPU's is the same, unless the caller chose the address.
     """
 
     def __init__(
-        self, gpu: Gpu, size: int, kind: MemoryKind, live: set["Allocation"], address: int | None = None
+        self, space: "AddressSpace", size: int, kind: MemoryKind, address: int | None = None
     ) -> None:
+        gpu, self._live = space.gpu, space.allocations
         self.is_host, page = kind.is_host, kind.page_size
-        pages = Pages(round_up(size, page))
-        self.address, self.size = address or pages.address, pages.size
-        self._pages: Pages | None = pages
-        self._live = live
+        self.size, self.is_freed = round_up(size, page), False
+        self._pages: Pages | None = None
+        if address is None or kind is not MemoryKind.VIDEO:
+            self._pages = space.reserve(self.size)
+            address = address or self._pages.address
+        self.address: int = address
         with contextlib.ExitStack() as undo:
             self.handle = gpu.client.allocate(
                 gpu.device,
@@ -76,14 +80,14 @@ class Allocation:
             )
             undo.callback(gpu.client.free, gpu.device, self.handle)
             # Host pages last while an array still shows them. BAR1's would go to someone else.
-            if not self.is_host:
-                undo.callback(pages.release)
-            if kind is not MemoryKind.VIDEO:
-                self._map_for_cpu(gpu, pages)
+            if self._pages and not self.is_host:
+                undo.callback(self._pages.release)
+            if self._pages and kind is not MemoryKind.VIDEO:
+                self._map_for_cpu(gpu, self._pages)
             if kind is not MemoryKind.NOTIFIER:
                 self._map_for_gpu(gpu, undo)
             self._undo = undo.pop_all()
-        live.add(self)
+        self._live.add(self)
 
     def _map_for_cpu(self, gpu: Gpu, pages: Pages) -> None:
         path, device = (CONTROL_NODE, gpu.device) if self.is_host else (gpu.path, gpu.subdevice)
@@ -103,17 +107,13 @@ class Allocation:
             **span,
         )
 
-    @property
-    def is_freed(self) -> bool:
-        return self._pages is None
-
     def view(self) -> memoryview:
         assert self._pages
         return self._pages.view()
 
     def free(self) -> None:
         """Unmap and free the memory. The caller must have waited for all work that uses it."""
-        self._pages = None
+        self._pages, self.is_freed = None, True
         self._live.discard(self)
         self._undo.close()
 
@@ -147,8 +147,8 @@ class Span(NamedTuple):
 class Pool:
     """Hands out spans whose size and alignment are a power of two, saving the ioctls of an allocation."""
 
-    def __init__(self, gpu: Gpu, kind: MemoryKind, live: set[Allocation]) -> None:
-        self._gpu, self._kind, self._live = gpu, kind, live
+    def __init__(self, space: "AddressSpace", kind: MemoryKind) -> None:
+        self._space, self._kind = space, kind
         self._spare: defaultdict[int, list[Span]] = defaultdict(list)
 
     def take(self, size: int) -> Span:
@@ -156,7 +156,7 @@ class Pool:
         if self._spare[size]:
             return self._spare[size].pop()
         if size >= HUGE_PAGE:
-            return Span(Allocation(self._gpu, size, self._kind, self._live), 0, size)
+            return Span(self._space.allocate(size, self._kind), 0, size)
         allocation, offset, _ = self.take(2 * size)
         self.give_back(Span(allocation, offset + size, size))
         return Span(allocation, offset, size)
@@ -172,21 +172,47 @@ class Lease:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
 
-    def take(self, size: int) -> Span:
-        span = self._pool.take(size)
-        weakref.finalize(self, self._pool.give_back, span)
+    def take(self, size: int, pool: Pool | None = None) -> Span:
+        """Take a span from the lease's own pool, or from this one."""
+        pool = pool or self._pool
+        span = pool.take(size)
+        weakref.finalize(self, pool.give_back, span)
         return span
 
 
-class AddressSpace:
-    """All the memory that is mapped for one GPU."""
+def _own_part(start: int, end: int) -> range:
+    return range(max(start, OWN_ADDRESSES.start), min(end, OWN_ADDRESSES.stop))
 
-    def __init__(self, gpu: Gpu) -> None:
+
+def _merged(ranges: Iterable[range]) -> list[range]:
+    merged: list[range] = []
+    for each in sorted(ranges, key=lambda each: each.start):
+        if merged and each.start <= merged[-1].stop:
+            merged[-1] = range(merged[-1].start, max(merged[-1].stop, each.stop))
+        else:
+            merged.append(each)
+    return merged
+
+
+class AddressSpace:
+    """All the memory that is mapped for one GPU.
+
+    The driver's own memory keeps clear of the `foreign` ranges, so that the caller can allocate there.
+    """
+
+    def __init__(self, gpu: Gpu, foreign: Iterable[range] = ()) -> None:
         self.gpu = gpu
+        self._foreign = _merged(part for each in foreign if (part := _own_part(each.start, each.stop)))
         self.allocations: set[Allocation] = set()
         """The allocations that have not been freed."""
-        self.host_pool = Pool(gpu, MemoryKind.HOST, self.allocations)
-        self.video_pool = Pool(gpu, MemoryKind.VIDEO, self.allocations)
+        self.host_pool = Pool(self, MemoryKind.HOST)
+        self.video_pool = Pool(self, MemoryKind.VIDEO)
+        self.qmd_pool = Pool(self, MemoryKind.VIDEO)
+        """The GPU may still cache a QMD that was left armed, so its place is only reused for another QMD."""
+
+    def reserve(self, size: int, alignment: int = HUGE_PAGE) -> Pages:
+        """Reserve addresses that are free both in the process and on the GPU."""
+        return Pages(size, alignment, self._foreign)
 
     def allocate(self, size: int, kind: MemoryKind, *, address: int | None = None) -> Allocation:
         """Allocate whole pages, at this GPU address if one is given.
@@ -195,14 +221,15 @@ class AddressSpace:
         """
         if address is not None:
             self._require_vacant(address, address + round_up(size, kind.page_size), kind.page_size)
-        return Allocation(self.gpu, size, kind, self.allocations, address)
+        return Allocation(self, size, kind, address)
 
     def _require_vacant(self, start: int, end: int, page_size: int) -> None:
+        own = _own_part(start, end)
         if start % page_size or not 0 < start < end <= _ADDRESS_LIMIT:
             problem = f"use an address from 1 page to 2**57 that is a multiple of {page_size:#x}"
-        elif start < OWN_ADDRESSES.stop and OWN_ADDRESSES.start < end:
+        elif own and not any(own.start in each and own.stop <= each.stop for each in self._foreign):
             problem = f"avoid the driver's own addresses, {OWN_ADDRESSES.start:#x} to {OWN_ADDRESSES.stop:#x}"
-        elif any(start < each.address + each.size and each.address < end for each in self.allocations):
+        elif any(start < each.address + each.size and each.address < end for each in [*self.allocations]):
             problem = "free the allocation that overlaps it"
         else:
             return

@@ -155,9 +155,7 @@ class Batch:
         return segment
 
     def _between_engines(self, commands: bytes) -> bytes:
-        """Put waits around a copy on the compute channel, whose two engines would otherwise overlap."""
-        wait = self._encode.host.send("WFI", 0) if self._channel.is_compute else b""
-        return wait + commands + wait
+        return self._encode.between_engines(commands) if self._channel.is_compute else commands
 
     def _require_compute(self, what: str) -> None:
         if not self._channel.is_compute:

@@ -1,18 +1,37 @@
 """The state that the compute engine needs before it can run a kernel."""
 
 import contextlib
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from pushtrace.driver import grids
 from pushtrace.driver.address_space import AddressSpace, Allocation, MemoryKind
 from pushtrace.driver.commands import Commands, halves
-from pushtrace.driver.pages import Pages
 from pushtrace.driver.raw_channel import RawChannel
+from pushtrace.errors import PushtraceError
 
-_CLUSTER_WINDOW_BYTES = 1 << 32
+_WINDOW_SIZES = (1 << 32, grids.WINDOW_BYTES)
+"""The shared window has room for the shared memory of all blocks of a cluster."""
 _SPAN_OVERFLOW_BYTES = 0x420000
 _REFERENCE_COUNTERS = 64
 _WARPS_IN_SM = 64
 _QMD_V04_00, _QMD_V00_01 = 0x40, 0x01
+
+
+class Foreign(NamedTuple):
+    """The addresses of a context that libcuda set up, which its kernels and their data depend on."""
+
+    shared_window: int
+    local_window: int
+    texture_pools: tuple[int, ...]
+    """The words of SET_TEX_HEADER_POOL_A to C and SET_TEX_SAMPLER_POOL_A to C, or none."""
+    ranges: Sequence[range]
+    """The GPU addresses at which the caller will allocate."""
+
+    def taken_addresses(self) -> list[range]:
+        """The ranges and both windows."""
+        windows = zip((self.shared_window, self.local_window), _WINDOW_SIZES, strict=True)
+        return [*self.ranges, *(range(start, start + size) for start, size in windows)]
 
 
 def setup_commands(encode: Commands, shared_window: int, span_overflow: int, sms: int, tpcs: int) -> bytes:
@@ -38,6 +57,12 @@ def setup_commands(encode: Commands, shared_window: int, span_overflow: int, sms
     )
 
 
+def texture_pool_commands(encode: Commands, words: tuple[int, ...]) -> bytes:
+    return encode.compute.send("SET_TEX_HEADER_POOL_A", *words[:3]) + encode.compute.send(
+        "SET_TEX_SAMPLER_POOL_A", *words[3:]
+    )
+
+
 def local_memory_commands(encode: Commands, address: int, tpc_bytes: int, window: int) -> bytes:
     return (
         encode.compute.send("SET_SHADER_LOCAL_MEMORY_A", *halves(address))
@@ -49,13 +74,21 @@ def local_memory_commands(encode: Commands, address: int, tpc_bytes: int, window
 class ComputeContext:
     """The shared and local memory windows, and the local memory, that every launch uses."""
 
-    def __init__(self, space: AddressSpace, encode: Commands, cleanup: contextlib.ExitStack) -> None:
+    def __init__(
+        self, space: AddressSpace, encode: Commands, cleanup: contextlib.ExitStack, foreign: Foreign | None
+    ) -> None:
         self._gpu, self._space, self._encode = space.gpu, space, encode
-        # A generic pointer into either window means shared or local memory, so no buffer may lie there.
-        self._windows = [Pages(size, size) for size in (_CLUSTER_WINDOW_BYTES, grids.WINDOW_BYTES)]
-        for window in self._windows:
-            cleanup.callback(window.release)
-        self.shared_window, self.local_window = (window.address for window in self._windows)
+        self._texture_pools = foreign.texture_pools if foreign else ()
+        if len(self._texture_pools) not in (0, 6):
+            raise PushtraceError(f"the texture pools are set by 6 words, not {len(self._texture_pools)}")
+        if foreign:
+            self.shared_window, self.local_window = foreign.shared_window, foreign.local_window
+        else:
+            # A generic pointer into either window means shared or local memory, so no buffer may lie there.
+            self._windows = [space.reserve(size, size) for size in _WINDOW_SIZES]
+            for window in self._windows:
+                cleanup.callback(window.release)
+            self.shared_window, self.local_window = (window.address for window in self._windows)
         self._local_memory: Allocation | None = None
         self._local_bytes = 0
 
@@ -63,6 +96,8 @@ class ComputeContext:
         overflow = self._space.allocate(_SPAN_OVERFLOW_BYTES, MemoryKind.VIDEO)
         gpu = self._gpu
         commands = setup_commands(self._encode, self.shared_window, overflow.address, gpu.sms, gpu.tpcs)
+        if self._texture_pools:
+            commands += texture_pool_commands(self._encode, self._texture_pools)
         channel.send(commands, [], timeout)
 
     def provide_local_memory(self, channel: RawChannel, thread_bytes: int, timeout: float) -> None:

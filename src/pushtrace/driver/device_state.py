@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from pushtrace.driver.address_space import AddressSpace, Allocation, MemoryKind, Span
 from pushtrace.driver.commands import Commands
-from pushtrace.driver.context import ComputeContext
+from pushtrace.driver.context import ComputeContext, Foreign
 from pushtrace.driver.gpu import GRAPHICS_ENGINE, Gpu
 from pushtrace.driver.grids import Program
 from pushtrace.driver.raw_channel import RawChannel
@@ -41,9 +41,12 @@ class HandleTable(Generic[_Value]):
 
 
 class DeviceState:
-    """One GPU's address space and three raw channels, each of which is made when it is first used."""
+    """One GPU's address space and three raw channels, each of which is made when it is first used.
 
-    def __init__(self, index: int, timeout: float) -> None:
+    With `foreign`, the context is set up for kernels and memory from a process that used libcuda.
+    """
+
+    def __init__(self, index: int, timeout: float, *, foreign: Foreign | None = None) -> None:
         self.timeout = timeout
         self.generation = 0
         """Increases when memory is freed or the device is closed, so that batches check themselves again."""
@@ -56,8 +59,9 @@ class DeviceState:
         with contextlib.ExitStack() as cleanup:
             self.gpu = Gpu(index, cleanup)
             self.encode = Commands(self.gpu.classes)
-            self.space = cleanup.enter_context(contextlib.closing(AddressSpace(self.gpu)))
-            self.context = ComputeContext(self.space, self.encode, cleanup)
+            self.space = AddressSpace(self.gpu, foreign.taken_addresses() if foreign else ())
+            cleanup.callback(self.space.close)
+            self.context = ComputeContext(self.space, self.encode, cleanup, foreign)
             # Channels stop before any memory goes, so that even a running kernel cannot fault.
             self._channels_cleanup = cleanup.enter_context(contextlib.ExitStack())
             self._cleanup = cleanup.pop_all()

@@ -26,6 +26,7 @@ _MULTIPLE_ADDRESS_SPACES = 2
 _EXTERNALLY_OWNED, _PAGE_FAULTING = 1 << 3, 1 << 6
 _BINARY_UUID, _UUID_BYTES = 2, 16
 _SMS_IN_TPC = 2
+_HEAP_FREE_KIB = 0x16
 
 _COPY_CAPS_BYTES = 2
 _SHARES_GRAPHICS, _READS_HOST_WELL, _WRITES_HOST_WELL, _REACHES_HOST = 0x01, 0x04, 0x08, 0x20
@@ -155,6 +156,13 @@ class Gpu:
             self.client.prepare_mapping(node, self.subdevice, usermode, pages.size, flags)
             pages.map(node, mmap.PROT_WRITE)
         return cleanup.enter_context(pages.view()[_DOORBELL_OFFSET : _DOORBELL_OFFSET + WORD].cast("I"))
+
+    def free_memory(self) -> int:
+        """The bytes of video memory that no process has allocated."""
+        answer = self.client.control(
+            self.subdevice, "NV2080_CTRL_CMD_FB_GET_INFO_V2", fbInfoListSize=1, index=_HEAP_FREE_KIB
+        )
+        return answer["data"] << 10
 
     def copy_engine(self, *, from_host: bool) -> int:
         """Choose a copy engine that the graphics engine does not share, if possible one for each direction.

@@ -5,7 +5,7 @@ import functools
 import mmap
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from pushtrace.errors import PushtraceError
 from pushtrace.hw.gpfifo import ADDRESS_BITS
@@ -45,13 +45,21 @@ def _mmap(address: int, size: int, protection: int, flags: int, node: int) -> in
     return mapped
 
 
-def _reserve(size: int, alignment: int) -> int:
+def _first_clear(lowest: int, size: int, alignment: int, avoided: Sequence[range]) -> int:
+    address = round_up(lowest, alignment)
+    for each in avoided:
+        if each.start < address + size and address < each.stop:
+            address = round_up(each.stop, alignment)
+    return address
+
+
+def _reserve(size: int, alignment: int, avoided: Sequence[range]) -> int:
     """Reserve the next free range. Addresses are reused late, so a stale one is seldom another buffer's."""
     global _next_address
     for _ in range((_LIMIT - _LOWEST) // _STEP_PAST_OTHERS + 1):
-        wanted = round_up(_next_address, alignment)
+        wanted = _first_clear(_next_address, size, alignment, avoided)
         if wanted + size > _LIMIT:
-            wanted = _LOWEST
+            wanted = _first_clear(_LOWEST, size, alignment, avoided)
         if wanted + size > _LIMIT:
             break
         given = _mmap(wanted, size, _PROT_NONE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE, -1)
@@ -64,10 +72,10 @@ def _reserve(size: int, alignment: int) -> int:
 
 
 class Pages:
-    """A reserved range, which may then be given a device's pages."""
+    """A reserved range, which may then be given a device's pages. `avoided` is in ascending order."""
 
-    def __init__(self, size: int, alignment: int = HUGE_PAGE) -> None:
-        self.address, self.size = _reserve(size, alignment), size
+    def __init__(self, size: int, alignment: int = HUGE_PAGE, avoided: Sequence[range] = ()) -> None:
+        self.address, self.size = _reserve(size, alignment, avoided), size
         self._bytes = (ctypes.c_char * size).from_address(self.address)
         finalizer = weakref.finalize(self._bytes, _libc().munmap, self.address, size)
         finalizer.atexit = False

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pushtrace.driver.address_space import AddressSpace, Allocation, Lease, MemoryKind
 from pushtrace.driver.commands import Commands
 from pushtrace.driver.gpu import COPY_ENGINES, GRAPHICS_ENGINE, Gpu
-from pushtrace.driver.pages import PAGE, Pages
+from pushtrace.driver.pages import PAGE
 from pushtrace.driver.rules import CheckedCommands, Validator
 from pushtrace.errors import PushtraceError
 from pushtrace.hw import tables
@@ -120,7 +120,7 @@ class RawChannel:
         if is_compute:
             client.allocate(channel, compute_class)
             # UVM maps the engine's context there.
-            pages = Pages(_CONTEXT_BUFFERS_BYTES)
+            pages = self._space.reserve(_CONTEXT_BUFFERS_BYTES)
             cleanup.callback(pages.release)
             self._context_pages, span = pages, {"base": pages.address, "length": pages.size}
         instance = _GRAPHICS_COPY_INSTANCE if is_compute else COPY_ENGINES.index(engine)
