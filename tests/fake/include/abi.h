@@ -32,6 +32,7 @@ enum rm_status {
     NV_ERR_INSUFFICIENT_RESOURCES = 0x1a,
     NV_ERR_INVALID_ARGUMENT = 0x1f,
     NV_ERR_INVALID_CLASS = 0x22,
+    NV_ERR_NO_MEMORY = 0x51,
     NV_ERR_NOT_SUPPORTED = 0x56,
     NV_ERR_OBJECT_NOT_FOUND = 0x57,
 };
@@ -56,6 +57,7 @@ enum rm_class {
 #define CTRL_TIMER_GET_CORRELATION 0x20800406u
 #define CTRL_GR_GET_GPC_MASK 0x2080122au
 #define CTRL_GR_GET_TPC_MASK 0x2080122bu
+#define CTRL_FB_GET_INFO_V2 0x20801303u
 #define CTRL_CE_GET_ALL_CAPS 0x20802a0au
 #define CTRL_DEBUG_READ_MMU_FAULTS 0x83de0328u
 #define CTRL_RESET_CHANNEL 0x906f0102u
@@ -151,6 +153,15 @@ struct tpc_params {
     uint64_t route[2];
     uint32_t gpc, mask;
 };
+
+/* The list is shorter before release 580. */
+struct memory_info_params {
+    uint32_t count;
+    struct {
+        uint32_t index, data;
+    } list[128];
+};
+enum { MEMORY_INFO_FREE_KIB = 0x16 };
 
 struct copy_caps_params {
     uint16_t caps[64];
@@ -266,6 +277,11 @@ static inline size_t memory_params_size(unsigned release)
 static inline size_t channel_params_size(unsigned release)
 {
     return release >= 610 ? 376 : release >= 570 ? 368 : release >= 535 ? 360 : 304;
+}
+
+static inline size_t memory_info_params_size(unsigned release)
+{
+    return release >= 580 ? sizeof(struct memory_info_params) : 460;
 }
 
 static inline size_t class_list_params_size(unsigned release)

@@ -19,7 +19,7 @@ struct config {
     unsigned release;
     const char *log, *arch, *driver, *store, *teardown, *code, *context_code;
     uint64_t base, pushbuffer_base;
-    uint64_t gpus, compute_channels, copy_channels, first_channel, ring_entries, ring_gap;
+    uint64_t gpus, video_bytes, compute_channels, copy_channels, first_channel, ring_entries, ring_gap;
     uint64_t layouts_of, hide_version, scribble, early_fetch, split_packets, control_entries;
     uint64_t shared_userd, readable_usermode, wait_on_gp_get, upload_modules, moved_members;
     uint64_t pageable_inline, pinned_inline, staging_piece, drop_copies_of;

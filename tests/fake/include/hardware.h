@@ -40,12 +40,14 @@ enum host_method {
     SEM_ADDR_HI = 0x60,
     SEM_PAYLOAD_LO = 0x64,
     SEM_EXECUTE = 0x6c,
+    HOST_WFI = 0x78,
     HOST_METHODS_END = 0x100,
 };
 enum { SEM_ACQUIRE = 0, SEM_RELEASE = 1, SEM_ACQUIRE_CIRC_GEQ = 3, SEM_OPERATION_MASK = 7 };
 enum { SEM_SWITCH_TSG = 1 << 12, SEM_TIMESTAMP = 1 << 25 };
 
 enum compute_method {
+    WAIT_FOR_IDLE = 0x110,
     INLINE_LINE_LENGTH_IN = 0x180,
     INLINE_OFFSET_OUT_UPPER = 0x188,
     INLINE_LAUNCH_DMA = 0x1b0,
@@ -65,7 +67,10 @@ enum copy_method {
     COPY_LAUNCH_DMA = 0x300,
     COPY_OFFSET_IN_UPPER = 0x400,
     COPY_OFFSET_OUT_UPPER = 0x408,
+    COPY_PITCH_IN = 0x410,
+    COPY_PITCH_OUT = 0x414,
     COPY_LINE_LENGTH_IN = 0x418,
+    COPY_LINE_COUNT = 0x41c,
     COPY_REMAP_CONST_A = 0x700,
     COPY_REMAP_COMPONENTS = 0x708,
 };
@@ -76,6 +81,7 @@ enum {
     DMA_RELEASE = 1 << 3,
     DMA_RELEASE_TIMESTAMP = 2 << 3,
     DMA_PITCH = 3 << 7,
+    DMA_MULTI_LINE = 1 << 9,
     DMA_REMAP = 1 << 10,
 };
 enum { REMAP_X_FROM_CONST_A = 4, REMAP_SIZE_SHIFT = 16, REMAP_SIZE_MASK = 3 };
@@ -101,16 +107,25 @@ enum {
     QMD_BLOCK_XY = 36,
     QMD_BLOCK_Z = 37,
     QMD_PROGRAM = 38,
+    QMD_ARRIVE_LATCH = 46,
+    QMD_WAIT_LATCH = 47,
     QMD_BANK0 = 48,
+    QMD_CLUSTER = 67, /* a byte for each axis */
+    QMD_GROUP_XY = 69, /* a cooperative launch's sizes */
+    QMD_GROUP_Z = 70,
 };
 enum {
     QMD_TYPE_SHIFT = 23,
     QMD_TYPE_MASK = 7,
     QMD_GRID_CTA = 2,
+    QMD_GRID_OF_CLUSTERS = 3,
+    QMD_GRID_COOPERATIVE = 4,
+    QMD_GRID_COOPERATIVE_CLUSTERS = 5,
     QMD_V04_00 = 0x40,
     QMD_REGISTERS_SHIFT = 16
 };
 enum { QMD_COUNTER_MASK = 0xffff, QMD_REQUIRE_SCHEDULING = 1 << 30, QMD_SELF_COPY = 1 << 26 };
+enum { QMD_ARRIVES = 1 << 28, QMD_WAITS = 1 << 29 };
 enum { QMD_RELEASE_COUNT = 3, RELEASE_ENABLE = 1, RELEASE_ONE_WORD = 2, RELEASE_SIZE_MASK = 6, RELEASE_ADD = 1 << 4 };
 /* Each dependent has a bit that enables it, and then its action. */
 enum { QMD_DEPENDENT_COUNT = 2, QMD_DEPENDENT_SHIFT = 16, QMD_DEPENDENT_BITS = 5 };

@@ -34,6 +34,7 @@ static struct config config = {
     .pageable_inline = 64 * KIB,
     .staging_piece = MIB,
     .log_entries = 1,
+    .video_bytes = UINT64_C(80) << 30,
 };
 
 static const struct variable {
@@ -50,6 +51,7 @@ static const struct variable {
     {"FAKE_CONTEXT_CODE=", .text = &config.context_code},
     {"FAKE_LAYOUTS_OF=", .number = &config.layouts_of},
     {"FAKE_GPUS=", .number = &config.gpus},
+    {"FAKE_VIDEO_BYTES=", .number = &config.video_bytes},
     {"FAKE_BASE=", .number = &config.base},
     {"FAKE_PUSHBUFFER_BASE=", .number = &config.pushbuffer_base},
     {"FAKE_COMPUTE_CHANNELS=", .number = &config.compute_channels},

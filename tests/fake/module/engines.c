@@ -104,31 +104,48 @@ static void execute_compute(struct channel *channel, unsigned method, uint32_t v
     }
 }
 
-static void fill(const struct channel *channel, uint64_t address, size_t count)
+/* A line may go on from one mapping into the next. */
+static void fill(const struct channel *channel, uint64_t to, size_t count)
 {
     uint32_t pattern = value_of(channel, ENGINE_COPY, COPY_REMAP_CONST_A);
     size_t size =
         1 + (value_of(channel, ENGINE_COPY, COPY_REMAP_COMPONENTS) >> REMAP_SIZE_SHIFT & REMAP_SIZE_MASK);
-    uint8_t *target = uvm_translate(channel->gpu, address, count * size);
 
-    for (size_t i = 0; target && i < count; i++)
-        memcpy(target + i * size, &pattern, size);
+    for (size_t done = 0, part; done < count * size; done += part) {
+        part = uvm_contiguous(channel->gpu, to + done, count * size - done);
+        uint8_t *target = uvm_translate(channel->gpu, to + done, part);
+
+        for (size_t i = 0; target && i + size <= part; i += size)
+            memcpy(target + i, &pattern, size);
+    }
+}
+
+static void copy(const struct channel *channel, uint64_t to, uint64_t from, size_t size)
+{
+    for (size_t done = 0, part; done < size; done += part) {
+        part = uvm_contiguous(channel->gpu, to + done, uvm_contiguous(channel->gpu, from + done, size - done));
+        void *source = uvm_translate(channel->gpu, from + done, part);
+        void *target = uvm_translate(channel->gpu, to + done, part);
+
+        if (source && target)
+            memmove(target, source, part);
+    }
 }
 
 static void launch_dma(const struct channel *channel, uint32_t flags)
 {
     uint64_t to = address_of(channel, ENGINE_COPY, COPY_OFFSET_OUT_UPPER), begin_ns = gpu_time();
+    uint64_t from = address_of(channel, ENGINE_COPY, COPY_OFFSET_IN_UPPER);
     size_t length = value_of(channel, ENGINE_COPY, COPY_LINE_LENGTH_IN);
+    uint32_t lines = flags & DMA_MULTI_LINE ? value_of(channel, ENGINE_COPY, COPY_LINE_COUNT) : 1;
 
-    if ((flags & DMA_TRANSFER_MASK) && (flags & DMA_REMAP)) {
-        fill(channel, to, length);
-    } else if (flags & DMA_TRANSFER_MASK) {
-        void *source =
-            uvm_translate(channel->gpu, address_of(channel, ENGINE_COPY, COPY_OFFSET_IN_UPPER), length);
-        void *target = uvm_translate(channel->gpu, to, length);
-
-        if (source && target)
-            memmove(target, source, length);
+    for (uint32_t line = 0; flags & DMA_TRANSFER_MASK && line < lines; line++) {
+        if (flags & DMA_REMAP)
+            fill(channel, to, length);
+        else
+            copy(channel, to, from, length);
+        to += value_of(channel, ENGINE_COPY, COPY_PITCH_OUT);
+        from += value_of(channel, ENGINE_COPY, COPY_PITCH_IN);
     }
     if (flags & DMA_TRANSFER_MASK)
         log_work(channel, 0, begin_ns, gpu_time());
@@ -146,6 +163,8 @@ static bool execute(struct channel *channel, uint32_t value)
     decoder->registers[engine][decoder->method] = value;
     if (method == SEM_EXECUTE)
         return execute_semaphore(channel, value);
+    if (method == HOST_WFI || (engine == ENGINE_COMPUTE && method == WAIT_FOR_IDLE))
+        return !channel->grid_count;
     if (method == SET_OBJECT)
         bind(channel, value);
     else if (engine == ENGINE_COMPUTE)

@@ -203,9 +203,12 @@ static bool run_channel(struct channel *channel)
         if ((channel->notifier && uvm_faults != faults) || (is_between_segments && has_faulted_kernel(channel)))
             gpu_channel_fail(channel, ERROR_MMU_FAULT);
         if (channel->position < channel->segment_words) {
-            if (!engines_consume(channel, channel->segment[channel->position]))
+            if (engines_consume(channel, channel->segment[channel->position]))
+                channel->position++;
+            else if (has_faulted_kernel(channel))
+                gpu_channel_fail(channel, ERROR_MMU_FAULT);
+            else
                 return progress;
-            channel->position++;
         } else if (channel->scheduled && channel->get != channel->put && !channel->grid_count) {
             fetch(channel);
         } else {

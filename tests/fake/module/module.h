@@ -43,7 +43,7 @@ struct decoder {
 enum qmd_action { ACTION_ARM, ACTION_SCHEDULE, ACTION_DECREMENT };
 
 /* The fake keeps an armed QMD's dependence counter in its last word. */
-enum { QMD_STATE = QMD_WORDS - 1, STATE_ARMED = 1 << 16, MAX_GRIDS = 16 };
+enum { QMD_STATE = QMD_WORDS - 1, STATE_ARMED = 1 << 16, MAX_GRIDS = 16, MAX_LATCHES = 512 };
 
 /* A QMD that has begun, as it was then. */
 struct grid {
@@ -67,6 +67,7 @@ struct channel {
     uint64_t fetched; /* how many entries it has taken */
     struct grid grids[MAX_GRIDS];
     size_t grid_count;
+    bool arrived[MAX_LATCHES]; /* a grid has arrived at the latch since the last one waited on it */
     struct {
         uint64_t address; /* 0 if there is none */
         uint32_t payload;
@@ -98,17 +99,20 @@ ino_t inode_of(int fd);
 
 /* queries.c */
 void query_cards(struct card cards[MAX_CARDS]);
-uint32_t query_control(const struct rm_control *request);
+uint32_t query_control(const struct rm_control *request, unsigned gpu);
 
 /* rm.c and uvm.c: the ioctls return 0 or an errno value. */
 int rm_ioctl(unsigned long request, void *argument, struct ioctl_note *note);
 struct memory *rm_memory(uint32_t client, uint32_t handle, unsigned *gpu);
 struct memory *rm_memory_of_node(ino_t node);
+uint64_t rm_free_video_memory(unsigned gpu);
 bool rm_is_recorders_view(uint64_t address);
 bool uvm_is_recorders(unsigned gpu, uint64_t address);
 int uvm_ioctl(int fd, unsigned long command, void *argument, struct ioctl_note *note);
 void uvm_forget(const struct memory *memory);
 void *uvm_translate(unsigned gpu, uint64_t address, uint64_t size);
+/* How many of these bytes lie in the mapping that holds the first: all of them, if there is none. */
+uint64_t uvm_contiguous(unsigned gpu, uint64_t address, uint64_t size);
 extern unsigned long uvm_faults; /* addresses that could not be translated */
 extern uint64_t uvm_fault_address; /* the last of them */
 
@@ -124,7 +128,7 @@ bool gpu_settle(void);
 bool gpu_has_work(unsigned gpu);
 uint64_t gpu_time(void);
 
-/* engines.c: false if the word is an acquire that must be tried again later. */
+/* engines.c: false if the word is a wait that must be tried again later. */
 bool engines_consume(struct channel *channel, uint32_t word);
 /* With a time that is not 0, it writes four words in one piece. */
 void engines_release(const struct channel *channel, uint64_t address, uint32_t payload, uint64_t time);

@@ -40,6 +40,14 @@ static uint32_t correlate_clocks(struct correlation_params *params)
     return NV_OK;
 }
 
+static uint32_t describe_memory(struct memory_info_params *params, unsigned gpu)
+{
+    if (params->count != 1 || params->list[0].index != MEMORY_INFO_FREE_KIB)
+        return NV_ERR_NOT_SUPPORTED;
+    params->list[0].data = (uint32_t)(rm_free_video_memory(gpu) / KIB);
+    return NV_OK;
+}
+
 static size_t size_for(uint32_t command)
 {
     switch (command) {
@@ -47,13 +55,14 @@ static size_t size_for(uint32_t command)
     case CTRL_GPU_GET_CLASSLIST_V2: return class_list_params_size(fake_config()->release);
     case CTRL_GR_GET_GPC_MASK: return sizeof(struct gpc_params);
     case CTRL_GR_GET_TPC_MASK: return sizeof(struct tpc_params);
+    case CTRL_FB_GET_INFO_V2: return memory_info_params_size(fake_config()->release);
     case CTRL_CE_GET_ALL_CAPS: return sizeof(struct copy_caps_params);
     case CTRL_TIMER_GET_CORRELATION: return sizeof(struct correlation_params);
     default: return 0;
     }
 }
 
-uint32_t query_control(const struct rm_control *request)
+uint32_t query_control(const struct rm_control *request, unsigned gpu)
 {
     union {
         struct id_params id;
@@ -69,6 +78,8 @@ uint32_t query_control(const struct rm_control *request)
     switch (request->command) {
     case CTRL_TIMER_GET_CORRELATION:
         return correlate_clocks(request->params);
+    case CTRL_FB_GET_INFO_V2:
+        return describe_memory(request->params, gpu);
     case CTRL_GPU_GET_ID_INFO_V2:
         params->id.device_id = params->id.gpu_id - FIRST_GPU_ID;
         break;

@@ -74,8 +74,21 @@ bool rm_is_recorders_view(uint64_t address)
     return false;
 }
 
+uint64_t rm_free_video_memory(unsigned gpu)
+{
+    uint64_t bytes = fake_config()->video_bytes;
+
+    FOR_EACH_OBJECT(object) {
+        if (object->class == CLASS_VIDEO_MEMORY && object->gpu == gpu)
+            bytes -= object->memory.size;
+    }
+    return bytes;
+}
+
 static uint32_t construct_memory(struct object *object, struct memory_params *params)
 {
+    if (object->class == CLASS_VIDEO_MEMORY && params->size > rm_free_video_memory(object->gpu))
+        return NV_ERR_NO_MEMORY;
     if (!memory_create(&object->memory, params->size, object->class == CLASS_VIDEO_MEMORY))
         return NV_ERR_INSUFFICIENT_RESOURCES;
     object->memory.is_recorders = object->is_recorders;
@@ -238,7 +251,7 @@ static uint32_t control(const struct rm_control *request)
         }
         return NV_OK;
     default:
-        return query_control(request);
+        return query_control(request, object->gpu);
     }
 }
 

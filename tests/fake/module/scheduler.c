@@ -29,9 +29,14 @@ static void scale(const struct channel *channel, const struct kernel_arguments *
 /* 0 if it runs no kernel. */
 static uint32_t blocks_of(const uint32_t *qmd)
 {
-    bool is_grid = (qmd[QMD_TYPE] >> QMD_TYPE_SHIFT & QMD_TYPE_MASK) == QMD_GRID_CTA;
+    uint32_t type = qmd[QMD_TYPE] >> QMD_TYPE_SHIFT & QMD_TYPE_MASK, cluster = qmd[QMD_CLUSTER];
+    uint32_t blocks = type >= QMD_GRID_CTA ? qmd[QMD_GRID] * qmd[QMD_GRID + 1] * qmd[QMD_GRID + 2] : 0;
 
-    return is_grid ? qmd[QMD_GRID] * qmd[QMD_GRID + 1] * qmd[QMD_GRID + 2] : 0;
+    if (type == QMD_GRID_OF_CLUSTERS || type == QMD_GRID_COOPERATIVE_CLUSTERS)
+        blocks *= (cluster & 0xff) * (cluster >> 8 & 0xff) * (cluster >> 16 & 0xff);
+    if (type >= QMD_GRID_COOPERATIVE)
+        blocks *= (qmd[QMD_GROUP_XY] & 0xffff) * (qmd[QMD_GROUP_XY] >> 16) * (qmd[QMD_GROUP_Z] & 0xffff);
+    return blocks;
 }
 
 static void run_kernel(const struct channel *channel, const uint32_t *qmd)
@@ -55,11 +60,26 @@ static void run_kernel(const struct channel *channel, const uint32_t *qmd)
         *cell = *cell * KERNEL_MULTIPLIER + arguments->value + threads;
 }
 
-/* A kernel that faults never ends. Its channel goes on to the end of the segment, as a real one has by then. */
+/* No kernel starts early here, so a wait on a latch only needs a grid to have arrived there. */
+static void use_latches(struct channel *channel, uint32_t pointer, const uint32_t *qmd)
+{
+    uint32_t awaited = qmd[QMD_WAIT_LATCH] % MAX_LATCHES;
+
+    if (qmd[QMD_TYPE] & QMD_WAITS) {
+        if (!channel->arrived[awaited])
+            violation("the QMD at %#x00 waits on latch %u, at which no grid has arrived", pointer, awaited);
+        channel->arrived[awaited] = false;
+    }
+    if (qmd[QMD_TYPE] & QMD_ARRIVES)
+        channel->arrived[qmd[QMD_ARRIVE_LATCH] % MAX_LATCHES] = true;
+}
+
+/* A kernel that faults never ends. Its channel goes on to a wait or the segment's end, as a real one has by then. */
 static void start(struct channel *channel, uint32_t pointer, const uint32_t *qmd, uint64_t now_ns)
 {
     unsigned long faults = uvm_faults;
 
+    use_latches(channel, pointer, qmd);
     if (blocks_of(qmd))
         run_kernel(channel, qmd);
     if (channel->grid_count == MAX_GRIDS)

@@ -31,6 +31,17 @@ void *uvm_translate(unsigned gpu, uint64_t address, uint64_t size)
     return NULL;
 }
 
+uint64_t uvm_contiguous(unsigned gpu, uint64_t address, uint64_t size)
+{
+    for (const struct range *range = ranges; range < ranges + range_count; range++) {
+        uint64_t offset = address - range->at.base;
+
+        if (range->gpu == gpu && offset < range->at.length && size > range->at.length - offset)
+            return range->at.length - offset;
+    }
+    return size;
+}
+
 bool uvm_is_recorders(unsigned gpu, uint64_t address)
 {
     for (const struct range *range = ranges; range < ranges + range_count; range++)
@@ -84,6 +95,10 @@ static uint32_t map_external(int fd, const uint8_t *params, size_t size)
         return NV_ERR_INVALID_ARGUMENT;
     if (range.memory->is_recorders && params[sizeof range.at] != range.gpu + 1)
         return NV_ERR_INVALID_ARGUMENT;
+    for (const struct range *other = ranges; other < ranges + range_count; other++)
+        if (other->node == range.node && other->gpu == range.gpu &&
+            other->at.base < range.at.base + range.at.length && range.at.base < other->at.base + other->at.length)
+            return NV_ERR_INVALID_ARGUMENT;
     if (range_count == MAX_RANGES)
         return NV_ERR_INSUFFICIENT_RESOURCES;
     ranges[range_count++] = range;
