@@ -11,12 +11,14 @@ import numpy as np
 from pushtrace.sass.access.footprints import Footprints, Unseen
 from pushtrace.sass.access.inputs import Bank, Sample
 from pushtrace.sass.access.program import Ending, Node
+from pushtrace.sass.access.sites import Site
 from pushtrace.sass.access.states import State, simplest
 from pushtrace.sass.access.steps import Step
 from pushtrace.sass.ir.operation import union
 from pushtrace.sass.semantics.sources import ACTIVE
 from pushtrace.sass.semantics.values import (
     Mask,
+    Symbolic,
     Value,
     between,
     both,
@@ -110,18 +112,24 @@ class _Evaluation:
 
     def _run_node(self, node: Node, state: State) -> None:
         self._work += len(node.steps) + 1
-        inputs, registers = self._inputs, state.registers
-        inputs[ACTIVE] = state.lanes
+        inputs, registers, lanes = self._inputs, state.registers, state.lanes
+        inputs[ACTIVE], certain = lanes, None
         for step in node.steps:
             for own, slot in step.inputs:
                 inputs[own] = registers[slot]
-            guard = step.meaning.guard.evaluate(inputs)
+            for own, number in step.numbers:
+                inputs[own] = number
+            meaning = step.meaning
+            guard = meaning.guard.fixed or meaning.guard.evaluate(inputs)
             if type(guard) is not bool:
-                guard = _among(guard, state.lanes)
+                guard = _among(guard, lanes)
             if guard is False:
                 continue
-            if step.meaning.site or step.meaning.is_opaque:
-                self._access(step, state)
+            if step.site:
+                certain = self._certain(lanes) if certain is None else certain
+                self._access(step.site, step.address, state, certain)
+            elif meaning.is_opaque:
+                self._footprints.unseen.add(Unseen.UNFOLLOWED)
             if step.results:
                 self._assign(step, guard, state)
         surely, possibly = bounds(node.condition.evaluate(state.registers))
@@ -135,42 +143,37 @@ class _Evaluation:
             self._send(node, target, state.of_lanes(lanes))
 
     def _assign(self, step: Step, guard: Value, state: State) -> None:
-        registers, pointers, bank, lanes = state.registers, state.pointers, self._bank, state.lanes
-        inputs, meaning = self._inputs, step.meaning
+        registers, pointers, bank, inputs = state.registers, state.pointers, self._bank, self._inputs
+        lanes, constant = registers[ACTIVE], step.meaning.constant
         if guard is not True:
             inputs[ACTIVE] = both(lanes, bounds(guard)[1])
-        results = []
-        for slot, expression, operands, is_predicate, is_uniform in step.results:
+        for slot, evaluate, operands, is_predicate, is_uniform in step.results:
             bank.pointers_just_read = 0
-            value = expression.evaluate(inputs)
-            if value is None and meaning.constant and not is_predicate:
-                meaning.constant.evaluate(inputs)
+            value = evaluate(inputs)
+            if value is None and constant and not is_predicate:
+                constant.evaluate(inputs)
             sources = bank.pointers_just_read
             for operand in operands:
                 if more := pointers[operand]:
-                    if sources and sources != more and meaning.subtracts:
+                    if sources and sources != more and step.meaning.subtracts:
                         bank.has_related_pointers = True
                     sources |= more
             if guard is not True:
                 writes = _for_whole_warps(guard, lanes) if is_uniform else guard
                 value = (chosen_predicate if is_predicate else chosen_number)(writes, value, registers[slot])
                 sources |= pointers[slot]
-            results.append((slot, simplest(value, lanes), 0 if is_predicate else sources))
-        for slot, value, sources in results:
-            registers[slot], pointers[slot] = value, sources
+            registers[slot] = simplest(value, lanes) if type(value) is Symbolic else value
+            pointers[slot] = 0 if is_predicate else sources
         inputs[ACTIVE] = lanes
 
-    def _access(self, step: Step, state: State) -> None:
-        site = step.meaning.site
-        if site is None:
-            self._footprints.unseen.add(Unseen.UNFOLLOWED)
-            return
+    def _access(self, site: Site, address: list[int], state: State, certain: Mask) -> None:
         surely, possibly = bounds(site.guard.evaluate(self._inputs))
         if (lanes := both(state.lanes, possibly)) is False:
             return
         self._work += _WORK_OF_AN_ACCESS
-        pointers = union(state.pointers[slot] for slot in step.address)
-        self._footprints.add(site, self._inputs, pointers, lanes, self._certain(both(lanes, surely)))
+        pointers = union(map(state.pointers.__getitem__, address))
+        certain = lanes if certain is state.lanes and surely is possibly else both(certain, surely)
+        self._footprints.add(site, self._inputs, pointers, lanes, certain)
 
     def _send(self, source: Node, target: Node | Ending, state: State) -> None:
         if isinstance(target, Node):

@@ -9,7 +9,7 @@ import numpy as np
 
 from pushtrace.sass.access.inputs import BANK_ADDRESS, MODULE_DATA, MOST_SAMPLED_BLOCKS, WINDOWS, Bank, Sample
 from pushtrace.sass.access.pointers import FARTHEST, POINTER_BYTES
-from pushtrace.sass.access.reach import NO_RUNS, AccessKind, Runs, joined, runs_of
+from pushtrace.sass.access.reach import NO_RUNS, AccessKind, Runs, joined, runs_at, runs_of
 from pushtrace.sass.access.sites import Site
 from pushtrace.sass.access.tensor_maps import TENSOR_MAP_BYTES, TensorMap, Tiles
 from pushtrace.sass.architectures import WARP_SIZE
@@ -97,10 +97,12 @@ class Footprints:
         if pointers == MODULE_DATA and site.kind is AccessKind.READ:
             # It is nearly always a constant table, such as a sine's. A kernel that writes there is unseen.
             return
-        pointers &= ~MODULE_DATA
+        if pointers >= MODULE_DATA:
+            pointers ^= MODULE_DATA
         address, size = site.address.evaluate(registers), site.size.evaluate(registers)
         known = both(lanes, both(exact_lanes(address), exact_lanes(size)))
         kind = AccessKind.READ if site.may_be_data and type(address) is not int else site.kind
+        address = None if known is False else site.aligned(number_of(address))
         if pointers.bit_count() > 1:
             self.mixed |= pointers
         if known is False:
@@ -108,15 +110,15 @@ class Footprints:
                 self._with_unknown_reach.add((pointers.bit_length() - 1, kind))
             is_known = False
         elif site.coordinates is not None:
-            is_known = self._add_tiles(site, registers, number_of(address), known, certain)
+            is_known = self._add_tiles(site, registers, address, known, certain)
         elif pointers:
-            word, offset = self._from_nearest(pointers, number_of(address))
+            word, offset = self._from_nearest(pointers, address)
             known = both(known, narrowed(abs(offset) < FARTHEST))
             self._touch(kind, word, offset, number_of(size), known, certain)
             is_known = known is not False
             self.bases |= pointers if is_known else 0
         else:
-            is_global = narrowed(~np.isin(number_of(address) >> WORD_BITS, WINDOWS))
+            is_global = narrowed(~np.isin(address >> WORD_BITS, WINDOWS))
             is_known = both(known, is_global) is False
         # A loop that is cut short forgets its addresses, which does not make them depend on memory.
         if is_known:
@@ -131,9 +133,10 @@ class Footprints:
 
     def _from_nearest(self, pointers: int, address: Number) -> tuple[Number, Number]:
         """Each address belongs to the nearest of the pointers that is not above it, or else to the lowest."""
+        if pointers.bit_count() == 1:
+            word = pointers.bit_length() - 1
+            return word, address - self._bank.pointers[word * POINTER_BYTES]
         pairs = sorted((self._bank.pointers[word * POINTER_BYTES], word) for word in members(pointers))
-        if len(pairs) == 1:
-            return pairs[0][1], address - pairs[0][0]
         starts, words = np.array(pairs).T
         nearest = np.searchsorted(starts[1:], address, "right")
         return words[nearest], address - starts[nearest]
@@ -141,12 +144,15 @@ class Footprints:
     def _touch(
         self, kind: AccessKind, word: Number, offset: Number, size: Number, lanes: Mask, certain: Mask
     ) -> None:
+        is_in_no_doubt = lanes is certain
         lanes = both(lanes, narrowed(size > 0))
-        if (sure := both(lanes, certain)) is not False:
+        if (sure := lanes if is_in_no_doubt else both(lanes, certain)) is not False:
             starts = self._of_lanes(offset + (word << _WORD_SHIFT) + self._blocks, sure)
-            sizes = size if type(size) is int else self._of_lanes(size, sure)
-            self._touched[kind].append(runs_of(starts, starts + sizes))
-        if (in_doubt := both(lanes, others(certain))) is not False:
+            if type(size) is int:
+                self._touched[kind].append(runs_at(starts, size))
+            else:
+                self._touched[kind].append(runs_of(starts, starts + self._of_lanes(size, sure)))
+        if not is_in_no_doubt and (in_doubt := both(lanes, others(certain))) is not False:
             words, offsets = self._of_lanes(word, in_doubt), self._of_lanes(offset, in_doubt)
             least_size = size if type(size) is int else int(self._of_lanes(size, in_doubt).min())
             for each in [word] if type(word) is int else np.unique(words).tolist():

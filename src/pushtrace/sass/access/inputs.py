@@ -162,10 +162,9 @@ class Sample(NamedTuple):
     """Otherwise it only shows where each block begins, and loops are not followed."""
 
     def first_registers(self, bank: Bank) -> Registers:
-        rows, (width, height, _) = self.warps * len(self.blocks), self.shape.grid
-        threads = [
-            each[rows] if isinstance(each, np.ndarray) else each for each in first_registers(self.shape.block)
-        ]
+        rows, (width, height, _) = np.tile(self.warps, len(self.blocks)), self.shape.grid
+        threads = first_registers(self.shape.block)
+        threads[ACTIVE:] = (each[rows] if isinstance(each, np.ndarray) else each for each in threads[ACTIVE:])
         numbers = np.repeat(self.blocks, len(self.warps) * WARP_SIZE).reshape(-1, WARP_SIZE)
         x, y, z = numbers % width, numbers // width % height, numbers // (width * height)
         in_cluster: Number = None

@@ -1,23 +1,26 @@
 """Reduces a kernel to the instructions on which its global accesses depend, once for all its launches."""
 
 import enum
+import functools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pushtrace.sass.access.ordering import loop_order
-from pushtrace.sass.access.steps import REGISTERS, Statement, Step, statement_of
+from pushtrace.sass.access.steps import Statement, Step, statement_of
+from pushtrace.sass.access.templates import REGISTERS
+from pushtrace.sass.cubin.control import INSTRUCTION_BYTES, decode_controls
 from pushtrace.sass.cubin.kernel import Instruction, Kernel
 from pushtrace.sass.ir.cfg import TRANSFER_OPCODES, Block, ControlFlowGraph, TransferKind
-from pushtrace.sass.ir.operation import (
-    Operation,
-    members,
-    union,
-)
-from pushtrace.sass.ir.syntax import Kind, Syntax, opcode_of
+from pushtrace.sass.ir.operation import Operation, union
+from pushtrace.sass.ir.syntax import Kind, Syntax
 from pushtrace.sass.semantics import expressions as build
 from pushtrace.sass.semantics.expressions import Expression
 from pushtrace.sass.semantics.results import guard_of
 from pushtrace.sass.semantics.sources import predicate
+
+_TRANSFER = re.compile(rf"(?:@\S+ )?(?:{'|'.join(sorted(TRANSFER_OPCODES))})\b")
+_TARGET = re.compile(r"0x[0-9a-f]+$")
 
 
 class Ending(enum.Enum):
@@ -29,7 +32,7 @@ class Ending(enum.Enum):
     UNKNOWN_BRANCH = enum.auto()
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Node:
     """A basic block. Lanes for which `condition` holds go on to `taken`, and the rest to `following`."""
 
@@ -37,12 +40,18 @@ class Node:
     """Nodes run in this order, so that lanes which part meet again."""
     repeat_rank: int
     """The rank of its later visits if it is a loop's head: after all of the loop's body."""
-    steps: list[Step] = field(default_factory=list)
+    statements: list[tuple[Statement, int]] = field(default_factory=list)
+    """Those that matter, each with the slots of its results that are needed."""
     condition: Expression = build.FALSE
     taken: "Node | Ending" = Ending.EXIT
     following: "Node | Ending" = Ending.EXIT
-    live: tuple[int, ...] = ()
+    live: int = 0
     """The slots whose values on entry matter."""
+
+    @functools.cached_property
+    def steps(self) -> list[Step]:
+        """They are made when a launch first comes here, since each leaves out much of a library's kernel."""
+        return [statement.step(needed) for statement, needed in self.statements]
 
 
 def _condition(syntax: Syntax) -> Expression:
@@ -85,7 +94,6 @@ class _Slicer:
         for node in statements:
             for successor in _successors(node):
                 self._predecessors[successor].append(node)
-        self._live = dict.fromkeys(statements, 0)
         self._deciding: set[Node] = set()
         """Those whose two ways lead to different steps."""
         self._skips_to: dict[Node | Ending, Node | Ending] = {}
@@ -97,14 +105,13 @@ class _Slicer:
             for node in reversed(self._statements):
                 if node in stale:
                     stale.remove(node)
-                    before = self._live[node], self._skips_to.get(node)
+                    before = node.live, self._skips_to.get(node)
                     self._update(node)
-                    if before != (self._live[node], self._skips_to.get(node)):
+                    if before != (node.live, self._skips_to.get(node)):
                         stale.update(self._predecessors[node])
-        for node, live in self._live.items():
+        for node in self._statements:
             node.taken, node.following = self._ways(node)
             node.condition = node.condition if node in self._deciding else build.TRUE
-            node.live = tuple(members(live))
 
     def _ways(self, node: Node) -> tuple[Node | Ending, Node | Ending]:
         taken, following = (self._skips_to.get(each, each) for each in (node.taken, node.following))
@@ -114,20 +121,19 @@ class _Slicer:
 
     def _update(self, node: Node) -> None:
         taken, following = self._ways(node)
-        live = union(self._live[each] for each in (taken, following) if isinstance(each, Node))
+        live = union(each.live for each in (taken, following) if isinstance(each, Node))
         if taken is not following or node in self._deciding:
             self._deciding.add(node)
             live |= node.condition.reads
-        node.steps = []
+        node.statements = []
         for statement in reversed(self._statements[node]):
             if (needed := statement.writes & live) or statement.is_access:
-                step, reads, replaced = statement.step(needed)
-                live = live & ~replaced | reads
-                node.steps.append(step)
-        node.steps.reverse()
-        self._live[node] |= live & REGISTERS
+                live = (live if statement.is_guarded else live ^ needed) | statement.reads(needed)
+                node.statements.append((statement, needed))
+        node.statements.reverse()
+        node.live |= live & REGISTERS
         is_head = any(each.rank >= node.rank for each in self._predecessors[node])
-        if node.steps or is_head or node in self._deciding:
+        if node.statements or is_head or node in self._deciding:
             self._skips_to.pop(node, None)
         else:
             self._skips_to[node] = taken
@@ -135,11 +141,17 @@ class _Slicer:
 
 def entry_of(kernel: Kernel) -> Node:
     """Return the first node of a kernel that has at least one instruction."""
-    texts, plain = [each.text for each in kernel.lines()], Instruction(0, 0, kernel.controls[0], "NOP", ())
-    # The graph analyses every instruction that it is given, and needs only the transfers.
+    texts, (control,) = (
+        [each.text for each in kernel.lines()],
+        decode_controls(kernel.code[:INSTRUCTION_BYTES]),
+    )
+    # The graph analyses each distinct text. It needs only the transfers, and is told their targets apart.
+    plain = Instruction(0, 0, control, "NOP", ())
     cfg = ControlFlowGraph(
         [
-            plain._replace(text=text, targets=targets) if opcode_of(text or "") in TRANSFER_OPCODES else plain
+            Instruction(0, 0, control, _TARGET.sub("0x0", text), targets)
+            if text and _TRANSFER.match(text)
+            else plain
             for text, targets in kernel.lines()
         ]
     )

@@ -26,12 +26,21 @@ class AccessKind(enum.Enum):
 
 def runs_of(starts: ArrayLike, ends: ArrayLike) -> Runs:
     """Return the union of byte ranges."""
-    starts, ends = np.sort(starts, axis=None), np.sort(ends, axis=None)
+    return _merged(np.sort(starts, axis=None), np.sort(ends, axis=None))
+
+
+def runs_at(starts: NDArray[np.int64], size: int) -> Runs:
+    """Return the union of byte ranges of one size. It sorts `starts` in place."""
+    starts.sort()
+    return _merged(starts, starts + size)
+
+
+def _merged(starts: NDArray[np.int64], ends: NDArray[np.int64]) -> Runs:
     if not len(starts):
         return NO_RUNS
-    gaps = np.flatnonzero(starts[1:] > ends[:-1])
+    (gaps,) = (starts[1:] > ends[:-1]).nonzero()
     runs = np.empty((len(gaps) + 1, 2), np.int64)
-    runs[0, 0], runs[1:, 0], runs[:-1, 1], runs[-1, 1] = starts[0], starts[gaps + 1], ends[gaps], ends[-1]
+    runs[0, 0], runs[1:, 0], runs[:-1, 1], runs[-1, 1] = starts[0], starts[1:][gaps], ends[gaps], ends[-1]
     return runs
 
 
@@ -49,7 +58,7 @@ def strided(width: int, *dimensions: tuple[int, int]) -> Runs:
         elif len(starts):
             steps = np.arange(min(count, MOST_LINES // len(starts)), dtype=np.int64) * pitch
             starts = np.add.outer(steps, starts).ravel()
-    return runs_of(starts, starts + width)
+    return runs_at(starts, width)
 
 
 def _common_span(a: Runs, b: Runs) -> range | None:

@@ -20,6 +20,7 @@ _KINDS = {
 _SIZES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
 _BULK_UNIT = 16
 _ADDRESS_HIGH_BITS = (1 << 25) - 1
+_ADDRESS_LIMIT = _ADDRESS_HIGH_BITS + 1 << WORD_BITS
 NOT_BY_POINTER = frozenset({"LDGMC", "SUATOM", "SULD", "SURED", "SUST", "TEX", "TLD", "TLD4", "TXD"})
 """These access global memory through a texture, a surface or a multicast object."""
 
@@ -28,8 +29,10 @@ class Site(NamedTuple):
     kind: AccessKind
     guard: Expression
     address: Expression
-    """All 64 bits. For a copy of a tile, it is the tensor map's."""
+    """All 64 bits, without the offset. For a copy of a tile, it is the tensor map's."""
+    offset: int
     size: Expression
+    alignment: int = 1
     may_be_data: bool = False
     """It is a strong load on whose value no branch or address depends. Libraries bypass L1 with those."""
     coordinates: tuple[Expression, ...] | None = None
@@ -39,8 +42,18 @@ class Site(NamedTuple):
     def expressions(self) -> tuple[Expression, ...]:
         return self.guard, self.address, self.size, *(self.coordinates or ())
 
+    def aligned(self, address: Number) -> Number:
+        """Return the address that is accessed, for a value of `address`."""
+        return (address + self.offset if self.offset else address) & _ADDRESS_LIMIT - self.alignment
 
-def _address(syntax: Syntax, index: int, alignment: int = 1) -> Expression:
+
+def _joined_words(low: Number, high: Number, *more: Number) -> Number:
+    whole = low + ((high & _ADDRESS_HIGH_BITS) << WORD_BITS)
+    return whole + _joined_words(*more) if more else whole
+
+
+def _address(syntax: Syntax, index: int) -> tuple[Expression, int]:
+    """Return the sum of the operand's registers, and its offset."""
     operand = syntax.operands[index]
     words: list[Expression] = []
     for place in range(operand.text.startswith("desc"), len(operand.mentions)):
@@ -48,14 +61,7 @@ def _address(syntax: Syntax, index: int, alignment: int = 1) -> Expression:
         # A uniform register beside a pair is a pair too.
         is_pair = width == 2 or len(words) > 0
         words += in_register(register), in_register(register, 1) if is_pair else build.ZERO
-    offset = offset_in(operand)
-
-    def total(*halves: Number) -> Number:
-        pairs = zip(halves[::2], halves[1::2], strict=True)
-        whole = sum((low + ((high & _ADDRESS_HIGH_BITS) << WORD_BITS) for low, high in pairs), offset)
-        return whole & (_ADDRESS_HIGH_BITS + 1 << WORD_BITS) - alignment
-
-    return build.on_numbers(total, *words)
+    return build.on_numbers(_joined_words, *(words or [build.ZERO] * 2)), offset_in(operand)
 
 
 def _bulk_copy(syntax: Syntax) -> Site | None:
@@ -68,7 +74,7 @@ def _bulk_copy(syntax: Syntax) -> Site | None:
         lambda units: (units & 0xFFFF) * _BULK_UNIT, in_register(syntax.operands[2].register)
     )
     return Site(
-        AccessKind.READ if side else _KINDS[syntax.opcode], guard_of(syntax), _address(syntax, side), size
+        AccessKind.READ if side else _KINDS[syntax.opcode], guard_of(syntax), *_address(syntax, side), size
     )
 
 
@@ -78,7 +84,7 @@ def _tile_copy(syntax: Syntax) -> Site:
     places = range(2 if syntax.opcode == "UTMALDG" else 1, width)
     coordinates = tuple(in_register(first, place) for place in places)
     return Site(
-        _KINDS[syntax.opcode], guard_of(syntax), _address(syntax, 1), build.ZERO, coordinates=coordinates
+        _KINDS[syntax.opcode], guard_of(syntax), *_address(syntax, 1), build.ZERO, coordinates=coordinates
     )
 
 
@@ -105,4 +111,4 @@ def site_of(syntax: Syntax) -> Site | None:
     index = [at for at, each in enumerate(syntax.operands) if _is_address(each)][-1]
     if opcode == "LDGSTS" and syntax.operands[-1].kind is Kind.PREDICATE:
         guard = build.select_predicate(guard, predicate(syntax.operands[-1]), build.FALSE)
-    return Site(kind, guard, _address(syntax, index, size), build.constant(size), may_be_data)
+    return Site(kind, guard, *_address(syntax, index), build.constant(size), size, may_be_data)

@@ -1,9 +1,10 @@
 """The registers of the lanes that are at one place in the code, and how two such states are joined."""
 
+import functools
 from dataclasses import dataclass
 from typing import Self
 
-from pushtrace.sass.ir.operation import PREDICATES
+from pushtrace.sass.ir.operation import PREDICATES, members
 from pushtrace.sass.semantics.sources import ACTIVE
 from pushtrace.sass.semantics.values import (
     Mask,
@@ -19,6 +20,11 @@ from pushtrace.sass.semantics.values import (
     pick,
     symbolic,
 )
+
+
+@functools.lru_cache(1 << 12)
+def _slots(bits: int) -> tuple[int, ...]:
+    return tuple(members(bits))
 
 
 def simplest(value: Value, lanes: Mask) -> Value:
@@ -50,11 +56,11 @@ class State:
         copy.registers[ACTIVE] = lanes
         return copy
 
-    def merge(self, other: Self, live: tuple[int, ...]) -> None:
+    def merge(self, other: Self, live: int) -> None:
         """Take in other lanes. A lane that is in both keeps only the values on which they agree."""
         lanes, shared = either(self.lanes, other.lanes), both(self.lanes, other.lanes)
         only_ours, only_theirs = both(self.lanes, others(shared)), both(other.lanes, others(shared))
-        for slot in live:
+        for slot in _slots(live):
             self.pointers[slot] |= other.pointers[slot]
             ours, theirs = self.registers[slot], other.registers[slot]
             if ours is theirs or (type(ours) is type(theirs) is int and ours == theirs):
@@ -72,10 +78,10 @@ class State:
             self.registers[slot] = simplest(symbolic(number, exact), lanes)
         self.registers[ACTIVE] = lanes
 
-    def widen(self, earlier: Self, live: tuple[int, ...]) -> bool:
+    def widen(self, earlier: Self, live: int) -> bool:
         """Forget each value that a loop has changed. Return whether anything is left that `earlier` lacks."""
         is_new = both(self.lanes, others(earlier.lanes)) is not False
-        for slot in live:
+        for slot in _slots(live):
             before = earlier.pointers[slot]
             self.pointers[slot] |= before
             is_new |= self.pointers[slot] != before
