@@ -9,7 +9,7 @@ PyTorch's CUDA sanitizer. Their times leave out the import of PyTorch and the ma
 little while jobs share the GPU. The status is 1 if a verdict is not the expected one.
 
 `cost` gives the medians of whole commands' CPU seconds. With `--scale` it also checks a synthetic run that is
-so many times as long, in which the second half of the recording is repeated.
+so many times as long, in which the later steps of the recording are repeated.
 """
 
 import argparse
@@ -28,6 +28,8 @@ from benchmarks import toolkit
 from benchmarks.reading import Cost, cost_of
 from benchmarks.reading_inputs import write_large
 from pushtrace.trace.file import RecordFile
+from pushtrace.trace.reader import open_run
+from pushtrace.trace.steps import steps_of
 
 JOBS = Path(__file__).parent / "jobs"
 RACY = {
@@ -154,7 +156,10 @@ def costs_of(label: str, trace: Path, turns: int) -> list[object]:
 
 
 def lengthen(file: Path, folder: Path, scale: int) -> None:
-    write_large(RecordFile(file), folder / file.name, scale)
+    """Whole steps are repeated if there are any, since a cut between a fork and its join would make races."""
+    starts = steps_of(open_run(file).processes[0]).rows.first_call.tolist()
+    calls = range(starts[len(starts) // 2 - 1], starts[-1]) if len(starts) > 3 else None
+    write_large(RecordFile(file), folder / file.name, scale, calls)
 
 
 def cost_rows(traces: list[Path], turns: int, scale: int) -> Iterable[list[object]]:
@@ -181,6 +186,7 @@ def main() -> int:
     parser.add_argument("--scale", type=int, default=1)
     options = parser.parse_args()
     if options.action == "cost":
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         rows = cost_rows([options.folder, *map(Path, options.names)], options.turns, options.scale)
         print_table("recording | without races | with | ratio", rows)
         return 0

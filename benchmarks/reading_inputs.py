@@ -62,11 +62,14 @@ def repeated(records: list[Record], by: Position) -> Iterator[Record]:
             yield record_type, flags, added(layout.CALL_SITE, body, by.call)
 
 
-def write_large(file: RecordFile, path: Path, scale: int) -> None:
+def write_large(file: RecordFile, path: Path, scale: int, calls: range | None = None) -> None:
+    """Repeat these calls, or else the second half of the recording. What follows them is left out."""
     records = list(file.records())
     if len(cuts := list(cuts_in(records))) < 3:
         sys.exit(f"{file.path} has too few launches to repeat: record a longer run")
     first, last = cuts[len(cuts) // 2], cuts[-1]
+    if calls:
+        first, last = (next(cut for cut in cuts if cut.call >= call) for call in (calls.start, calls.stop))
     lap = Position(*(end - start for start, end in zip(first, last, strict=True)))
     laps = round((scale - 1) * last.entry / lap.entry)
     repeats = (

@@ -2,10 +2,11 @@
 
 import random
 
+import numpy as np
 import pytest
 
 from pushtrace.verbs.check.races.clocks import NOTHING, Timeline, join
-from pushtrace.verbs.check.races.repeats import repeats_among
+from pushtrace.verbs.check.races.repeats import SpanTable
 from tests.check.stream_programs import FIRST, HEAP, READ, SECOND, WRITE, Program, races
 
 
@@ -18,10 +19,16 @@ def test_a_span_and_its_repeats_have_the_same_contents_and_partners():
             after = timeline.everything if chance.random() < 0.4 else join(clocks[0], clocks[-1])
             spans.append(timeline.add(after))
         contents = {span: chance.random() < 0.1 for span in spans}
-        repeats = repeats_among(spans, contents.get)
+        table, rows = SpanTable(spans), np.arange(len(spans))
+        repeats = table.repeats(rows, np.array(list(contents.values())))
         assert sorted((each for alike in repeats.values() for each in alike), key=spans.index) == spans
         assert list(repeats) == sorted(repeats, key=spans.index)
         partners = {a: {b for b in spans if not (a.is_before(b) or b.is_before(a))} for a in spans}
+        some = np.array(sorted(chance.sample(range(len(spans)), 15)))
+        chosen = {spans[row] for row in some}
+        assert table.with_partners(some).tolist() == [row for row in some if partners[spans[row]] & chosen]
+        later = [any(each.index > span.index for each in partners[span]) for span in spans]
+        assert table.have_later_partners(rows).tolist() == later
         for first, alike in repeats.items():
             for turn, span in enumerate(alike):
                 assert contents[span] == contents[first]

@@ -102,7 +102,7 @@ class Footprints:
         address, size = site.address.evaluate(registers), site.size.evaluate(registers)
         known = both(lanes, both(exact_lanes(address), exact_lanes(size)))
         kind = AccessKind.READ if site.may_be_data and type(address) is not int else site.kind
-        address = None if known is False else site.aligned(number_of(address))
+        address = known is not False and site.aligned(number_of(address))
         if pointers.bit_count() > 1:
             self.mixed |= pointers
         if known is False:

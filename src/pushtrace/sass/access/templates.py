@@ -43,7 +43,7 @@ _VARYING_IMMEDIATES = {
     **dict.fromkeys(("IADD3", "IMAD", "ISETP", "MOV", "SEL", "VIADD"), _IMMEDIATE),
     **dict.fromkeys(("LEA", "LOP3"), _IMMEDIATE_BEFORE_LAST),
 }
-"""For these opcodes and their uniform twins, the numbers that mean the same as registers with their values."""
+"""For these opcodes and their uniform twins, the numbers that a register could stand for."""
 _HIGH_UNIFORM_REGISTER = re.compile(r"UR(6[3-9]|[7-9]\d)")
 _SPACING = {File.GENERAL: 16, File.UNIFORM: 8, File.PREDICATE: 1, File.UNIFORM_PREDICATE: 1}
 """Of a template's registers, which leaves room for any operand but a warpgroup's accumulator."""

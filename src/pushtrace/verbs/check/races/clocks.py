@@ -1,7 +1,7 @@
 """Vector clocks, which tell whether one piece of work must end before another begins."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 Clock = Mapping[int, int]
@@ -13,17 +13,10 @@ def join(first: Clock, second: Clock) -> Clock:
     """Return what is done once both are."""
     if first is second or not first:
         return second
+    if not second:
+        return first
     newer = {chain: index for chain, index in second.items() if index > first.get(chain, -1)}
     return {**first, **newer} if newer else first
-
-
-def meet(first: Clock, second: Clock) -> Clock:
-    """Return what is done once either is."""
-    return {
-        chain: index if index < other else other
-        for chain, index in first.items()
-        if (other := second.get(chain)) is not None
-    }
 
 
 @dataclass(slots=True, eq=False)
@@ -94,12 +87,3 @@ class Concurrency:
         for chain in finished:
             del self._tips[chain]
         return [span for chain in finished for span in self._alone.pop(chain, ())]
-
-
-def have_later_partners(spans: Sequence[Span]) -> list[bool]:
-    """Return for each span whether one that follows it in this order of indexes is not after it."""
-    found, done = [], None
-    for span in reversed(spans):
-        found.append(done is not None and done.get(span.chain, -1) < span.index)
-        done = span.clock if done is None else meet(done, span.clock)
-    return found[::-1]

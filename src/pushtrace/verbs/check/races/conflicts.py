@@ -6,12 +6,14 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from pushtrace.sass.access import Access, AccessKind, Overlap, overlap
 from pushtrace.verbs.check.races.allocations import Allocation
-from pushtrace.verbs.check.races.clocks import Concurrency, Span
+from pushtrace.verbs.check.races.clocks import Span
 from pushtrace.verbs.check.races.footprints import Footprint
 from pushtrace.verbs.check.races.groups import Work
-from pushtrace.verbs.check.races.repeats import Repeats, repeats_among
+from pushtrace.verbs.check.races.repeats import Repeats, SpanTable
 
 
 class Use(NamedTuple):
@@ -87,25 +89,29 @@ class ConflictSearch:
         self._unknown_waits: defaultdict[int, list[int]] = defaultdict(list)
         for span in unknown_waits:
             self._unknown_waits[span.chain].append(span.index)
-        self.concurrent: list[Span] = []
+        table, users = SpanTable(work), defaultdict[Allocation, list[int]](list)
+        rows = table.with_partners(np.arange(len(work))).tolist()
+        self.concurrent = [table.spans[row] for row in rows]
         """Those that have an unordered partner."""
-        shared = defaultdict[Allocation, list[Span]](list)
-        overall, by_allocation = Concurrency(), defaultdict[Allocation, Concurrency](Concurrency)
-        for span in sorted(work, key=lambda span: span.index):
-            self.concurrent += overall.add(span)
-            for allocation in {
-                allocation: None for each in work[span] for allocation in each.group.allocations
-            }:
-                if found := by_allocation[allocation].add(span):
-                    shared[allocation] += found
-        content_of = functools.cache(self._content_of)
+        numbers, contents = dict[Hashable, int](), np.zeros(len(work), np.intp)
+        contents[rows] = [
+            numbers.setdefault(self._content_of(each), len(numbers)) for each in self.concurrent
+        ]
+        for row, span in zip(rows, self.concurrent, strict=True):
+            for group, _ in work[span]:
+                for allocation in group.allocations:
+                    users[allocation].append(row)
         self.shared: dict[Allocation, Repeats] = {
-            allocation: repeats_among(spans, content_of) for allocation, spans in shared.items()
+            allocation: table.repeats(shared, contents[shared])
+            for allocation, own in users.items()
+            if len(shared := table.with_partners(np.unique(own)))
         }
         """Those that have one in the same allocation."""
 
     def _content_of(self, span: Span) -> Hashable:
-        return tuple((group, *self._origins[first : first + len(group)]) for group, first in self._work[span])
+        return tuple(
+            [(group, *self._origins[first : first + len(group)]) for group, first in self._work[span]]
+        )
 
     def _operations(self, allocation: Allocation, span: Span) -> Iterator[tuple[int, Footprint]]:
         for group, place in self._work[span]:

@@ -1,7 +1,6 @@
 """The second pass over a process, which takes the operations of the calls that `StreamOrder` chose."""
 
 import bisect
-import functools
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,12 +15,13 @@ from pushtrace.trace.schema import Want
 from pushtrace.trace.signature import Kind
 from pushtrace.verbs.check.races.allocations import CHANGES_ALLOCATIONS, Allocation, Allocations
 from pushtrace.verbs.check.races.call_effects import api_and_arguments, reached_sides
-from pushtrace.verbs.check.races.clocks import Span, have_later_partners, meet
+from pushtrace.verbs.check.races.clocks import Span
 from pushtrace.verbs.check.races.command_order import NodeOrder, touches_data
 from pushtrace.verbs.check.races.footprints import Footprints, Named, point_into
 from pushtrace.verbs.check.races.graphs import Graph
 from pushtrace.verbs.check.races.groups import Group, Groups, Work
 from pushtrace.verbs.check.races.places import Places
+from pushtrace.verbs.check.races.repeats import SpanTable
 from pushtrace.verbs.check.races.stream_order import StreamOrder
 from pushtrace.verbs.check.races.transfers import Transfer, transfer_of
 
@@ -72,8 +72,11 @@ class Gatherer:
         self.harmless = 0
         """How many unordered launches were left out, since they point at nothing that a partner does."""
         self._order, self._graph_launches = order, graph_launches
-        self._spans = sorted(order.chosen, key=lambda span: span.index)
-        self._has_later_partner = np.array([*have_later_partners(self._spans), True])
+        self._table = SpanTable(order.chosen)
+        self._spans = self._table.spans
+        self._has_later_partner = np.append(
+            self._table.have_later_partners(np.arange(len(self._spans))), True
+        )
         """By the index into `_spans`. The last is for graphs that are wanted only for their own nodes."""
         self._touched: dict[tuple[Allocation, int], int] = {}
         """For an allocation and a chain, the index of the latest span there that may touch it."""
@@ -100,7 +103,7 @@ class Gatherer:
         allocates &= ~calls.is_setup | self._order.has_resources
         is_open = is_wanted & (allocates | self._has_later_partner[spans])
         if is_wanted.any() and not (self._frees or is_open.any()):
-            is_wanted &= ~self._harmless_launches(batch, is_wanted, np.unique(spans[is_wanted]).tolist())
+            is_wanted &= ~self._harmless_launches(batch, is_wanted, np.unique(spans[is_wanted]))
         nodes = self._nodes(batch, is_wanted)
         rows = np.flatnonzero(is_wanted | allocates)
         is_alone = allocates[rows] | (calls.kind[rows] == Kind.GRAPH_LAUNCH)
@@ -132,7 +135,7 @@ class Gatherer:
                 scope.calls.append(number)
                 scope.repeats += not span
 
-    def _harmless_launches(self, batch: Batch, is_wanted: Mask, spans: list[int]) -> Mask:
+    def _harmless_launches(self, batch: Batch, is_wanted: Mask, spans: Rows) -> Mask:
         """It is for a batch whose calls have all their partners in earlier batches.
 
         A library's first fill in a stream of its own, which nothing waits for, is unordered with all the rest
@@ -143,8 +146,8 @@ class Gatherer:
             is_wanted & (batch.calls.kind == Kind.LAUNCH), call_of, False
         )
         rows = np.flatnonzero(is_chosen & (operations.arguments_at >= 0))
-        done = functools.reduce(meet, (self._spans[each].clock for each in spans))
-        exposed = {each for (each, chain), index in self._touched.items() if index > done.get(chain, -1)}
+        done = self._table.done_before_all(spans)
+        exposed = {each for (each, chain), index in self._touched.items() if index > done[chain]}
         is_chosen[rows[~point_into(batch, rows, exposed)]] = False
         count = len(batch.calls)
         is_harmless = any_by(call_of[rows], count) & ~any_by(call_of[is_chosen], count)

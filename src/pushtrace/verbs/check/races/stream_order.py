@@ -39,11 +39,12 @@ class _Calls(NamedTuple):
 
     rows: Rows
     row: int
-    """This and the next four are those of the first."""
+    """This and the next five are those of the first."""
     effect: int
     thread: int
     stream: int
     end_ns: int
+    event: int
     last_begin_ns: int
     gpu_end_ns: int
 
@@ -59,7 +60,11 @@ class _Calls(NamedTuple):
         np.maximum.at(gpu_ends, batch.entries.call[operations.entry], operations.gpu_end_ns)
         parts = [rows[start:end] for start, end in zip(firsts.tolist(), ends.tolist(), strict=True)]
         columns = [first, *(each[first] for each in (effects, calls.thread, calls.stream, calls.end_ns))]
-        columns += [calls.begin_ns[rows[ends - 1]], np.maximum.reduceat(gpu_ends[rows], firsts)]
+        columns += [
+            batch.argument(calls, "event")[0][first],
+            calls.begin_ns[rows[ends - 1]],
+            np.maximum.reduceat(gpu_ends[rows], firsts),
+        ]
         return list(map(cls._make, zip(parts, *(each.tolist() for each in columns), strict=True)))
 
 
@@ -122,7 +127,8 @@ class StreamOrder:
                 self.streams.lose_track()
                 self._pooled.clear()
                 self._order_everything()
-            self._learn_until(begin_ns)
+            if self._host_waits:
+                self._learn_until(begin_ns)
             self._follow(each)
 
     def _find_gaps(self, rows: Rows) -> Mask:
@@ -285,25 +291,21 @@ class StreamOrder:
 
     def _record_event(self, calls: _Calls, stream: Stream) -> None:
         self._in_stream(calls, stream)
-        self._events[self._arguments(calls.row).get("event", 0)] = stream.clock
+        self._events[calls.event] = stream.clock
 
     def _wait_event(self, calls: _Calls, stream: Stream) -> None:
-        event = self._arguments(calls.row).get("event", 0)
-        recorded = self._events.get(event, NOTHING)
+        recorded = self._events.get(calls.event, NOTHING)
         if isinstance(recorded, Graph):
             if any(each.capture is recorded for each in self._captured_streams):
                 self._join_capture(stream, recorded)
-        elif event in self._imported_events:
+        elif calls.event in self._imported_events:
             self._unknown_wait(calls, stream)
         else:
             stream.advance(join(stream.awaited(), recorded))
 
     def _context_event(self, calls: _Calls) -> None:
-        arguments = self._arguments(calls.row)
-        event, context = (
-            arguments.get("event", 0),
-            self.streams.context(calls.thread, arguments.get("context", 0)),
-        )
+        event = calls.event
+        context = self.streams.context(calls.thread, self._arguments(calls.row).get("context", 0))
         if "Record" in self._api(calls.row):
             self._events[event] = context.everything if context else self._timeline.everything
         elif context:
@@ -315,9 +317,8 @@ class StreamOrder:
         self._imported_events.update(self._arguments(calls.row).values())
 
     def _destroy_event(self, calls: _Calls) -> None:
-        for event in self._arguments(calls.row).values():
-            self._events.pop(event, None)
-            self._imported_events.discard(event)
+        self._events.pop(calls.event, None)
+        self._imported_events.discard(calls.event)
 
     # Graphs.
 
@@ -331,7 +332,7 @@ class StreamOrder:
 
     def _capture(self, calls: _Calls, stream: Stream, graph: Graph) -> None:
         arguments, effect = self._arguments(calls.row), calls.effect
-        event, is_node = arguments.get("event", 0), arguments.get("flags", 0) & _EXTERNAL
+        event, is_node = calls.event, arguments.get("flags", 0) & _EXTERNAL
         if effect == Effect.END_CAPTURE:
             self._graphs.by_handle[arguments.get("graph", 0)] = graph
             for each in self._captured_streams:
