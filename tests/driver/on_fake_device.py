@@ -15,7 +15,9 @@ import pytest
 from pushtrace import PushtraceError
 from pushtrace.driver import Device
 from pushtrace.driver.address_space import MemoryKind, Span
+from pushtrace.driver.context import Foreign
 from pushtrace.driver.device_state import DeviceState
+from pushtrace.driver.pages import round_up
 from pushtrace.driver.raw_channel import SLOTS
 from pushtrace.driver.rules import Validator
 from pushtrace.hw.qmd import Qmd
@@ -269,6 +271,26 @@ def test_arrays_go_in_by_their_values_whatever_their_strides(gpu):
     assert gpu.allocate(array).read(np.float16).tolist() == array.flatten().tolist()
 
 
+def in_clusters(gpu, name, grid, cluster):
+    kernel = gpu.load(KERNELS / "overlapping.cubin").kernel(name)
+    return gpu.compute.batch().launch(kernel, grid, 32, gpu.allocate(4), cluster=cluster)
+
+
+def test_a_kernel_runs_in_the_clusters_that_it_was_compiled_for(gpu, log):
+    gpu.compute.wait(in_clusters(gpu, "in_pairs", (6, 2), None).submit())
+    (launch,) = only("launch", operations(*(entry.data for entry in log().entries)))
+    assert (launch.qmd.grid, launch.qmd.cluster) == ((6, 2, 1), (2, 1, 1))
+
+
+def test_a_fault_inside_a_chain_is_reported(log):
+    gpu = Device()
+    fold, cell = gpu.load(KERNELS / "plain.cubin").kernel("fold"), gpu.allocate(4)
+    gpu.compute.batch().launch(fold, 1, 1, 0x1000, 0, 0).launch(fold, 1, 1, cell, 0, 0).submit()
+    with raises("Xid 31"):
+        gpu.close()
+    assert log().violations == ["GPU 0 faulted on 4 bytes at 0x1000"]
+
+
 MISTAKES = {
     "at least one": lambda gpu, small: gpu.allocate(0),
     'ask for "video" or "host"': lambda gpu, small: gpu.allocate(1, "managed"),
@@ -294,6 +316,13 @@ MISTAKES = {
         "scale"
     ),
     "no variable x: it has none": lambda gpu, small: gpu.load(KERNELS / "plain.cubin").variable("x"),
+    "multiple of its cluster": lambda gpu, small: in_clusters(gpu, "any_cluster", 3, 2),
+    "use at most 8 blocks": lambda gpu, small: in_clusters(gpu, "any_cluster", (4, 4), (4, 4)),
+    "use at most 2 blocks": lambda gpu, small: in_clusters(gpu, "at_most_pairs", (2, 2), (2, 2)),
+    "cannot have a cluster of 0": lambda gpu, small: in_clusters(gpu, "any_cluster", 2, 0),
+    r"compiled for a cluster of \(2, 1, 1\)": lambda gpu, small: in_clusters(gpu, "in_pairs", 4, 4),
+    "compiled to run in clusters": lambda gpu, small: in_clusters(gpu, "needs_cluster", 2, None),
+    "NV_ERR_NO_MEMORY": lambda gpu, small: gpu.allocate(gpu._state.gpu.free_memory() + 1),
     "prints calls vprintf": lambda gpu, small: gpu.load(KERNELS / "refused.cubin").kernel("prints"),
 }
 
@@ -362,6 +391,30 @@ def test_a_fixed_address_must_be_aligned_and_vacant(state, address, words):
     state.space.allocate(1, MemoryKind.HOST, address=LIBCUDAS_ADDRESS)
     with raises(words):
         state.space.allocate(4 << 20, MemoryKind.VIDEO, address=address)
+
+
+def test_video_memory_at_a_fixed_address_takes_none_of_the_processs_addresses(state):
+    def own_ranges():
+        return [line for line in holdings()[1] if "fake-gpu" not in line]
+
+    before, free = own_ranges(), state.gpu.free_memory()
+    state.space.allocate(1 << 30, MemoryKind.VIDEO, address=LIBCUDAS_ADDRESS)
+    assert (own_ranges(), state.gpu.free_memory()) == (before, free - (1 << 30))
+
+
+def test_the_driver_keeps_clear_of_foreign_ranges_and_windows(state):
+    start = round_up(state.space.reserve(1).address + (8 << 20), 2 << 20)
+    halves = [range(start + (4 << 20), start + (8 << 20)), range(start, start + (4 << 20))]
+    window = start + (10 << 20)
+    other = DeviceState(0, 10, foreign=Foreign(window, window + (1 << 32), (), halves))
+    own = [other.space.allocate(4 << 20, MemoryKind.VIDEO) for _ in range(3)]
+    assert all(
+        each.address + each.size <= start or each.address >= window + (1 << 32) + (16 << 20) for each in own
+    )
+    assert other.space.allocate(8 << 20, MemoryKind.VIDEO, address=start).address == start
+    with raises("the driver's own addresses"):
+        other.space.allocate(1, MemoryKind.VIDEO, address=start + (8 << 20))
+    other.close(wait=True)
 
 
 def test_a_launch_is_checked_against_a_qmd_from_an_earlier_segment(state):

@@ -4,6 +4,7 @@ They are in order from the safest to the boldest, and each must hold on real har
 run machine code, so it takes only those in `WITHOUT_MACHINE_CODE`.
 """
 
+import contextlib
 import json
 import os
 import sys
@@ -13,8 +14,15 @@ from pathlib import Path
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pushtrace.driver import Device
+from pushtrace.driver import Buffer, Device
+from pushtrace.driver.address_space import MemoryKind, Span
+from pushtrace.driver.chains import Chain, Launch
+from pushtrace.driver.context import Foreign
+from pushtrace.driver.device_state import DeviceState
+from pushtrace.driver.pages import OWN_ADDRESSES
 from pushtrace.driver.raw_channel import SLOTS
+from pushtrace.driver.rules import Validator
+from pushtrace.hw.qmd import Qmd
 
 KERNELS = Path(__file__).with_name("kernels")
 SCALE = "_Z5scalePffi"
@@ -119,6 +127,121 @@ def one_kernel(gpu):
     scale, values = gpu.load(KERNELS / "plain.cubin").kernel(SCALE), gpu.allocate(data, "host")
     gpu.compute.wait(gpu.compute.batch().launch(scale, 8, 128, values, 1.5, 600).submit())
     assert_array_equal(values.view(np.float32), np.concatenate([data[:600] * 1.5, data[600:]]))
+
+
+def pitched(gpu):
+    """Rectangles of 100 lines, filled and copied on a copy channel and then on the compute channel."""
+    state = gpu._state
+    for channel in (state.upload, state.compute):
+        source, expected = noise((100, 72)), np.zeros((100, 256), np.uint8)
+        buffers = gpu.allocate(source), gpu.allocate(expected)
+        start, rows = buffers[1].address, {"lines": 100, "target_pitch": 256}
+        commands = (
+            state.encode.transfer(
+                start, buffers[0].address, 50, pipelined=False, flush=True, source_pitch=72, **rows
+            )
+            + state.encode.fill(start + 64, 32, b"\x01\x02", **rows)
+            + state.encode.fill(start + 129, 7, b"\x03", **rows)
+        )
+        commands = state.encode.between_engines(commands) if channel.is_compute else commands
+        state.run(channel, commands, *(state.buffers[buffer] for buffer in buffers))
+        expected[:, :50], expected[:, 64:96], expected[:, 129:136] = source[:, :50], [1, 2] * 16, 3
+        assert_array_equal(buffers[1].read().reshape(expected.shape), expected)
+
+
+def two_kernels(gpu):
+    """The shortest chain, three times."""
+    fold, cell = gpu.load(KERNELS / "plain.cubin").kernel("fold"), gpu.allocate(np.uint32([0]), "host")
+    batch = gpu.compute.batch().launch(fold, 1, 1, cell, 3, 0).launch(fold, 2, 32, cell, 4, 0)
+    for runs in (1, 2, 3):
+        gpu.compute.wait(batch.submit())
+        assert cell.view(np.uint32)[0] == folded([(3, 1), (4, 64)] * runs)
+
+
+def chains_between_commands(gpu):
+    """Each chain sees the write before it, and has ended before the copy after it."""
+    fold, cell = gpu.load(KERNELS / "plain.cubin").kernel("fold"), gpu.allocate(4)
+    out, batch = gpu.allocate(np.zeros(6, np.uint32), "host"), gpu.compute.batch()
+    for length in range(1, 6):
+        batch.write(cell, np.uint32([length]))
+        for value in range(length):
+            batch.launch(fold, 1, 1, cell, value, 0)
+        batch.copy(out[4 * length :], cell)
+    expected = [folded([(value, 1) for value in range(length)], length) for length in range(6)]
+    for _ in range(3):
+        out.view()[:] = 0
+        gpu.compute.wait(batch.submit())
+        assert out.view(np.uint32).tolist() == expected
+
+
+def launches_in(batch):
+    """A batch's launches as a chain takes them, and the memory that they use."""
+    return batch._launches, batch._allocations
+
+
+def upload_chain(state, launches, allocations, **options):
+    """Return a chain that has been uploaded, and a function that runs it so many times and waits."""
+    chain, channel = Chain(launches, state.space, state.encode, **options), state.compute
+    validator = Validator([*chain.allocations, *allocations])
+    for upload in chain.uploads:
+        channel.submit(channel.place(validator.check(upload), chain.lease), TIME_LIMIT_S)
+    segment = channel.place(validator.check(chain.start), chain.lease)
+    return chain, lambda runs: channel.wait(
+        [channel.submit(segment, TIME_LIMIT_S) for _ in range(runs)][-1], TIME_LIMIT_S
+    )
+
+
+def timed_chain(gpu):
+    """More kernels than one segment uploads."""
+    fold, cell = gpu.load(KERNELS / "plain.cubin").kernel("fold"), gpu.allocate(np.uint32([0]))
+    batch = gpu.compute.batch()
+    for value in range(12):
+        batch.launch(fold, 1, 1, cell, value, 0)
+    launches, allocations = launches_in(batch)
+    chain, run = upload_chain(gpu._state, launches * 100, allocations)
+    assert len(chain.uploads) == 2
+    run(2)
+    began = time.monotonic_ns()
+    run(1)
+    durations = chain.durations_ns()
+    assert 0 < durations.sum() < time.monotonic_ns() - began
+    assert (len(durations), durations.min() > 0) == (1200, True)
+    assert cell.read(np.uint32)[0] == folded([(value, 1) for value in range(12)] * 300)
+
+
+def clusters_in_a_chain(gpu):
+    fold, cell = gpu.load(KERNELS / "plain.cubin").kernel("fold"), gpu.allocate(np.uint32([0]))
+    gpu.compute.batch().launch(fold, (8, 3), 32, cell, 9, 0, cluster=2).submit()
+    assert cell.read(np.uint32)[0] == (first := folded([(9, 768)]))
+    batch = gpu.compute.batch()
+    for value, cluster in enumerate((None, 2, (4, 2), (2, 2, 2), None, 1)):
+        batch.launch(fold, (4, 2, 2), 32, cell, value, 0, cluster=cluster)
+    batch.submit()
+    batch.submit()
+    assert cell.read(np.uint32)[0] == folded([(value, 512) for value in range(6)] * 2, first)
+
+
+def free_memory(gpu):
+    """Other processes may allocate meanwhile, so this asks only for a plausible figure."""
+    assert 64 << 20 < gpu._state.gpu.free_memory() < 1 << 38
+
+
+def foreign_context(gpu):
+    """A second context, with windows and memory where libcuda might have put them."""
+    address, pools = 0x7E79_F000_0000, (0x100, 0, 0xF_FFFF, 0x100, 0x200_0000, 0)
+    own = range(OWN_ADDRESSES.start, OWN_ADDRESSES.start + (64 << 30))
+    foreign = Foreign(0x7E7B_0000_0000, 0x7E7A_1100_0000, pools, [own])
+    with contextlib.closing(Device.__new__(Device)) as other:
+        other._state = state = DeviceState(0, TIME_LIMIT_S, foreign=foreign)
+        starts = (address, own.stop - (2 << 20), 0x100_0000_0000, 0x100_0200_0000)
+        fixed = {start: state.space.allocate(4, MemoryKind.VIDEO, address=start) for start in starts}
+        fold = other.load(KERNELS / "plain.cubin").kernel("fold")
+        assert not any(each.address in own for each in state.space.allocations - {*fixed.values()})
+        for start, memory in fixed.items():
+            cell = Buffer(state, Span(memory, 0, 4))
+            batch = other.compute.batch().write(cell, np.uint32([7]))
+            batch.launch(fold, 1, 1, cell, 1, 0).launch(fold, 1, 1, cell, 2, 0).submit()
+            assert (cell.address, cell.read(np.uint32)[0]) == (start, folded([(1, 1), (2, 1)], 7))
 
 
 def prebuilt_batch(gpu):
@@ -226,6 +349,52 @@ def mixed_batch(gpu):
     assert_array_equal(out.view(np.float32), np.concatenate([[2, 4], np.full(count - 2, 6)]))
 
 
+def distributed_shared_memory(gpu):
+    module, grid = gpu.load(KERNELS / "overlapping.cubin"), (12, 4, 2)
+    for name, cluster in (("in_pairs", None), ("any_cluster", (4, 2, 1)), ("any_cluster", (2, 1, 2))):
+        out, (x, y, z) = gpu.allocate(8 * 96), cluster or (2, 1, 1)
+        gpu.compute.batch().launch(module.kernel(name), grid, 32, out, cluster=cluster).submit()
+        # Each row has the numbers of one cluster's blocks.
+        blocks = np.arange(96).reshape(2 // z, z, 4 // y, y, 12 // x, x).transpose(0, 2, 4, 1, 3, 5)
+        blocks = blocks.reshape(-1, x * y * z)
+        found = out.read(np.uint32).reshape(96, 2)[blocks]
+        assert_array_equal(found[..., 0], np.roll(blocks, -1, axis=1))
+        assert_array_equal(found[..., 1], np.indices(blocks.shape)[0])
+
+
+def as_dependents(launches):
+    """The launches with the latches that libcuda gives a stream's programmatic dependents."""
+    for index, (qmd, bank) in enumerate(launches):
+        latches = {"ARRIVE_AT_LATCH_ID": 56 + index % 8, "WAIT_ON_LATCH_ID": 56 + (index - 1) % 8}
+        flags = dict.fromkeys(("ARRIVE_AT_LATCH_VALID", "WAIT_ON_LATCH_VALID", "ENABLE_PROGRAM_PRE_EXIT"), 1)
+        yield Launch(Qmd.from_fields("V04_00", Qmd("V04_00", qmd).fields | latches | flags).encode(), bank)
+
+
+def _run_dependents(gpu, count, **options):
+    """Return how many kernels started before the one before them had written its result."""
+    fold, cell = gpu.load(KERNELS / "overlapping.cubin").kernel("fold_early"), gpu.allocate(np.uint32([0]))
+    seen, batch = gpu.allocate(4 * count), gpu.compute.batch()
+    for value in range(count):
+        batch.launch(fold, 1, 1, cell, value, 0, seen[4 * value :])
+    launches, allocations = launches_in(batch)
+    _, run = upload_chain(gpu._state, list(as_dependents(launches)), allocations, **options)
+    run(3)
+    one_run = [(value, 1) for value in range(count)]
+    assert cell.read(np.uint32)[0] == folded(one_run * 3)
+    return (seen.read(np.uint32) != [folded(one_run * 2 + one_run[:done]) for done in range(count)]).sum()
+
+
+def latches(gpu):
+    """The second chain uses every latch twice."""
+    _run_dependents(gpu, 3)
+    _run_dependents(gpu, 120)
+
+
+def dependents_overlap(gpu):
+    assert _run_dependents(gpu, 20, overlap=False) == 0
+    assert _run_dependents(gpu, 20) > 0
+
+
 def separate_compilation(gpu):
     _variables_and_calls(gpu, "separate.cubin")
 
@@ -233,12 +402,27 @@ def separate_compilation(gpu):
 SCENARIOS = {
     scenario.__name__: scenario
     for scenario in (
-        *(allocation, copy_semaphores, copies, fills, compute_semaphores, inline_writes, across_channels),
-        *(one_kernel, prebuilt_batch, timestamps, arguments, shared_memory, local_memory, variables, triton),
-        *(mixed_batch, separate_compilation),
+        *(allocation, free_memory, copy_semaphores, copies, fills, compute_semaphores, inline_writes),
+        *(
+            across_channels,
+            one_kernel,
+            arguments,
+            shared_memory,
+            local_memory,
+            variables,
+            triton,
+            mixed_batch,
+        ),
+        *(separate_compilation, pitched, two_kernels, chains_between_commands, prebuilt_batch, timestamps),
+        *(timed_chain, foreign_context, clusters_in_a_chain, distributed_shared_memory),
+        *(latches, dependents_overlap),
     )
 }
-WITHOUT_MACHINE_CODE = [*list(SCENARIOS)[: list(SCENARIOS).index("arguments")], "mixed_batch"]
+_WITH_MACHINE_CODE = (
+    *(arguments, shared_memory, local_memory, variables, triton, separate_compilation),
+    *(distributed_shared_memory, dependents_overlap),
+)
+WITHOUT_MACHINE_CODE = [name for name, scenario in SCENARIOS.items() if scenario not in _WITH_MACHINE_CODE]
 
 if __name__ == "__main__":
     with Device(timeout=TIME_LIMIT_S) as device:

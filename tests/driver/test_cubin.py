@@ -106,7 +106,6 @@ def test_addresses_in_code_are_relocated():
     ("kernel", "feature"),
     [
         ("prints", "calls vprintf"),
-        ("clustered", "uses thread block clusters"),
         ("cooperative", "needs a cooperative launch"),
         ("textured", "uses textures or surfaces"),
         ("harmless", None),

@@ -23,11 +23,12 @@ from tests.model import built
 from tests.streams import shared_segments
 
 DEMO = Path(__file__).parents[1] / "frozen/v1/demo_trap.pushtrace"
+CORPUS = Path(pushtrace.__file__).with_name("corpus") / "recordings"
 ENCODE = Commands(ARCHITECTURES["hopper"])
 SMS, TPCS = 132, 66
 
 OTHER_FIELDS = {
-    "RELEASE_": "libcuda learns of a kernel's end from its QMD; we wait for idle",
+    "RELEASE_": "libcuda learns of a kernel's end from its QMD; a chain adds its own",
     "DEPENDENT_QMD": "it chains to the next launch, in case that may start early",
     "ARRIVE_AT_LATCH": "the same",
     "ENABLE_PROGRAM_PRE_EXIT": "the same; its graphs do without all four",
@@ -60,6 +61,11 @@ def head_words(head):
 @functools.cache
 def demo_segments():
     return [(each.entry, each.address, each.data) for each in pushtrace.open(DEMO).submissions()]
+
+
+@functools.cache
+def corpus_segments(name):
+    return [each.data for each in pushtrace.open(CORPUS / name / "recording.pushtrace").submissions()]
 
 
 def direct_launches(segments):
@@ -108,6 +114,20 @@ def test_a_launchs_constant_bank_is_libcudas():
     shape, environment = grids.shape_of(program, (7, 3, 2), 96, 0), environment_of(launch, qmd, head)
     assert head_words(grids.bank_head(program, shape, environment, 16)) == head_words(head)
     assert comparable(grids.qmd_of(program, shape, environment, 16)) == comparable(qmd)
+
+
+def test_cluster_launches_are_libcudas():
+    clusters = set()
+    for launch, qmd, head, _ in direct_launches(corpus_segments("kernel-cluster")):
+        program = scale_at(qmd.program, 256 * qmd.number("PROGRAM_PREFETCH_SIZE") - grids.CODE_OVERRUN)
+        shape = grids.shape_of(
+            program, qmd.grid, qmd.block, 0, None if qmd.type == "GRID_CTA" else qmd.cluster
+        )
+        where = environment_of(launch, qmd, head), launch.argument_bytes
+        assert comparable(grids.qmd_of(program, shape, *where)) == comparable(qmd)
+        assert head_words(grids.bank_head(program, shape, *where)) == head_words(head)
+        clusters.add(qmd.cluster)
+    assert clusters == {(1, 1, 1), (2, 1, 1), (4, 2, 1)}
 
 
 def test_pytorchs_launches_are_rebuilt_from_what_their_cubins_would_say():
@@ -168,6 +188,43 @@ def test_the_set_up_is_libcudas_without_macros_and_textures():
     overflow = address(values, "SET_VALID_SPAN_OVERFLOW_AREA_A", "SET_VALID_SPAN_OVERFLOW_AREA_B")
     kept = [method for method in methods if not method[1].startswith(("LOAD_MME", "SET_TEX_", "SET_REPORT"))]
     assert methods_in(context.setup_commands(ENCODE, window, overflow, SMS, TPCS)) == kept
+
+
+def test_the_texture_pools_are_set_as_libcuda_sets_them():
+    methods = [method for method in first_with("SET_QMD_VERSION")[0] if method[1].startswith("SET_TEX_")]
+    words = tuple(values[0] for *_, values in methods)
+    assert methods_in(context.texture_pool_commands(ENCODE, words)) == methods
+
+
+def test_a_pitched_copy_is_libcudas():
+    segments = (
+        {name: values[-1] for _, name, values in methods_in(data)} for data in corpus_segments("copy-pitched")
+    )
+    theirs = next(values for values in segments if "PITCH_IN" in values)
+    target, source = (address(theirs, f"OFFSET_{end}_UPPER", f"OFFSET_{end}_LOWER") for end in ("OUT", "IN"))
+    ours = ENCODE.transfer(
+        target, source, 1000, pipelined=False, flush=False, lines=256, target_pitch=1024, source_pitch=1024
+    )
+    *settings, (_, _, start) = methods_in(ours)
+    assert {name: values[0] for _, name, values in settings}.items() <= theirs.items()
+    assert any(
+        method[1:] == ("LAUNCH_DMA", start)
+        for data in corpus_segments("copy-pitched")
+        for method in methods_in(data)
+    )
+
+
+def test_lines_too_far_apart_for_one_command_are_sent_one_by_one():
+    rows = {"lines": 2, "target_pitch": 1 << 32}
+    copy = ENCODE.transfer(0x1000, 0x2000, 8, pipelined=False, flush=False, source_pitch=16, **rows)
+    assert [(op.dst, op.src, op.bytes) for op in built.operations(copy)] == [
+        (0x1000, 0x2000, 8),
+        (0x1_0000_1000, 0x2010, 8),
+    ]
+    assert [op.dst for op in built.operations(ENCODE.fill(0x1000, 8, b"1", **rows))] == [
+        0x1000,
+        0x1_0000_1000,
+    ]
 
 
 def test_local_memory_is_set_as_libcuda_sets_it():

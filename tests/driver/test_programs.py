@@ -9,6 +9,7 @@ import pytest
 
 import pushtrace
 from pushtrace import driver
+from tests.cli.runner import run_in_process
 from tests.driver.scenarios import WITHOUT_MACHINE_CODE
 from tests.fake.runner import QUICK_START
 
@@ -106,6 +107,13 @@ def test_a_recording_holds_all_that_the_gpu_fetched(fake, mode):
         assert [each.doorbell for each in submissions] == [
             1 + index // 2 for index in range(len(submissions))
         ]
+
+
+def test_check_follows_a_recording_of_chains(fake):
+    outcome = fake.capture(PYTHON, HERE / "scenarios.py", "chains_between_commands", mode="relay", env=USUAL)
+    require_clean(outcome)
+    (checked,) = run_in_process("check", outcome.path, "--json").documents
+    assert (checked["clean"], checked["complete"], checked["launches"]) == (True, True, 45)
 
 
 def test_the_same_work_through_libcuda(fake):

@@ -11,10 +11,23 @@ The modules form layers, and each imports only from those listed before it:
 - `buffer`, `arguments`, `module`, `batch`, `channel`, `device`: the public classes.
 """
 
-from pushtrace.driver.batch import Batch
-from pushtrace.driver.buffer import Buffer, Semaphore
-from pushtrace.driver.channel import Channel
-from pushtrace.driver.device import Device
-from pushtrace.driver.module import Kernel, Module
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pushtrace.driver.batch import Batch
+    from pushtrace.driver.buffer import Buffer, Semaphore
+    from pushtrace.driver.channel import Channel
+    from pushtrace.driver.device import Device
+    from pushtrace.driver.module import Kernel, Module
+else:
+
+    def __getattr__(name: str) -> object:
+        """Import on first use, so that a user of the lower layers does not wait for the cubin reader."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        home = {"Kernel": "module", "Semaphore": "buffer"}.get(name, name.lower())
+        return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+
 
 __all__ = ["Batch", "Buffer", "Channel", "Device", "Kernel", "Module", "Semaphore"]

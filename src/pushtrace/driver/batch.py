@@ -6,9 +6,10 @@ from typing import Self
 import numpy as np
 
 from pushtrace.driver import grids
-from pushtrace.driver.address_space import Allocation, Lease, Span
+from pushtrace.driver.address_space import Allocation, Span
 from pushtrace.driver.arguments import Argument, pack_arguments
 from pushtrace.driver.buffer import Buffer, Data, Semaphore, bytes_of, require_word
+from pushtrace.driver.chains import Chain, Launch
 from pushtrace.driver.commands import LARGEST_INLINE_WRITE
 from pushtrace.driver.device_state import DeviceState
 from pushtrace.driver.module import Kernel
@@ -17,9 +18,6 @@ from pushtrace.driver.rules import Validator
 from pushtrace.errors import PushtraceError
 from pushtrace.hw.packets import WORD
 
-_LAUNCHES_IN_UPLOAD = 128
-"""Even with the largest arguments, that many fit in one entry."""
-
 
 class Batch:
     """Each command sees the results of those before it. The methods that add one return the batch."""
@@ -27,10 +25,9 @@ class Batch:
     def __init__(self, device: DeviceState, channel: RawChannel) -> None:
         self._device, self._channel, self._encode = device, channel, device.encode
         self._commands: list[bytes] = []
-        self._uploads: list[bytes] = []
-        """For each launch, the writes of its constant bank and QMD."""
-        self._launch_memory = Lease(device.space.video_pool)
-        """The memory of those banks and QMDs."""
+        self._launches: list[Launch] = []
+        """Those since the last other command, which will become one chain."""
+        self._chains: list[Chain] = []
         self._allocations: set[Allocation] = {channel.fence_memory}
         self._segment: Segment | None = None
         self._checked_generation = -1
@@ -83,32 +80,28 @@ class Batch:
         block: grids.Sizes,
         *arguments: Argument,
         shared_bytes: int = 0,
+        cluster: grids.Sizes | None = None,
     ) -> Self:
-        """Run a kernel, with `shared_bytes` of dynamic shared memory. The arguments are copied now."""
+        """Run a kernel, with `shared_bytes` of dynamic shared memory. The arguments are copied now.
+
+        `grid` and `cluster` count blocks. A kernel with `__cluster_dims__` has that cluster by default.
+        """
         self._require_compute("a launch")
         device = self._device
         program, image = device.kernels[kernel]
         spans = [image, *(device.buffers[argument] for argument in arguments if isinstance(argument, Buffer))]
         self._require_usable(*spans)
-        shape = grids.shape_of(program, grid, block, operator.index(shared_bytes))
+        shape = grids.shape_of(program, grid, block, operator.index(shared_bytes), cluster)
         packed = pack_arguments(program.info, arguments)
-        qmd = self._launch_memory.take(grids.QMD_BYTES)
-        bank = self._launch_memory.take(grids.bank_size(len(packed)))
+        # The chain gives the QMD and the bank their addresses.
+        context = device.context
         environment = grids.LaunchEnvironment(
-            qmd.address,
-            bank.address,
-            device.context.shared_window,
-            device.context.local_window,
-            device.gpu.sms,
+            0, 0, context.shared_window, context.local_window, device.gpu.sms
         )
-        head = grids.bank_head(program, shape, environment, len(packed))
-        descriptor = grids.qmd_of(program, shape, environment, len(packed)).encode()
-        self._uploads.append(
-            self._encode.inline_write(bank.address, head)
-            + (self._encode.inline_write(bank.address + len(head), packed) if packed else b"")
-            + self._encode.inline_write(qmd.address, descriptor)
-        )
-        return self._add(self._encode.run_grid(qmd.address), qmd, bank, *spans)
+        qmd = grids.qmd_of(program, shape, environment, len(packed)).encode()
+        self._launches.append(Launch(qmd, grids.bank_head(program, shape, environment, len(packed)) + packed))
+        self._allocations.update(span.allocation for span in spans)
+        return self
 
     def release(self, semaphore: Semaphore, value: int = 1) -> Self:
         """When all earlier commands have ended, set the semaphore and note the GPU's time in it."""
@@ -140,19 +133,27 @@ class Batch:
 
     def _check_and_upload(self) -> Segment:
         """Nothing is sent until the uploads and the commands have all been checked."""
+        self._chain_launches()
         channel, validator = self._channel, Validator(self._allocations)
-        invalidate = self._encode.invalidate("CONSTANT")
         uploads = [
-            validator.check(b"".join(self._uploads[first : first + _LAUNCHES_IN_UPLOAD]) + invalidate)
-            for first in range(0, len(self._uploads), _LAUNCHES_IN_UPLOAD)
+            (validator.check(upload), chain.lease) for chain in self._chains for upload in chain.uploads
         ]
         commands = validator.check(b"".join(self._commands) or self._encode.host.send("NOP", 0))
-        for upload in uploads:
-            channel.submit(channel.place(upload, self._launch_memory), self._device.timeout)
-        # A kernel ends by making its own writes visible, so after kernels alone the fence need not flush.
-        segment = channel.place(commands, self._launch_memory, flush=len(self._commands) > len(self._uploads))
-        self._commands, self._uploads = [], []
+        for upload, lease in uploads:
+            channel.submit(channel.place(upload, lease), self._device.timeout)
+        # A chain ends by making its own writes visible, so after chains alone the fence need not flush.
+        leases = [chain.lease for chain in self._chains]
+        segment = channel.place(commands, *leases, flush=len(self._commands) > len(leases))
+        self._commands, self._chains = [], []
         return segment
+
+    def _chain_launches(self) -> None:
+        if self._launches:
+            chain = Chain(self._launches, self._device.space, self._encode, timed=False)
+            self._chains.append(chain)
+            self._allocations |= chain.allocations
+            self._commands.append(chain.start)
+            self._launches = []
 
     def _between_engines(self, commands: bytes) -> bytes:
         return self._encode.between_engines(commands) if self._channel.is_compute else commands
@@ -172,5 +173,6 @@ class Batch:
     def _add(self, commands: bytes, *spans: Span) -> Self:
         self._require_usable(*spans)
         self._allocations.update(span.allocation for span in spans)
+        self._chain_launches()
         self._commands.append(commands)
         return self

@@ -1,6 +1,5 @@
 """Launches that are uploaded once, and then start one another on the GPU, as a graph's do."""
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -96,7 +95,7 @@ class Chain:
         heads = _moved_heads(banks, links.bank_addresses(qmds), bank_addresses, addresses)
         self.uploads = _uploads(encode, banks, heads, bank_addresses, linked, addresses, is_armed)
         self.start = encode.compute_release(self._reports.address, 0, flush=False) if timed else b""
-        for first, last in zip(np.flatnonzero(~is_armed), np.flatnonzero(~leads), strict=True):
+        for first, last in zip(indexes[~is_armed], indexes[~leads], strict=True):
             head = int(addresses[first])
             self.start += encode.run_grid(head) if first == last else _run(encode, head, int(reports[last]))
 
@@ -156,25 +155,27 @@ def _uploads(
     is_armed: Flags,
 ) -> list[bytes]:
     """Write each bank and QMD, and arm the QMD. Like libcuda, this goes from the last launch to the first."""
-    arguments = [bank[HEAD_BYTES:] for bank in banks]
-    sizes = np.array([len(each) for each in arguments], np.uint64)
-    before = encode.inline_write_headers(bank_addresses + HEAD_BYTES, sizes)
-    commands = [
-        head + (header + data + bytes(-len(data) % WORD) if data else b"") + qmd + (arm if armed else b"")
-        for head, header, data, qmd, arm, armed in zip(
-            _each(encode.inline_writes(bank_addresses, heads)),
-            _each(before),
-            arguments,
-            _each(encode.inline_writes(addresses, qmds)),
-            _each(encode.schedules(addresses)),
-            is_armed.tolist(),
-            strict=True,
-        )
-    ][::-1]
-    segments = np.cumsum([len(each) for each in commands]) // _UPLOAD_BYTES
-    cuts = [0, *(np.flatnonzero(segments[1:] != segments[:-1]) + 1).tolist(), len(commands)]
-    invalidate = encode.invalidate("CONSTANT")
-    return [b"".join([*commands[start:end], invalidate]) for start, end in itertools.pairwise(cuts)]
+    sizes = np.array([len(bank) - HEAD_BYTES for bank in banks], np.uint64)
+    headers = encode.inline_write_headers(bank_addresses + HEAD_BYTES, sizes)
+    launches = zip(
+        _each(encode.inline_writes(bank_addresses, heads)),
+        _each(headers),
+        banks,
+        _each(encode.inline_writes(addresses, qmds)),
+        _each(encode.schedules(addresses)),
+        is_armed.tolist(),
+        strict=True,
+    )
+    segments: list[list[bytes]] = []
+    room = 0
+    for head, header, bank, qmd, arm, armed in reversed([*launches]):
+        if room <= 0:
+            segments.append([])
+            room = _UPLOAD_BYTES
+        room -= len(bank) + len(qmd)
+        arguments = (header, bank[HEAD_BYTES:], bytes(-len(bank) % WORD)) if len(bank) > HEAD_BYTES else ()
+        segments[-1] += (head, *arguments, qmd, arm if armed else b"")
+    return [b"".join([*parts, encode.invalidate("CONSTANT")]) for parts in segments]
 
 
 def _each(rows: NDArray[np.uint32]) -> list[bytes]:

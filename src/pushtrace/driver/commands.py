@@ -88,6 +88,7 @@ class Commands:
         self.host = Methods(classes.host, 0)
         self.compute = Methods(classes.compute, COMPUTE_SUBCHANNEL)
         self.copy = Methods(classes.copy, COPY_SUBCHANNEL)
+        self._header_of_one_word = self.inline_write(0, bytes(WORD))[:-WORD]
 
     def acquire(self, address: int, value: int, *, yields: bool = True) -> bytes:
         """Encode a wait. libcuda's yield to other channel groups, unless they wait for their own kernels."""
@@ -121,7 +122,7 @@ class Commands:
         self, addresses: NDArray[np.uint64], sizes: NDArray[np.uint64] | int
     ) -> NDArray[np.uint32]:
         """Encode many of `inline_write`, a row each, without their data. Each must fit in one packet."""
-        rows = _repeated(self.inline_write(0, bytes(WORD))[:-WORD], len(addresses))
+        rows = _repeated(self._header_of_one_word, len(addresses))
         rows[:, 1], rows[:, 2], rows[:, 4] = addresses >> 32, addresses, sizes
         rows[:, -1] = (int(rows[0, -1]) & ~(1 << _COUNT_SHIFT)) + ((sizes + WORD - 1) // WORD << _COUNT_SHIFT)
         return rows

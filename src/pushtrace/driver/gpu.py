@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pushtrace.driver.abi import Struct, number_of
 from pushtrace.driver.client import Client, Uvm
+from pushtrace.driver.grids import SMS_IN_TPC
 from pushtrace.driver.pages import PAGE, Pages
 from pushtrace.errors import PushtraceError
 from pushtrace.hw.classes import ARCHITECTURES, Architecture, Kind, architecture_of, class_name, is_kind
@@ -25,7 +26,6 @@ _MAP_WRITE_ONLY, _MAP_RESERVE_ON_UNMAP = 2, 1 << 19
 _MULTIPLE_ADDRESS_SPACES = 2
 _EXTERNALLY_OWNED, _PAGE_FAULTING = 1 << 3, 1 << 6
 _BINARY_UUID, _UUID_BYTES = 2, 16
-_SMS_IN_TPC = 2
 _HEAP_FREE_KIB = 0x16
 
 _COPY_CAPS_BYTES = 2
@@ -97,7 +97,7 @@ class Gpu:
         self.name = name.partition(b"\0")[0].decode(errors="replace")
         self.classes = self._choose_classes()
         self.tpcs = self._count_tpcs()
-        self.sms = self.tpcs * _SMS_IN_TPC
+        self.sms = self.tpcs * SMS_IN_TPC
         self.doorbell = self._map_doorbell(cleanup)
         """One 32-bit word, which can only be written."""
         self.va_space = client.allocate(

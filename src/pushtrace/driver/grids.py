@@ -1,20 +1,22 @@
 """Builds the QMD and the head of constant bank 0 for one launch on Hopper.
 
-Both equal libcuda 580's, except for the fields that chain a launch to the next one.
+Both equal libcuda 580's, except for the fields that tie a launch to others, which `links` sets.
 tests/driver/test_libcuda.py compares them.
 """
 
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pushtrace.driver.commands import halves
 from pushtrace.driver.pages import round_up
 from pushtrace.errors import PushtraceError
 from pushtrace.hw.constant_bank import ARGUMENTS_OFFSET, HopperField, hopper_head
 from pushtrace.hw.qmd import Extent, Qmd
-from pushtrace.sass.cubin import KernelInfo
+
+if TYPE_CHECKING:  # Recorded launches need no cubin, and the ELF reader is slow to import.
+    from pushtrace.sass.cubin import KernelInfo
 
 Sizes = int | Sequence[int]
 
@@ -31,6 +33,7 @@ RESERVED_LOCAL_BYTES = 0x240
 WINDOW_BYTES = 1 << 24
 """The span of generic addresses that means a thread's local memory or a block's shared memory."""
 THREADS_IN_SM = 2048
+SMS_IN_TPC = 2
 
 _LARGEST_GRID, _LARGEST_BLOCK = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
 _MOST_THREADS, _WARP_THREADS, _BLOCKS_IN_SM = 1024, 32, 32
@@ -44,6 +47,15 @@ _MOST_PREFETCHED_LINES = 256
 _PREFETCH_BANK = 5
 """libcuda names bank 0 again in this one, only to have it prefetched."""
 _RESERVED_SHARED_END = 0x120
+_MOST_CLUSTER_BLOCKS = 8
+"""CUDA's portable limit. Whether a larger cluster fits depends on which SMs a GPU has."""
+_LARGE_CLUSTER_FIELDS: Mapping[str, int | str] = {
+    "TPC_DISABLE_MASK_VALID": "TRUE",
+    "TPC_DISABLE_MASK(2)": 0xFFFF_FF00,
+    "TPC_DISABLE_MASK(3)": 0xFFFF_FFFF,
+}
+"""libcuda keeps a cluster of more blocks than a TPC has SMs off the TPCs numbered from 72."""
+_AXES = ("WIDTH", "HEIGHT", "DEPTH")
 
 _CONSTANT_FIELDS: Mapping[str, int | str] = {
     "QMD_TYPE": "GRID_CTA",
@@ -64,7 +76,7 @@ _CONSTANT_FIELDS: Mapping[str, int | str] = {
 class Program(NamedTuple):
     """A loaded kernel: its addresses, and the memory that it needs."""
 
-    info: KernelInfo
+    info: "KernelInfo"
     code: int
     banks: Mapping[int, int]
     """The address of each of `info.banks`."""
@@ -79,6 +91,12 @@ class Shape(NamedTuple):
     block: Extent
     dynamic_shared_bytes: int
     shared_bytes: int
+    cluster: Extent | None
+
+    @property
+    def grid_in_clusters(self) -> Extent:
+        x, y, z = map(operator.floordiv, self.grid, self.cluster or (1, 1, 1))
+        return x, y, z
 
 
 class LaunchEnvironment(NamedTuple):
@@ -91,7 +109,7 @@ class LaunchEnvironment(NamedTuple):
     sms: int
 
 
-def _extent(kernel: KernelInfo, what: str, sizes: Sizes, limits: Extent) -> Extent:
+def _extent(kernel: "KernelInfo", what: str, sizes: Sizes, limits: Extent) -> Extent:
     given = [operator.index(size) for size in (sizes if isinstance(sizes, Sequence) else (sizes,))]
     x, y, z = [*given, 1, 1, 1][:3]
     if not 1 <= len(given) <= 3 or not all(1 <= n <= most for n, most in zip((x, y, z), limits, strict=True)):
@@ -104,7 +122,30 @@ def _warps_in_sm(registers: int) -> int:
     return min(in_partition * _SM_PARTITIONS, THREADS_IN_SM // _WARP_THREADS)
 
 
-def shape_of(program: Program, grid: Sizes, block: Sizes, dynamic_shared_bytes: int) -> Shape:
+def _cluster(kernel: "KernelInfo", grid: Extent, given: Sizes | None) -> Extent | None:
+    sizes = kernel.cluster if given is None else given
+    if sizes is None:
+        if kernel.needs_cluster:
+            raise PushtraceError(f"{kernel.name} was compiled to run in clusters: give `cluster`")
+        return None
+    most = min(kernel.most_cluster_blocks or _MOST_CLUSTER_BLOCKS, _MOST_CLUSTER_BLOCKS)
+    cluster = _extent(kernel, "cluster", sizes, (most, most, most))
+    if kernel.cluster and cluster != kernel.cluster:
+        raise PushtraceError(
+            f"{kernel.name} was compiled for a cluster of {kernel.cluster}: use that, not {cluster}"
+        )
+    if math.prod(cluster) > most:
+        raise PushtraceError(f"{kernel.name} cannot have a cluster of {cluster}: use at most {most} blocks")
+    if any(map(operator.mod, grid, cluster)):
+        raise PushtraceError(
+            f"{kernel.name} cannot have a grid of {grid}: use a multiple of its cluster, {cluster}"
+        )
+    return cluster
+
+
+def shape_of(
+    program: Program, grid: Sizes, block: Sizes, dynamic_shared_bytes: int, cluster: Sizes | None = None
+) -> Shape:
     """Return a launch's sizes, or refuse what the kernel was not compiled for, and what no SM could hold."""
     kernel, static = program.info, program.static_shared_bytes
     grid, block = (
@@ -128,7 +169,9 @@ def shape_of(program: Program, grid: Sizes, block: Sizes, dynamic_shared_bytes: 
             f"{kernel.name} cannot have {dynamic_shared_bytes:,} bytes of dynamic shared memory: "
             f"ask for at most {room:,}"
         )
-    return Shape(grid, block, dynamic_shared_bytes, static + dynamic_shared_bytes)
+    return Shape(
+        grid, block, dynamic_shared_bytes, static + dynamic_shared_bytes, _cluster(kernel, grid, cluster)
+    )
 
 
 def bank_size(argument_bytes: int) -> int:
@@ -137,7 +180,7 @@ def bank_size(argument_bytes: int) -> int:
 
 def bank_head(program: Program, shape: Shape, environment: LaunchEnvironment, argument_bytes: int) -> bytes:
     """The words before the arguments, from which compiled code reads PTX's special registers."""
-    arguments = environment.bank + HEAD_BYTES
+    arguments, cluster = environment.bank + HEAD_BYTES, shape.cluster or (1, 1, 1)
     return hopper_head(
         {
             HopperField.BLOCK: shape.block,
@@ -156,12 +199,13 @@ def bank_head(program: Program, shape: Shape, environment: LaunchEnvironment, ar
             HopperField.RESERVED_SHARED_BYTES: RESERVED_SHARED_BYTES,
             HopperField.CODE_ADDRESS: program.code,
             HopperField.SHARED_BYTES: shape.shared_bytes,
-            HopperField.CLUSTER: (1, 1, 1),
-            HopperField.CLUSTER_RECIPROCALS: (1, 1, 1),
-            HopperField.GRID_IN_CLUSTERS: shape.grid,
+            HopperField.HAS_CLUSTERS: shape.cluster is not None,
+            HopperField.CLUSTER: cluster,
+            HopperField.CLUSTER_RECIPROCALS: [1 / size for size in cluster],
+            HopperField.GRID_IN_CLUSTERS: shape.grid_in_clusters,
             HopperField.CLUSTER_WINDOW_STRIDE: WINDOW_BYTES,
             HopperField.CLUSTER_WINDOW: environment.shared_window,
-            HopperField.BLOCKS_IN_CLUSTER: 1,
+            HopperField.BLOCKS_IN_CLUSTER: math.prod(cluster),
             HopperField.ARGUMENTS_START: arguments,
             HopperField.ARGUMENTS_END: arguments + argument_bytes,
         }
@@ -180,13 +224,23 @@ def _address_fields(name: str, suffix: str, address: int) -> dict[str, int]:
     return {f"{name}_UPPER{suffix}": upper, f"{name}_LOWER{suffix}": lower}
 
 
+def _cluster_fields(cluster: Extent) -> dict[str, int | str]:
+    return {
+        "QMD_TYPE": "GRID_GPC_CGA",
+        "CGA_CTA_DISTRIBUTION_MODE": "MULTI_CAST",
+        **{f"GPC_CGA_{axis}": size for axis, size in zip(_AXES, cluster, strict=True)},
+        **(_LARGE_CLUSTER_FIELDS if math.prod(cluster) > SMS_IN_TPC else {}),
+    }
+
+
 def qmd_of(program: Program, shape: Shape, environment: LaunchEnvironment, argument_bytes: int) -> Qmd:
     kernel = program.info
     registers, shared = max(kernel.registers, _FEWEST_REGISTERS), round_up(shape.shared_bytes, _SHARED_UNIT)
     least = carve_out(registers, math.prod(shape.block), shared)
     fields = {
         **_CONSTANT_FIELDS,
-        **dict(zip(("GRID_WIDTH", "GRID_HEIGHT", "GRID_DEPTH"), shape.grid, strict=True)),
+        **{f"GRID_{axis}": size for axis, size in zip(_AXES, shape.grid_in_clusters, strict=True)},
+        **(_cluster_fields(shape.cluster) if shape.cluster else {}),
         **{f"CTA_THREAD_DIMENSION{axis}": size for axis, size in enumerate(shape.block)},
         "REGISTER_COUNT": registers,
         "BARRIER_COUNT": max(kernel.barriers, 1),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pushtrace.driver import grids
+from pushtrace.driver.commands import LARGEST_PACKET
 from pushtrace.driver.pages import HUGE_PAGE, PAGE, round_up
 from pushtrace.errors import PushtraceError
 from pushtrace.hw.constant_bank import HopperField
@@ -92,14 +93,12 @@ def missing_feature(kernel: KernelInfo) -> str | None:
     """Name a feature that the kernel needs and that only libcuda provides, if there is one."""
     if kernel.externs:
         return f"calls {', '.join(kernel.externs)}"
-    if kernel.uses_clusters:
-        return "uses thread block clusters"
     if kernel.barriers > _MOST_BARRIERS or kernel.registers > _MOST_REGISTERS:
         return f"asks for {kernel.barriers} barriers and {kernel.registers} registers"
     if kernel.parameters_offset not in (None, grids.HEAD_BYTES):
         return f"has its parameters at {kernel.parameters_offset:#x} in constant bank 0"
-    if grids.bank_size(max(map(sum, kernel.parameters), default=0)) > _LARGEST_BANK:
-        return "has more parameters than a constant bank holds"
+    if max(map(sum, kernel.parameters), default=0) > LARGEST_PACKET:
+        return "has more parameters than CUDA allows"
     for bank, section in kernel.banks.items():
         if bank not in _MODULE_BANKS or section.size > _LARGEST_BANK:
             return f"uses {section.size:,} bytes in constant bank {bank}"

@@ -167,7 +167,7 @@ def _prefetch_code(linked: Words, qmds: Words, fetches_next: Flags) -> None:
 
 
 def _prefetch_banks(linked: Words, qmds: Words, fetches_next: Flags, is_alone: Flags) -> None:
-    """Prefetch the next kernel's banks. One that runs alone prefetches its own bank 0, like a plain launch."""
+    """Prefetch the next kernel's banks. A QMD that runs alone prefetches its own bank 0 instead."""
     for spare, bank in _PREFETCHES.items():
         # A bank that is valid and not prefetched is one that the kernel reads.
         is_spare = read(qmds, f"CONSTANT_BUFFER_VALID({spare})") <= read(

@@ -139,10 +139,11 @@ class RawChannel:
         """
         starts = range(0, SLOTS * _FENCE_BYTES, _FENCE_BYTES)
         self.fence_memory.view()[: starts.stop] = fence.ljust(_FENCE_BYTES, b"\0") * SLOTS
+        first_entry = GpEntry.of_segment(self.fence_memory.address, len(fence)).encode()
         return [
             (
                 2 * slot,
-                GpEntry.of_segment(self.fence_memory.address + start, len(fence)).encode(),
+                first_entry + start,
                 start // WORD + _FENCE_VALUE_INDEX,
                 (start + len(fence)) // WORD - 1,
                 2 * (slot + 1) % _ENTRIES,

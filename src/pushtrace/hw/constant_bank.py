@@ -35,6 +35,7 @@ class HopperField(enum.Enum):
     CODE_ADDRESS = 0x118, "Q"
     """The kernel's own address, even if the QMD names a profiler's stub."""
     SHARED_BYTES = 0x13C, "I"
+    HAS_CLUSTERS = 0x140, "I"
     CLUSTER = 0x144, "3I"
     CLUSTER_RECIPROCALS = 0x150, "3f"
     GRID_IN_CLUSTERS = 0x15C, "3I"
@@ -56,7 +57,7 @@ class HopperField(enum.Enum):
         return range(self.offset, self.offset + self.struct.size, 4)
 
 
-def hopper_head(values: Mapping[HopperField, int | Sequence[int]]) -> bytes:
+def hopper_head(values: Mapping[HopperField, int | Sequence[float]]) -> bytes:
     """A head with these fields set, and zeros elsewhere."""
     head = bytearray(ARGUMENTS_OFFSET["hopper"])
     for field, value in values.items():

@@ -7,8 +7,6 @@ __managed__ int shared_with_cpu;
 
 extern "C" __global__ void prints(int value) { printf("%d\n", value); }
 
-extern "C" __global__ void __cluster_dims__(2, 1, 1) clustered(int *out) { out[blockIdx.x] = 1; }
-
 // A grid-wide barrier finds its workspace in this register.
 extern "C" __global__ void cooperative(unsigned *out) { asm("mov.u32 %0, %%envreg1;" : "=r"(*out)); }
 

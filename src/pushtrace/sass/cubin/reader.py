@@ -97,7 +97,10 @@ class KernelInfo:
     block: tuple[int, ...] | None = None
     """The only one that it was compiled for."""
     largest_block: tuple[int, ...] | None = None
-    uses_clusters: bool = False
+    cluster: tuple[int, ...] | None = None
+    """The only one that it was compiled for, in blocks."""
+    needs_cluster: bool = False
+    most_cluster_blocks: int | None = None
     externs: tuple[str, ...] = ()
 
 
@@ -235,7 +238,9 @@ class _ContentsReader:
 
     def _attributes_in(self, name: str) -> list[tuple[int, tuple[int, ...]]]:
         records = read_records(self._content(self._by_name[name])) if name in self._by_name else ()
-        return [(number, words) for number, words, _ in records if words]
+        return [
+            (number, words) for number, words, _ in records if words or number == Attribute.EXPLICIT_CLUSTER
+        ]
 
     def _symbol(self, entry: Any, flags: int) -> Symbol:
         section = self._headers[entry["st_shndx"]].name if isinstance(entry["st_shndx"], int) else None
@@ -296,6 +301,8 @@ class _ContentsReader:
             },
             block=attributes.get(Attribute.REQNTID),
             largest_block=attributes.get(Attribute.MAX_THREADS),
-            uses_clusters=bool({Attribute.CTA_PER_CLUSTER, Attribute.EXPLICIT_CLUSTER} & attributes.keys()),
+            cluster=attributes.get(Attribute.CTA_PER_CLUSTER),
+            needs_cluster=Attribute.EXPLICIT_CLUSTER in attributes,
+            most_cluster_blocks=attributes.get(Attribute.MAX_CLUSTER_RANK, (None,))[0],
             externs=tuple(self._symbols[each].name for each in attributes.get(Attribute.EXTERNS, ())),
         )
