@@ -180,6 +180,8 @@ int64_t core_summarise(struct pass *pass)
         summary->first_pending_entry = pass->bare.segments;
     } else {
         summary->knows_mappings = address_map_is_complete(&pass->scan.model.front_end.addresses);
+        if (pass->tables.want & WANT_REPLAY)
+            address_map_list(&pass->scan.model.front_end.addresses);
         summary->first_pending_entry = timeline_first_pending_entry(&pass->scan.timeline);
         summary->has_overdue_calls = pass->scan.timeline.overdue.count != 0;
     }

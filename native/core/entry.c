@@ -79,7 +79,7 @@ struct operations_row blank_operation(enum op op, uint32_t position)
         .dst_pitch = NONE,
         .src_pitch = NONE,
         .gpu_begin_ns = NONE, .gpu_end_ns = NONE, .qmd_at = NONE,
-        .arguments_at = NONE,
+        .arguments_at = NONE, .content_at = NONE,
         .released_by_channel = NONE,
         .released_by_entry = NONE,
         .released_by_call = NONE,
@@ -137,6 +137,7 @@ static void emit_operations(struct entry *entry, struct tables *tables, int32_t 
         struct operations_row *added = vector_add(&tables->operations, operation->row);
         added->entry = row;
         added->qmd_at += added->qmd_at == NONE ? 0 : details_at;
+        added->content_at += added->content_at == NONE ? 0 : details_at;
         added->arguments_at += added->arguments_at == NONE ? 0 : details_at;
         entry->row.operation_count++;
     }

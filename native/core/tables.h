@@ -20,6 +20,7 @@
     X(dependencies, struct dependencies_row) \
     X(events, struct events_row)             \
     X(ioctls, struct ioctls_row)             \
+    X(mapped, struct mapped_row)             \
     X(findings, struct findings_row)         \
     X(arguments, uint64_t)
 

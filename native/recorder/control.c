@@ -13,9 +13,9 @@
 
 #include "base/next.h"
 #include "base/system.h"
-#include "file/sink.h"
+#include "base/warnings.h"
 
-_Static_assert(sizeof(struct control) == 40 + 1024 + 64 + 4 * 4096, "capture/control.py writes this layout");
+_Static_assert(sizeof(struct control) == 48 + 1024 + 64 + 4 * 4096 + 112, "capture/control.py writes this layout");
 
 struct control settings;
 char control_path[PATH_MAX];

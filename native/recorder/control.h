@@ -11,7 +11,7 @@
 #define CONTROL_VARIABLE "PUSHTRACE_CONTROL"
 
 enum requested_mode { REQUEST_AUTO, REQUEST_RELAY, REQUEST_TRAP, REQUEST_WATCH };
-enum capture_range { CAPTURE_NO_RANGE, CAPTURE_PROFILER_API, CAPTURE_NVTX_RANGE };
+enum capture_range { CAPTURE_NO_RANGE, CAPTURE_PROFILER_API, CAPTURE_NVTX_RANGE, FREEZE_NVTX_RANGE };
 
 /* The paths of the files that the run's processes make are appended to this, each ended by NUL. */
 struct control {
@@ -24,12 +24,15 @@ struct control {
     uint32_t capture_range;
     uint64_t ring_size;
     uint64_t max_size; /* of each process's file */
+    uint32_t stops;    /* for `freeze`: a bit for each enum stop_kind that is wanted at first */
+    uint32_t most_hold_wait_s;
     char range_name[1024];
     char run[64];             /* the identity that all files of the run share */
     char directory[PATH_MAX]; /* it may hold %p, %h, %q{VARIABLE} and %% */
     char library[PATH_MAX];
     char next_nvtx[PATH_MAX]; /* the NVTX tool that was there before us */
     char claim[PATH_MAX];     /* for later `record`s to read; we only copy it */
+    char freeze_socket[108];
 };
 
 /* As they were when the process began. Valid once control_is_present has returned true. */

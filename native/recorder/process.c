@@ -14,8 +14,10 @@
 #include "base/next.h"
 #include "base/system.h"
 #include "base/thread.h"
+#include "base/warnings.h"
 #include "control.h"
 #include "file/sink.h"
+#include "freeze/stops.h"
 #include "gpu/driver.h"
 #include "gpu/parameter_sizes.h"
 #include "gpu/submit.h"
@@ -44,6 +46,8 @@ static void forget_parent(void)
         scope_forget();
     }
     sink_forget();
+    warnings_forget();
+    stops_forget();
 }
 
 static void write_fact(const char *key, const char *value, size_t length)

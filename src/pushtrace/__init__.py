@@ -9,7 +9,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pushtrace.capture.inside import mark, recording
+    from pushtrace.capture.inside import mark, recording, step
     from pushtrace.corpus.functions import build_examples, examples
     from pushtrace.errors import PushtraceError, PushtraceWarning
     from pushtrace.hw.methods import Method
@@ -72,6 +72,7 @@ __all__ = [
     "snapshot",
     "start",
     "stats",
+    "step",
     "steps",
     "stop",
     "to_arrow",
@@ -113,6 +114,7 @@ _HOMES = {
     "snapshot": "verbs.snapshot.function",
     "start": "verbs.start.function",
     "stats": "verbs.stats.function",
+    "step": "capture.inside",
     "steps": "verbs.steps.function",
     "stop": "verbs.stop.function",
     "to_arrow": "verbs.export.function",

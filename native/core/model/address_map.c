@@ -68,6 +68,14 @@ bool address_map_find_hole(const struct address_map *map, uint64_t start, uint64
     return false;
 }
 
+void address_map_list(const struct address_map *map)
+{
+    const struct range_map *both[] = {&map->mappings, &map->allocations};
+    for (size_t i = 0; i < COUNT(both); i++)
+        for (const struct range *each = range_from(both[i], 0); each; each = each->next[0])
+            vector_add(&map->tables->mapped, (struct mapped_row){each->start, each->end, (int32_t)each->number});
+}
+
 /* The size with which the range that holds the address was made, or 0. */
 static uint64_t size_at(const struct address_map *map, const struct range_map *ranges, uint64_t address)
 {

@@ -41,6 +41,9 @@ bool address_map_find_hole(const struct address_map *map, uint64_t start, uint64
 void address_map_declare(struct address_map *map, uint64_t start, uint64_t size);
 struct span address_map_unmap(struct address_map *map, uint64_t start, uint64_t size);
 
+/* Fills the `mapped` table. */
+void address_map_list(const struct address_map *map);
+
 void address_map_follow_call(struct address_map *map, const struct call *call);
 /* `signature` is the row of the call that made it, or NONE. Returns what it unmapped, which is mostly nothing. */
 struct span address_map_follow_ioctl(struct address_map *map, const struct ioctl *ioctl, int32_t signature);

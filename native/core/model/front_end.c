@@ -177,6 +177,7 @@ static struct operations_row *add_transfer(struct front_end *front_end, enum op 
     row->lines = step->lines;
     row->dst_pitch = step->dst_pitch;
     row->src_pitch = step->src_pitch;
+    row->is_tiled = !step->is_linear;
     return row;
 }
 
@@ -184,6 +185,8 @@ static void write_payload(struct front_end *front_end, const struct step *step, 
 {
     struct operations_row *copy = add_transfer(front_end, OP_COPY, ENGINE_INLINE, step);
     copy->src_memory = MEMORY_KIND_HOST;
+    if (front_end->tables->want & WANT_REPLAY)
+        copy->content_at = (int64_t)bytes_append(&front_end->entry->details, write_data(front_end->entry, step), step->size);
     if (step->is_code && !is_programs && has_shape_of_code(copy))
         operation_make_internal(copy, OP_UPLOAD);
     bool is_kept = step->lines == 1 && step->is_linear && !front_end->is_redacted &&
@@ -252,6 +255,7 @@ static void run_transfer(struct front_end *front_end, const struct step *step)
     if (!step->transfer.has_source) {
         row->has_value = step->transfer.has_value && !front_end->is_redacted;
         row->value = row->has_value ? step->transfer.value : 0;
+        row->element_bytes = (uint8_t)(is_inline ? WORD : step->transfer.element_bytes);
         if (row->has_value && is_plain && (!row->value || step->transfer.element_bytes == WORD || is_inline))
             word = &step->transfer.value;
     } else {

@@ -160,6 +160,15 @@ static void add_arguments(struct front_end *front_end, struct operations_row *la
         launch->arguments_at = (int64_t)(details->count - size);
 }
 
+static void add_bank(struct front_end *front_end, struct operations_row *launch, uint64_t bank, uint64_t head_bytes)
+{
+    byte_vector *details = &front_end->entry->details;
+    uint64_t size = head_bytes + (launch->bytes == NONE ? 0 : (uint64_t)launch->bytes);
+    if (!front_end->is_redacted && details->count + size <= MOST_DETAIL_BYTES &&
+        memory_append(&front_end->memory, bank, size, details) == size)
+        launch->content_at = (int64_t)(details->count - size);
+}
+
 static void add_launch(struct front_end *front_end, const struct placed_qmd *placed)
 {
     const struct qmd *qmd = &placed->qmd;
@@ -178,8 +187,11 @@ static void add_launch(struct front_end *front_end, const struct placed_qmd *pla
     launch->has_address = launch->has_source = true;
     if (front_end->tables->want & WANT_DATA)
         launch->qmd_at = (int64_t)bytes_append(&front_end->entry->details, qmd->data, qmd->layout->size);
-    if (qmd->has_bank && placed->architecture)
-        add_arguments(front_end, launch, qmd->bank + placed->architecture->arguments_offset);
+    if (!qmd->has_bank || !placed->architecture)
+        return;
+    add_arguments(front_end, launch, qmd->bank + placed->architecture->arguments_offset);
+    if (front_end->tables->want & WANT_REPLAY)
+        add_bank(front_end, launch, qmd->bank, placed->architecture->arguments_offset);
 }
 
 /* Returns when its dependents could start. */
@@ -214,8 +226,9 @@ static struct moment complete(struct front_end *front_end, const struct placed_q
     return done;
 }
 
-/* Does what the driver's kernel does with its node table, if this is that kernel. */
-static void follow_table(struct front_end *front_end, const struct step *signal, size_t ready_index, struct moment done)
+/* Does what the driver's kernel does with its node table, if this is that kernel. `launch` is its operation. */
+static void follow_table(struct front_end *front_end, const struct step *signal, size_t ready_index, size_t launch,
+                         struct moment done)
 {
     const struct placed_qmd *placed = &front_end->ready.at[ready_index];
     struct cause after = {placed->address, placed->run};
@@ -228,6 +241,8 @@ static void follow_table(struct front_end *front_end, const struct step *signal,
     for (uint32_t edge = 0; edge < arguments.edge_count && front_end->completions++ < MOST_COMPLETIONS; edge++) {
         if (!table_read_target(&front_end->memory, &arguments, edge, &target))
             continue;
+        if (launch < front_end->entry->operations.count)
+            front_end->entry->operations.at[launch].row.follows_node_table = true;
         /* A first launch may upload the QMD later, and a recording may hold only a part of an earlier launch. */
         struct annotation *state = front_end_annotate(front_end, target.qmd);
         struct followed_edges *edges = &state->edges;
@@ -255,10 +270,11 @@ void scheduler_signal(struct front_end *front_end, const struct step *signal)
                  "is not followed: its entry has started too many QMDs already");
             return;
         }
+        size_t launch = front_end->entry->operations.count;
         struct moment done = complete(front_end, &ready->at[i]);
         for (size_t k = 0; k < ready->at[i].qmd.dependent_count; k++)
             act(front_end, signal, ready->at[i].qmd.dependents[k], (struct cause){ready->at[i].address, ready->at[i].run},
                 times_of_dependent(&ready->at[i].qmd, ready->at[i].qmd.dependents[k].action, done));
-        follow_table(front_end, signal, i, done);
+        follow_table(front_end, signal, i, launch, done);
     }
 }

@@ -15,6 +15,7 @@
 #include "base/system.h"
 #include "control.h"
 #include "file/sink.h"
+#include "freeze/stops.h"
 #include "gpu/code.h"
 #include "gpu/errors.h"
 #include "gpu/mode.h"
@@ -51,6 +52,7 @@ struct call_frame {
     struct fate fate;
     enum call_manner manner;
     enum api_role role;
+    bool may_stop; /* for `pushtrace freeze` */
 };
 
 /* While a stream is being captured, launches and copies build a graph. */
@@ -244,10 +246,17 @@ static void record_beginning(struct call_frame *frame)
         sink_prepare_gradually();
 }
 
+static uint64_t launched_handle(const struct call_frame *frame)
+{
+    return frame->signature->kind == API_GRAPH_LAUNCH ? frame->registers[0]
+                                                      : argument_at(frame, frame->signature->kernel_index);
+}
+
 static void begin(struct call_frame *frame, uint32_t id)
 {
     frame->id = id;
     frame->signature = entry_point_signature(id);
+    frame->may_stop = settings.stops && stops_call_begins(frame->signature->kind, launched_handle(frame));
     frame->fork_generation = fork_generation;
     classify(frame);
     bool is_query = frame->manner == MANNER_QUERY;
@@ -439,6 +448,8 @@ static void end(struct call_frame *frame, int32_t result)
         record_end(frame, result);
     this_thread.call = frame->outer_call;
     run_hook(frame, result);
+    if (frame->may_stop)
+        stops_call_ends(frame->signature->kind);
 }
 
 uint64_t call_end(struct call_frame *frame, uint64_t returned)
@@ -465,6 +476,11 @@ _Unwind_Reason_Code call_unwinds(int version, _Unwind_Action actions)
     if (actions & _UA_CLEANUP_PHASE && innermost_frame)
         call_end(innermost_frame, (uint64_t)RESULT_UNWOUND);
     return _URC_CONTINUE_UNWIND;
+}
+
+bool calls_are_captured(void)
+{
+    return stream_captures > 0;
 }
 
 void calls_forget(void)

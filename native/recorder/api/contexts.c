@@ -4,7 +4,7 @@
 
 enum { MOST_DEVICES = 64 };
 
-static _Atomic uint64_t first_context;
+static _Atomic uint64_t first_context, latest_context;
 static atomic_bool are_several;
 static _Atomic uint32_t ended;
 static _Atomic int32_t primary_users[MOST_DEVICES];
@@ -24,6 +24,7 @@ static void note_several(void)
 void contexts_created(uint64_t context)
 {
     uint64_t first = 0;
+    latest_context = context;
     if (!atomic_compare_exchange_strong(&first_context, &first, context) && first != context)
         note_several();
 }
@@ -31,6 +32,7 @@ void contexts_created(uint64_t context)
 void contexts_destroyed(void)
 {
     ended++;
+    latest_context = 0;
     note_several();
 }
 
@@ -49,6 +51,11 @@ void contexts_released(uint32_t device)
 bool contexts_are_several(void)
 {
     return are_several;
+}
+
+uint64_t contexts_latest(void)
+{
+    return latest_context;
 }
 
 uint32_t contexts_ended(void)

@@ -14,6 +14,8 @@ void contexts_released(uint32_t device);
 
 /* False while the process has only ever had one, and then a launch need not ask which. */
 bool contexts_are_several(void);
+/* The last that was created or retained, or 0 if any has ended since. */
+uint64_t contexts_latest(void);
 /* How many have ended. A later context may have the handle of one that has. */
 uint32_t contexts_ended(void);
 /* It asks libcuda. */

@@ -111,6 +111,11 @@ void handles_change_graphs(void)
     graph_changes++;
 }
 
+uint32_t handles_graph_changes(void)
+{
+    return graph_changes;
+}
+
 /* Both functions came with CUDA 12.3. */
 static const char *ask_libcuda(uint64_t handle, enum handle_type type)
 {
@@ -118,6 +123,13 @@ static const char *ask_libcuda(uint64_t handle, enum handle_type type)
         libcuda_function(type == HANDLE_KERNEL ? "cuKernelGetName" : "cuFuncGetName");
     const char *name = NULL;
     return get_name && get_name(&name, handle) == 0 ? name : NULL;
+}
+
+const char *handles_kernel_name(uint64_t handle)
+{
+    enum handle_type likely = recall(handle).type;
+    const char *name = ask_libcuda(handle, likely);
+    return name || (name = ask_libcuda(handle, !likely)) ? name : "";
 }
 
 /* A launch takes either type of handle. The wrong question is harmless, but shows in error logs. */

@@ -13,6 +13,9 @@ void handles_unload_kernels(void);
 uint32_t handles_unloads(void);
 /* Any graph may now have to be uploaded again. */
 void handles_change_graphs(void);
+uint32_t handles_graph_changes(void);
+/* It asks libcuda, and gives "" if that does not tell. */
+const char *handles_kernel_name(uint64_t handle);
 
 /*
  * Sees that the file has the kernel's name, asking libcuda if need be. For a launch, true means

@@ -6,6 +6,7 @@
 #include "base/system.h"
 #include "base/thread.h"
 #include "control.h"
+#include "freeze/stops.h"
 #include "process.h"
 #include "scope.h"
 
@@ -36,7 +37,23 @@ static void write_mark(enum mark_kind kind, uint16_t domain, uint64_t id, const 
 
 static bool names_capture_range(const char *text)
 {
-    return settings.capture_range == CAPTURE_NVTX_RANGE && strcmp(text, settings.range_name) == 0;
+    return settings.capture_range >= CAPTURE_NVTX_RANGE && strcmp(text, settings.range_name) == 0;
+}
+
+static void open_named_range(void)
+{
+    if (settings.capture_range == FREEZE_NVTX_RANGE)
+        stop_at(STOP_RANGE_BEGINS, "");
+    else
+        pushtrace_open_capture_range();
+}
+
+static void close_named_range(void)
+{
+    if (settings.capture_range == FREEZE_NVTX_RANGE)
+        stop_at(STOP_RANGE_ENDS, "");
+    else
+        pushtrace_close_capture_range();
 }
 
 void pushtrace_open_capture_range(void)
@@ -61,7 +78,7 @@ int marks_push(uint16_t domain, const char *text)
     struct range_stack *stack = &stacks[domain];
     if (!stack->capturing_below && names_capture_range(text)) {
         stack->capturing_below = stack->depth + 1;
-        pushtrace_open_capture_range();
+        open_named_range();
     }
     write_mark(MARK_PUSH, domain, (uint64_t)stack->depth, text);
     return stack->depth++;
@@ -75,7 +92,7 @@ int marks_pop(uint16_t domain)
     write_mark(MARK_POP, domain, (uint64_t)--stack->depth, "");
     if (stack->capturing_below == stack->depth + 1) {
         stack->capturing_below = 0;
-        pushtrace_close_capture_range();
+        close_named_range();
     }
     return stack->depth;
 }
@@ -93,13 +110,13 @@ static bool replace_started(uint64_t old, uint64_t new)
 void marks_start(const char *text, uint64_t id)
 {
     if (names_capture_range(text) && replace_started(0, id + 1))
-        pushtrace_open_capture_range();
+        open_named_range();
     write_mark(MARK_START, 0, id, text);
 }
 
 void marks_end(uint64_t id)
 {
     write_mark(MARK_END, 0, id, "");
-    if (settings.capture_range == CAPTURE_NVTX_RANGE && id + 1 && replace_started(id + 1, 0))
-        pushtrace_close_capture_range();
+    if (settings.capture_range >= CAPTURE_NVTX_RANGE && id + 1 && replace_started(id + 1, 0))
+        close_named_range();
 }

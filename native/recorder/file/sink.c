@@ -1,18 +1,17 @@
 #include "file/sink.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/system.h"
 #include "base/thread.h"
+#include "base/warnings.h"
 #include "control.h"
 #include "file/ring.h"
 #include "signals/handlers.h"
@@ -41,7 +40,7 @@ static struct sink {
     _Atomic uint64_t writable; /* the position up to which records may go */
     uintptr_t control_page;
     void (*chore)(void);
-    atomic_bool warned, noted_lost_setup;
+    atomic_bool noted_lost_setup;
     _Atomic uint32_t stopping; /* how many threads have yet to say why they stop the recording */
     OWN_CACHE_LINE struct lock growing;
     uint64_t prepared; /* the position up to which the window is ready */
@@ -53,8 +52,6 @@ static struct {
     struct file_header header;
     char facts[MOST_FACT_BYTES];
 } spare;
-
-static void print_line(const char *text);
 
 static char *address_of(uint64_t position)
 {
@@ -491,35 +488,4 @@ void sink_warn(const char *text)
 {
     sink_write(RECORD_NOTE, &(struct record){.flags = NOTE_WARNING}, sizeof(struct record), text, strlen(text));
     print_warning(text);
-}
-
-/* Gives up rather than wait for a reader, and takes back any signal that the write brings on. */
-static void write_to_stderr(const struct iovec *parts, size_t count)
-{
-    struct pollfd room = {.fd = STDERR_FILENO, .events = POLLOUT};
-    if (syscall(SYS_poll, &room, 1, 0) != 1 || room.revents != POLLOUT)
-        return;
-    uint64_t raised = signal_bit(SIGPIPE) | signal_bit(SIGXFSZ), mask, pending;
-    syscall(SYS_rt_sigprocmask, SIG_BLOCK, &raised, &mask, sizeof mask);
-    syscall(SYS_rt_sigpending, &pending, sizeof pending);
-    if (syscall(SYS_writev, STDERR_FILENO, parts, count) < 0 && (errno == EPIPE || errno == EFBIG)) {
-        raised = signal_bit(errno == EPIPE ? SIGPIPE : SIGXFSZ) & ~pending;
-        syscall(SYS_rt_sigtimedwait, &raised, NULL, &(struct timespec){0}, sizeof raised);
-    }
-    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof mask);
-}
-
-static void print_line(const char *text)
-{
-    int saved_errno = errno;
-    sink.warned = true;
-    struct iovec line[] = {{"pushtrace: ", strlen("pushtrace: ")}, {(char *)text, strlen(text)}, {"\n", 1}};
-    write_to_stderr(line, COUNT(line));
-    errno = saved_errno;
-}
-
-void print_warning(const char *text)
-{
-    if (!atomic_exchange(&sink.warned, true))
-        print_line(text);
 }

@@ -53,4 +53,3 @@ void sink_calibrate(void);
 void sink_note(const char *text);
 /* The same, and the first one in a process is printed too. */
 void sink_warn(const char *text);
-void print_warning(const char *text);

@@ -5,26 +5,10 @@
 #include "control.h"
 #include "file/sink.h"
 #include "gpu/mappings.h"
+#include "gpu/methods.h"
 
-enum packet_form { FORM_INCREASING = 1, FORM_NON_INCREASING = 3, FORM_INCREASING_ONCE = 5 };
-
-/* The copy classes' methods, as word numbers, and the fields of LAUNCH_DMA. */
 enum {
     COPY_SUBCHANNEL = 4,
-    LAUNCH_DMA = 0x300 / 4,
-    OFFSET_IN_UPPER = 0x400 / 4,
-    OFFSET_IN_LOWER,
-    OFFSET_OUT_UPPER,
-    OFFSET_OUT_LOWER,
-    LINE_LENGTH_IN = 0x418 / 4,
-
-    DMA_TRANSFER_TYPE = 3,
-    DMA_BOTH_PITCH = 3 << 7,
-    DMA_MULTI_LINE_OR_REMAP = 3 << 9,
-    DMA_EITHER_PHYSICAL = 3 << 12,
-};
-
-enum {
     CODE_ALIGNMENT = 128,
     LARGEST_UPLOAD = 4 << 20, /* libcuda stages 1 MiB at a time */
     /* Without `record --code`. A larger load is of a whole module, such as NCCL's, and would use up all the rest. */
@@ -91,8 +75,8 @@ static uint64_t address_of(const uint32_t halves[2])
 
 static bool is_plain_copy(uint32_t launch)
 {
-    uint32_t layout = launch & (DMA_BOTH_PITCH | DMA_MULTI_LINE_OR_REMAP | DMA_EITHER_PHYSICAL);
-    return (launch & DMA_TRANSFER_TYPE) && layout == DMA_BOTH_PITCH;
+    uint32_t layout = launch & (COPY_BOTH_PITCH | COPY_MULTI_LINE_OR_REMAP | COPY_EITHER_PHYSICAL);
+    return (launch & COPY_TRANSFER_MASK) && layout == COPY_BOTH_PITCH;
 }
 
 static void keep(const struct entry_record *entry, const struct copy *copy)
@@ -116,13 +100,13 @@ static void keep(const struct entry_record *entry, const struct copy *copy)
 
 static void follow_method(const struct entry_record *entry, struct copy *copy, uint32_t method, uint32_t value)
 {
-    if (method == OFFSET_IN_UPPER || method == OFFSET_IN_LOWER)
-        copy->src[method - OFFSET_IN_UPPER] = value;
-    else if (method == OFFSET_OUT_UPPER || method == OFFSET_OUT_LOWER)
-        copy->dst[method - OFFSET_OUT_UPPER] = value;
-    else if (method == LINE_LENGTH_IN)
+    if (method == COPY_OFFSET_IN_UPPER || method == COPY_OFFSET_IN_LOWER)
+        copy->src[method == COPY_OFFSET_IN_LOWER] = value;
+    else if (method == COPY_OFFSET_OUT_UPPER || method == COPY_OFFSET_OUT_LOWER)
+        copy->dst[method == COPY_OFFSET_OUT_LOWER] = value;
+    else if (method == COPY_LINE_LENGTH_IN)
         copy->bytes = value;
-    else if (method == LAUNCH_DMA && is_plain_copy(value))
+    else if (method == COPY_LAUNCH_DMA && is_plain_copy(value))
         keep(entry, copy);
 }
 
@@ -141,11 +125,11 @@ void code_keep_uploads(const struct entry_record *entry, size_t command_bytes)
     for (size_t next = 0; next < words;) {
         uint32_t header = word_at(entry, next++);
         uint32_t form = header >> 29, subchannel = header >> 13 & 7, method = header & 0xfff;
-        bool has_data = form == FORM_INCREASING || form == FORM_NON_INCREASING || form == FORM_INCREASING_ONCE;
+        bool has_data = form == FORM_INCREMENTING || form == FORM_NON_INCREMENTING || form == FORM_INCREMENTING_ONCE;
         size_t count = has_data ? smaller(header >> 16 & 0x1fff, words - next) : 0;
-        if (form == FORM_INCREASING && subchannel == COPY_SUBCHANNEL)
+        if (form == FORM_INCREMENTING && subchannel == COPY_SUBCHANNEL)
             for (uint32_t i = 0; i < count; i++)
-                follow_method(entry, &copy, method + i, word_at(entry, next + i));
+                follow_method(entry, &copy, (method + i) * sizeof header, word_at(entry, next + i));
         next += count;
     }
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "times/methods.h"
+#include "gpu/methods.h"
 
 struct reader {
     struct plan *plan;

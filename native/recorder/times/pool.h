@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "times/methods.h"
+#include "gpu/methods.h"
 #include "times/nodes.h"
 #include "times/own_memory.h"
 

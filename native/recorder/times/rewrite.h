@@ -1,7 +1,7 @@
 /* Writes a copy of a segment with the timestamps that its plan asks for. */
 #pragma once
 
-#include "times/methods.h"
+#include "gpu/methods.h"
 #include "times/plan.h"
 
 /* Where the copy and its timestamps go. The GPU has each at the same address. */

@@ -18,10 +18,23 @@ PROFILER_API = "cudaProfilerApi"
 VARIABLE = "PUSHTRACE_CONTROL"
 DEFAULT_MAX_SIZE = 16 << 30
 
-_LONGEST_NAME, _LONGEST_PATH, _LONGEST_RUN = 1024, 4096, 64
-_LAYOUT = struct.Struct(f"<IH2x2I4?I2Q{_LONGEST_NAME}s{_LONGEST_RUN}s" + f"{_LONGEST_PATH}s" * 4)
+_LONGEST_NAME, _LONGEST_PATH, _LONGEST_RUN, _LONGEST_SOCKET = 1024, 4096, 64, 108
+_LAYOUT = struct.Struct(
+    f"<IH2x2I4?I2Q2I{_LONGEST_NAME}s{_LONGEST_RUN}s" + f"{_LONGEST_PATH}s" * 4 + f"{_LONGEST_SOCKET}s4x"
+)
 _SWITCH = struct.Struct("<I")
-_NO_RANGE, _PROFILER_RANGE, _NVTX_RANGE = range(3)
+_NO_RANGE, _PROFILER_RANGE, _NVTX_RANGE, _FROZEN_RANGE = range(4)
+
+
+@dataclass(frozen=True)
+class Stops:
+    """Where the program stops for `freeze`. native/recorder/freeze/stops.h describes that."""
+
+    socket: Path
+    kinds: int
+    range_name: str | None
+    most_wait_s: int
+    """How long a stop waits for the GPU, and for the program's other threads to leave the driver."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,7 @@ class Options:
     max_size: int = DEFAULT_MAX_SIZE
     times: bool = True
     queries: bool = False
+    stops: Stops | None = None
 
     @property
     def starts_paused(self) -> bool:
@@ -59,7 +73,10 @@ def _text(text: str | Path, limit: int) -> bytes:
 
 
 def _encode(options: Options, claim: Claim, directory: str, library: Path, next_nvtx: str) -> bytes:
-    name = options.capture_range
+    name, stops = options.capture_range, options.stops
+    range_kind = _NO_RANGE if name is None else _PROFILER_RANGE if name == PROFILER_API else _NVTX_RANGE
+    if stops and stops.range_name is not None:
+        name, range_kind = stops.range_name, _FROZEN_RANGE
     return _LAYOUT.pack(
         not options.starts_paused,
         0,
@@ -69,15 +86,18 @@ def _encode(options: Options, claim: Claim, directory: str, library: Path, next_
         options.code,
         options.times,
         options.queries,
-        _NO_RANGE if name is None else _PROFILER_RANGE if name == PROFILER_API else _NVTX_RANGE,
+        range_kind,
         options.ring_size,
         options.max_size,
+        stops.kinds if stops else 0,
+        stops.most_wait_s if stops else 0,
         _text(name or "", _LONGEST_NAME),
         _text(claim.run, _LONGEST_RUN),
         _text(directory, _LONGEST_PATH),
         _text(library, _LONGEST_PATH),
         _text(next_nvtx, _LONGEST_PATH),
         _text(claim.encode(), _LONGEST_PATH),
+        _text(stops.socket if stops else "", _LONGEST_SOCKET),
     )
 
 
@@ -129,7 +149,7 @@ def created(
 def claim_in(path: Path) -> Claim | None:
     try:
         with path.open("rb") as file:
-            *_, claim = _LAYOUT.unpack(file.read(_LAYOUT.size))
+            *_, claim, _ = _LAYOUT.unpack(file.read(_LAYOUT.size))
     except (OSError, struct.error):
         return None
     return Claim.decode(os.fsdecode(claim.rstrip(b"\0")))

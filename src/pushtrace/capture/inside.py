@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -20,11 +20,54 @@ def _library() -> "ctypes.PyDLL | None":
     return process if hasattr(process, "pushtrace_mark") else None
 
 
+def _label(text: str) -> bytes:
+    return text.replace("\0", "\\0").encode(errors="backslashreplace")
+
+
 def mark(text: str) -> None:
     """Label the calls that follow, from every thread, until the next mark."""
-    label = text.replace("\0", "\\0").encode(errors="backslashreplace")
+    label = _label(text)
     if library := _library():
         library.pushtrace_mark(label)
+
+
+@functools.cache
+def _releasing_the_interpreter() -> "ctypes.CDLL":
+    """`freeze` waits for the GPU, whose work may be waiting for another Python thread."""
+    import ctypes
+
+    return ctypes.CDLL(None)
+
+
+@contextlib.contextmanager
+def step(
+    name: str, inputs: Mapping[str, object] | None = None, outputs: Mapping[str, object] | None = None
+) -> Iterator[None]:
+    """Name a step for `pushtrace freeze`. Under `pushtrace record` it is a range.
+
+    The values are arrays on the GPU. `outputs` is read when the block ends, so the block may fill it.
+    """
+    label = _label(name)
+    if not (library := _library()):
+        yield
+        return
+
+    def description(arrays: Mapping[str, object] | None, failure: str | None = None) -> bytes:
+        if not library.pushtrace_stops_at_steps():
+            return b""
+        from pushtrace.capture.tensors import describe_step
+
+        return describe_step(label.decode(), arrays or {}, failure)
+
+    _releasing_the_interpreter().pushtrace_begin_step(label, description(inputs))
+    try:
+        yield
+    except BaseException as error:
+        _releasing_the_interpreter().pushtrace_end_step(
+            description(None, f"it raised {type(error).__name__}")
+        )
+        raise
+    _releasing_the_interpreter().pushtrace_end_step(description(outputs))
 
 
 @contextlib.contextmanager

@@ -47,6 +47,7 @@ class Batch:
     dependencies: schema.Dependencies
     events: schema.Events
     ioctls: schema.Ioctls
+    mapped: schema.Mapped
     findings: schema.Findings
     summary: schema.Summary
     arguments: NDArray[np.uint64]

@@ -38,6 +38,8 @@ class Want(enum.IntFlag):
     """With `OPERATIONS`: the `edges` table."""
     ARGUMENTS = 1 << 9
     """With `OPERATIONS`: the arguments of each launch, without the rest of `DATA`."""
+    REPLAY = 1 << 10
+    """With `OPERATIONS` and `DATA`: `Operations.content_at`, and the `mapped` table."""
 
 
 class Attribution(enum.IntEnum):
@@ -317,6 +319,8 @@ class Operations(Columns):
     qmd_at: I64
     arguments_at: I64
     """It is -1 if the commands did not carry them, or the recording is redacted."""
+    content_at: I64
+    """The data of an inline write, or a launch's whole constant bank 0, if that is known."""
     gpu_begin_ns: I64
     """When the GPU began a launch or a transfer. docs/gpu-times.md says when there is no such time."""
     gpu_end_ns: I64
@@ -347,6 +351,8 @@ class Operations(Columns):
     dst_memory: U8
     src_memory: U8
     qmd_version: U8
+    element_bytes: U8
+    """How many bytes of its `value` a fill repeats."""
     has_address: Bool
     has_source: Bool
     has_value: Bool
@@ -355,6 +361,10 @@ class Operations(Columns):
     """`gpu_begin_ns` follows from the ends of the kernels that it waited for, and was not measured."""
     is_internal: Bool
     """It is the driver's own kernel or fill."""
+    follows_node_table: Bool
+    """It is the driver's kernel that starts a graph's nodes."""
+    is_tiled: Bool
+    """A transfer has an address that is tiled or physical."""
 
 
 class Writes(Columns):
@@ -451,6 +461,15 @@ class Ioctls(Columns):
     is_uvm: Bool
     is_size_assumed: Bool
     is_hidden: Bool
+
+
+class Mapped(Columns):
+    """What is left of the driver's mappings and of the program's allocations at the end of the batch."""
+
+    start: U64
+    end: U64
+    mapping: I32
+    """A row of `mappings`."""
 
 
 class Findings(Columns):

@@ -1,4 +1,4 @@
-/* The methods and QMD fields that timing reads or writes: Hopper's classes CBC0 and C8B5, and QMD V04_00. */
+/* The methods and QMD fields that the recorder reads or writes: Hopper's classes CBC0 and C8B5, and QMD V04_00. */
 #pragma once
 
 #include "base/base.h"
@@ -28,6 +28,11 @@ enum compute_method {
 enum copy_method {
     COPY_SEMAPHORE_A = 0x240, /* then the address's lower half, and the payload */
     COPY_LAUNCH_DMA = 0x300,
+    COPY_OFFSET_IN_UPPER = 0x400,
+    COPY_OFFSET_IN_LOWER = 0x404,
+    COPY_OFFSET_OUT_UPPER = 0x408,
+    COPY_OFFSET_OUT_LOWER = 0x40c,
+    COPY_LINE_LENGTH_IN = 0x418,
 };
 
 enum {
@@ -39,6 +44,9 @@ enum {
     COPY_TRANSFER_MASK = 3,
     COPY_SEMAPHORE_MASK = 3 << 3,
     COPY_TIMESTAMP = 2 << 3,
+    COPY_BOTH_PITCH = 3 << 7,
+    COPY_MULTI_LINE_OR_REMAP = 3 << 9,
+    COPY_EITHER_PHYSICAL = 3 << 12,
 };
 
 /* Indexes of words, and bits in them. */
