@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pushtrace.corpus.functions import build_examples, examples
     from pushtrace.errors import PushtraceError, PushtraceWarning
     from pushtrace.hw.methods import Method
+    from pushtrace.replay.model import Model, load
     from pushtrace.trace.objects import Call, Channel, Frame, Gpu, Ioctl, Submission
     from pushtrace.trace.recording import Process, Recording, open
     from pushtrace.verbs.check.function import check
@@ -47,6 +48,7 @@ __all__ = [
     "Gpu",
     "Ioctl",
     "Method",
+    "Model",
     "Process",
     "PushtraceError",
     "PushtraceWarning",
@@ -64,6 +66,7 @@ __all__ = [
     "examples",
     "explain",
     "export",
+    "load",
     "mark",
     "open",
     "record",
@@ -89,6 +92,7 @@ _HOMES = {
     "Gpu": "trace.objects",
     "Ioctl": "trace.objects",
     "Method": "hw.methods",
+    "Model": "replay.model",
     "Process": "trace.recording",
     "PushtraceError": "errors",
     "PushtraceWarning": "errors",
@@ -106,6 +110,7 @@ _HOMES = {
     "examples": "corpus.functions",
     "explain": "verbs.explain.function",
     "export": "verbs.export.function",
+    "load": "replay.model",
     "mark": "capture.inside",
     "open": "trace.recording",
     "record": "verbs.record.function",

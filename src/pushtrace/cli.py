@@ -33,6 +33,8 @@ VERBS = {
     "snapshot": "pushtrace.verbs.snapshot.command",
     "report": "pushtrace.verbs.report.command",
     "export": "pushtrace.verbs.export.command",
+    "freeze": "pushtrace.replay.freeze.command",
+    "replay": "pushtrace.replay.command",
     "corpus": "pushtrace.corpus.command",
     "sass": "pushtrace.sass.command",
     "study": "pushtrace.studies.command",

@@ -61,6 +61,8 @@ class Tensor(Struct, frozen=True):
     strides: tuple[int, ...]
     recorded: tuple[Blob, ...] = ()
     """What `addresses` held in the frozen run."""
+    is_changed: bool = False
+    """For an input: the step writes to it."""
 
     @property
     def addresses(self) -> range:
@@ -148,8 +150,10 @@ class Step(Struct, frozen=True, omit_defaults=True):
     """For a step without outputs, what those ranges held afterwards."""
     prepared: list[Extent] = []
     """What the program put in memory between the previous step and this one."""
+    prepared_again: list[Extent] = []
+    """The same, where an earlier step writes too. So it is written again whenever another step has run."""
     reached: list[Extent] = []
-    """What further runs of the earlier steps had left in memory. Only the comparison with the recording uses it."""
+    """The other changes since the previous step. Only a comparison with the recording uses them."""
     repeats_alike: bool = True
     """False if the program's next run of the step gave other outputs than a second replay does."""
 
@@ -191,6 +195,6 @@ class Manifest(Struct, frozen=True):
         found = [each.blob for each in (*self.memory, *self.loaded)]
         for step in self.steps:
             found += step.payload
-            found += (each.blob for each in (*step.expected, *step.prepared, *step.reached))
+            found += (each.blob for each in (*step.expected, *step.prepared, *step.prepared_again, *step.reached))
             found += (blob for each in (*step.inputs.values(), *step.outputs.values()) for blob in each.recorded)
         return found

@@ -57,7 +57,7 @@ def _is_being_read(place: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _signals_blocked() -> Iterator[None]:
+def signals_blocked() -> Iterator[None]:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
         yield
@@ -128,13 +128,13 @@ class Finisher:
         stop = threading.Event()
         thread = threading.Thread(target=self._follow, args=(stop,), name="pushtrace-packer")
         # The thread inherits this mask, and so never takes a signal that is meant for the program.
-        with _signals_blocked():
+        with signals_blocked():
             thread.start()
         try:
             yield
         finally:
             stop.set()
-            with _signals_blocked():  # To die now would leave the thread's partial file.
+            with signals_blocked():  # To die now would leave the thread's partial file.
                 thread.join()
         for path in dict.fromkeys([*self._waiting, *self._control.new_files()]):
             try:

@@ -1,4 +1,4 @@
-"""Following a file while this very process writes it. Each byte is read once, however long the run."""
+"""Following a file while its process writes it. Each byte is read once, however long the run."""
 
 import os
 import time
@@ -11,6 +11,7 @@ from pushtrace.errors import PushtraceError
 from pushtrace.trace import core, layout
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.blocks import BLOCK_BYTES
+from pushtrace.trace.catalog import Catalog
 from pushtrace.trace.file import read_header
 from pushtrace.trace.health import why_stopped
 from pushtrace.trace.layout import FileFlag, RecordType
@@ -50,6 +51,10 @@ class LiveFile:
         self._position = self.header.size
         self._unreturned: list[int] = []
         """The positions of the calls that other threads were still in when they were read."""
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._pass.catalog
 
     @property
     def has_channels(self) -> bool:
@@ -96,5 +101,5 @@ class LiveFile:
                 continue
             stuck_since = stuck_since or time.monotonic()
             if time.monotonic() - stuck_since > PATIENCE_S:
-                raise PushtraceError(f"a record in {self.path} was never finished: run the tests again")
+                raise PushtraceError(f"a record in {self.path} was never finished: run the program again")
             time.sleep(_POLL_S)

@@ -38,6 +38,7 @@ def _from_dlpack(array: Any) -> dict[str, object]:
     return {
         "address": tensor.data + tensor.byte_offset,
         "dtype": _DLPACK_NAMED.get(tensor.code) or f"{_DLPACK_KINDS[tensor.code]}{tensor.bits}",
+        "item_bytes": tensor.bits // 8,
         "shape": tensor.shape[: tensor.ndim],
         "strides": [each * tensor.bits // 8 for each in tensor.strides[: tensor.ndim]]
         if tensor.strides
@@ -52,6 +53,7 @@ def _from_interface(interface: Mapping[str, Any]) -> dict[str, object]:
     return {
         "address": interface["data"][0],
         "dtype": "bool" if kind == "b" else f"{_INTERFACE_KINDS[kind]}{8 * size}",
+        "item_bytes": size,
         "shape": [int(each) for each in interface["shape"]],
         "strides": interface.get("strides") and [int(each) for each in interface["strides"]],
     }
@@ -73,4 +75,4 @@ def describe_step(name: str, arrays: Mapping[str, object], failure: str | None) 
             described[str(key)] = _describe(array)
         except Exception as error:
             failure = failure or f"its array {key!r} cannot be used ({error})"
-    return json.dumps({"name": name, "tensors": described, "failure": failure}).encode()
+    return json.dumps({"name": name, "arrays": described, "failure": failure}).encode()

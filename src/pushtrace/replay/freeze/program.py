@@ -80,6 +80,8 @@ class StoppedProgram:
         """All that the program has sent so far lies before this position in its recording."""
         self.recording = Path(os.fsdecode(self._receive(path_bytes)))
         self.text = self._receive(text_bytes).decode(errors="replace")
+        self.is_held = False
+        """The GPU is idle and can be read, and no other thread can send it work."""
         self.own_addresses = range(0)
         """Where the GPU sees the shared memory, which is no part of the program."""
 
@@ -105,11 +107,11 @@ class StoppedProgram:
             raise PushtraceError(_PROBLEMS[result])
         return result
 
-    def hold(self) -> bool:
-        """Wait until the GPU is idle, and keep the other threads out of libcuda. False if there is no context."""
+    def hold(self) -> None:
+        """Wait until the GPU is idle, and keep the other threads out of libcuda, if there is a context."""
         if self.is_capturing:
             raise PushtraceError(_PROBLEMS[-3])
-        return self._ask(_HOLD, 0, [self._shared.descriptor]) != _NO_CONTEXT
+        self.is_held = self.is_held or self._ask(_HOLD, 0, [self._shared.descriptor]) != _NO_CONTEXT
 
     def _run(self, request: int, starts: Addresses, ends: Addresses) -> Digests:
         table = np.frombuffer(self._shared.view, _PIECE, len(starts))

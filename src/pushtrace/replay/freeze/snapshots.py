@@ -27,10 +27,16 @@ class _Pieces(Columns):
 class Snapshot:
     """It keeps what earlier snapshots knew of memory that has since been unmapped, as a replay would."""
 
-    def __init__(self, writer: BlobWriter, pieces: _Pieces | None = None) -> None:
-        self._writer, self.pieces = writer, _Pieces() if pieces is None else pieces
-        self.saved: list[Extent] = []
-        """What was written for this snapshot. For the first, that is all of it."""
+    def __init__(self, writer: BlobWriter, pieces: _Pieces | None = None, whole: list[Extent] | None = None) -> None:
+        """`whole` is all of its content, for a snapshot that shares none with an earlier one."""
+        self._writer, self.pieces, self._whole = writer, _Pieces() if pieces is None else pieces, whole
+
+    def extents(self, within: Ranges) -> list[Extent]:
+        """All that is not zero, for a capsule."""
+        if self._whole is not None:
+            return self._whole
+        stored = self.pieces[self.pieces.file != _ZEROS]
+        return self._writer.write_ranges(Ranges(stored.start, stored.end) & within, self.read)
 
     def read(self, addresses: range) -> bytearray:
         found, pieces = bytearray(len(addresses)), self.pieces
@@ -58,7 +64,7 @@ class Snapshot:
     def differences(self, earlier: "Snapshot", within: Ranges, unit: int) -> Ranges:
         """Narrow these ranges to the aligned units of bytes that differ."""
         starts = [np.empty(0, np.int64)]
-        for part in (self.changed_since(earlier) & within).rounded_out(unit).pieces(LARGEST_BLOB):
+        for part in within.rounded_out(unit).pieces(LARGEST_BLOB):
             now, then = (np.frombuffer(each.read(part), np.uint8) for each in (self, earlier))
             starts.append(part.start + np.flatnonzero((now != then).reshape(-1, unit).any(axis=1)) * unit)
         return Ranges(np.concatenate(starts), np.concatenate(starts) + unit) & within
@@ -72,9 +78,7 @@ class Snapshot:
         pieces.rows[is_same] = self.pieces.rows[rows[is_same]]
         saved = self._save(program, pieces.rows, np.flatnonzero(~is_same & ~digests.is_zero))
         every = _Pieces.concatenate([pieces, self.pieces[~mapped.meets(self.pieces.start, self.pieces.end)]])
-        snapshot = Snapshot(self._writer, every[np.argsort(every.start)])
-        snapshot.saved = saved
-        return snapshot
+        return Snapshot(self._writer, every[np.argsort(every.start)], None if len(self.pieces) else saved)
 
     def _save(self, program: StoppedProgram, pieces: np.ndarray, chosen: np.ndarray) -> list[Extent]:
         """Write these pieces to new files, and note in `pieces` where they went."""

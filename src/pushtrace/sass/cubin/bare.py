@@ -1,7 +1,7 @@
 """Machine code that lies in memory, with no cubin to say where each kernel ends."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ _LOW_HALF = (1 << 64) - 1
 _BRANCHES_TO_SELF = np.array([0xFFFF_FFF0_0000_7947, 0xFFFF_FFFC_00FC_7947], np.uint64)
 """The low half of each, before and since sm_90."""
 _IN_A_CACHE_LINE = 8
+_LENGTHS_TRIED = (256 << 10, 16 << 20)
 
 
 def kernel_size(code: bytes) -> int | None:
@@ -29,6 +30,15 @@ def kernel_size(code: bytes) -> int | None:
             end += 1
         if controls[branch] == UNSCHEDULED or (end > branch + 1 and not end % _IN_A_CACHE_LINE):
             return end * INSTRUCTION_BYTES
+    return None
+
+
+def code_in(read: Callable[[range], bytes | bytearray], address: int) -> bytes | None:
+    """Return the kernel at an address of some memory, or None if its end cannot be seen."""
+    for length in _LENGTHS_TRIED:
+        known = bytes(read(range(address, address + length)))
+        if (size := kernel_size(known)) and size < length:
+            return known[:size]
     return None
 
 

@@ -1,0 +1,137 @@
+"""Making a capsule's manifest and data out of the frozen steps."""
+
+import itertools
+from typing import NamedTuple
+
+import msgspec
+
+from pushtrace.capsule.blobs import BlobWriter
+from pushtrace.capsule.folder import overlay
+from pushtrace.capsule.manifest import Extent, Launch, Manifest, Region, Step, Tensor
+from pushtrace.capsule.ranges import Ranges
+from pushtrace.driver.pages import HUGE_PAGE
+from pushtrace.errors import PushtraceError
+from pushtrace.replay.freeze.between import ALLOCATION_UNIT
+from pushtrace.replay.freeze.freezer import Freezer
+from pushtrace.replay.freeze.memory_map import Layout
+from pushtrace.replay.freeze.process import Moment
+from pushtrace.replay.freeze.snapshots import Snapshot
+from pushtrace.replay.freeze.steps import FrozenStep, addresses_of
+
+
+class Assembled(NamedTuple):
+    manifest: Manifest
+    doubts: dict[str, str]
+    """For a step that may depend on work that is not replayed, the call that sent that work."""
+
+
+def regions_of(mapped: Ranges, pinned: Ranges) -> list[Region]:
+    """Video memory comes in large pages. Where addresses have been both kinds of memory, it stands for both."""
+    video = (mapped - pinned).rounded_out(HUGE_PAGE)
+    kinds = ((video, False), ((mapped & pinned) - video, True))
+    return [Region(each.start, len(each), is_host) for ranges, is_host in kinds for each in ranges]
+
+
+def unexplained_pinned(step: FrozenStep) -> Ranges:
+    """The bytes of pinned memory that changed in the step, other than by a copy. A kernel or the CPU wrote them."""
+    pinned = (step.changed & step.after.layout.pinned) - step.work.copied_to_host - addresses_of(step.outputs)
+    return step.after.memory.differences(step.before.memory, pinned, 1)
+
+
+def _loads(earlier: Moment, later: Moment, writer: BlobWriter) -> list[Extent]:
+    """What libcuda put in its own memory between two moments.
+
+    A kernel may have changed a new variable since, so what the commands wrote is preferred to what is there now.
+    """
+    layout = later.layout
+    libcudas = layout.code | (layout.readable - layout.data - earlier.layout.mapped)
+    written = Ranges.of(each.target.addresses for each in later.loads) & layout.readable
+    known = [each for each in later.loads if each.content is not None and each.target.lines == 1]
+
+    def read(addresses: range) -> bytearray:
+        content = later.memory.read(addresses)
+        for target, data in known:
+            if data and target.address < addresses.stop and addresses.start < target.addresses.stop:
+                overlay(content, addresses, target.address, data)
+        return content
+
+    return writer.write_ranges(written | (later.memory.changed_since(earlier.memory) & libcudas), read)
+
+
+def _require_same_code(freezer: Freezer, step: FrozenStep, last: Moment) -> None:
+    """A capsule has one place for each kernel, so that place must not have gone to other code."""
+    kernels = freezer.kernels.items
+    for kernel in {kernels[each.kernel] for each in step.work.operations if isinstance(each, Launch)}:
+        start = range(kernel.code, kernel.code + ALLOCATION_UNIT)
+        if step.after.memory.read(start) != last.memory.read(start):
+            raise PushtraceError(f"the program unloaded a kernel of step {step.name!r} before its last step: keep it loaded")
+
+
+def _with_values(tensors: dict[str, Tensor], memory: Snapshot, after: Snapshot, writer: BlobWriter) -> dict[str, Tensor]:
+    found = {}
+    for name, each in tensors.items():
+        value = memory.read(each.addresses)
+        is_changed = memory is not after and value != after.read(each.addresses)
+        found[name] = msgspec.structs.replace(each, recorded=tuple(writer.write(value)), is_changed=is_changed)
+    return found
+
+
+def _step(frozen: FrozenStep, writer: BlobWriter) -> Step:
+    compared = Ranges() if frozen.outputs else frozen.changed
+    return Step(
+        frozen.name,
+        frozen.work.operations,
+        writer.write(frozen.work.payload),
+        _with_values(frozen.inputs, frozen.before.memory, frozen.after.memory, writer),
+        _with_values(frozen.outputs, frozen.after.memory, frozen.after.memory, writer),
+        changed=[(each.start, each.stop) for each in frozen.changed],
+        expected=writer.write_ranges(compared, frozen.after.memory.read),
+    )
+
+
+def _with_changes_before(freezer: Freezer, index: int, step: Step, doubts: dict[str, str]) -> Step:
+    """Add what the program changed in memory since the previous step."""
+    frozen, earlier, between, write = freezer.frozen[index], freezer.frozen[:index], freezer.between[step.name], freezer.writer.write_ranges
+    now, then, inputs = frozen.before.memory, earlier[-1].after.memory, addresses_of(frozen.inputs)
+    changes = now.differences(then, now.changed_since(then) & frozen.before.layout.data, ALLOCATION_UNIT)
+    changes |= between.written & frozen.before.layout.data
+    changes -= Ranges.of(each.target.addresses for each in frozen.before.loads) - between.written
+    # An input is always given, and the host has what was copied to it. The units around them hold nothing else.
+    given = inputs | between.read_back
+    rest = now.differences(then, (given.rounded_out(ALLOCATION_UNIT) - given) & changes, 1)
+    if not (changes := (changes - given.rounded_out(ALLOCATION_UNIT)) | rest):
+        return step
+    if between.has_steps:
+        doubt = between.first_change(inputs)
+    elif not (doubt := between.first_use(earlier, frozen)):
+        again = Ranges()
+        for each in earlier:
+            again |= each.wrote(changes, ALLOCATION_UNIT)
+        return msgspec.structs.replace(step, prepared=write(changes - again, now.read), prepared_again=write(again, now.read))
+    if doubt:
+        doubts[step.name] = doubt
+    return msgspec.structs.replace(step, reached=write(changes, now.read))
+
+
+def assemble(freezer: Freezer) -> Assembled:
+    writer, frozen = freezer.writer, freezer.frozen
+    moments = [moment for each in frozen for moment in (each.before, each.after)]
+    layout: Layout = moments[0].layout
+    for moment in moments:
+        layout |= moment.layout
+    doubts: dict[str, str] = {}
+    steps = []
+    for index, each in enumerate(frozen):
+        _require_same_code(freezer, each, moments[-1])
+        step = _step(each, writer)
+        steps.append(_with_changes_before(freezer, index, step, doubts) if index else step)
+    manifest = Manifest(
+        gpu=freezer.process.gpu(),
+        regions=regions_of(layout.mapped, layout.pinned),
+        memory=moments[0].memory.extents(layout.mapped),
+        loaded=[extent for pair in itertools.pairwise(moments) for extent in _loads(*pair, writer)],
+        kernels=freezer.kernels.items,
+        calls=freezer.calls.items,
+        steps=steps,
+    )
+    return Assembled(manifest, doubts)

@@ -1,0 +1,17 @@
+"""Naming a call for the user: its function, and the line that made it."""
+
+from pushtrace.trace.batch import Batch
+from pushtrace.trace.call_sites import Sites, site_name
+
+
+class CallNames:
+    def __init__(self, started_ns: int) -> None:
+        self._sites = Sites(started_ns)
+
+    def of(self, batch: Batch, row: int) -> str:
+        """`row` is one of `batch.calls`, or -1 for work that no one call is known to have sent."""
+        if row < 0:
+            return "an unknown call"
+        function = batch.catalog.signatures[batch.calls.signature[row]].name
+        site = self._sites.of(batch.catalog.frames(int(batch.calls.stack[row])))
+        return f"{function} at {site_name(site)}" if site else function

@@ -1,0 +1,156 @@
+"""`freeze`: run a program, serve its stops, and put the capsule in place."""
+
+import contextlib
+import os
+import shutil
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pushtrace.capsule import folder
+from pushtrace.capsule.blobs import BlobWriter
+from pushtrace.capsule.manifest import Manifest
+from pushtrace.capture import control, launch
+from pushtrace.capture.finishing import signals_blocked
+from pushtrace.errors import PushtraceError
+from pushtrace.replay.freeze import one_kernel, program
+from pushtrace.replay.freeze.assembly import assemble
+from pushtrace.replay.freeze.freezer import Freezer, KernelFreezer, RangeFreezer, StepFreezer
+from pushtrace.replay.freeze.verification import verify
+from pushtrace.text.output import PARTIAL, cannot_write, sync
+
+
+class Target(NamedTuple):
+    """What to freeze. With neither a range nor a kernel, that is the program's own steps."""
+
+    range_name: str | None = None
+    kernel: str | None = None
+    skip: int = 0
+
+
+class Frozen(NamedTuple):
+    manifest: Manifest
+    difference: str | None
+    """How its first replay differed from the program's run."""
+    program_status: int
+
+
+def _is_only_a_capsule(path: Path) -> bool:
+    names = [each.name for each in path.iterdir()]
+    return all(name == folder.MANIFEST or Path(name).match("data-*.bin") for name in names) and (not names or folder.is_capsule(path))
+
+
+def _require_free(output: Path, *, force: bool) -> None:
+    if not os.path.lexists(output) or (output.is_dir() and not any(output.iterdir())):
+        return
+    if not output.is_dir() or not _is_only_a_capsule(output):
+        raise PushtraceError(f"{output} exists, and is not just a capsule: choose another name with -o")
+    if not force:
+        raise PushtraceError(f"{output} exists: replace it with -f, or choose another name with -o")
+
+
+def _put_in_place(new: Path, output: Path, *, force: bool) -> None:
+    """The earlier capsule goes only when the new one is whole and on disk."""
+    for path in new.iterdir():
+        sync(path)
+    _require_free(output, force=force)
+    if output.exists():
+        output.rename(new.with_name("earlier"))
+    new.rename(output)
+
+
+class _Server:
+    """Serves the program's stops in a thread. After a failure it only tells the program to go on."""
+
+    def __init__(self, freezer: Freezer, path: Path) -> None:
+        self._freezer = freezer
+        self.failure: Exception | None = None
+        self._listener = socket.socket(socket.AF_UNIX)
+        try:
+            self._listener.bind(str(path))
+        except OSError as error:
+            self._listener.close()
+            raise PushtraceError(f"cannot listen at {path} ({error}): set TMPDIR to a short path") from None
+        self._listener.listen()
+
+    def _serve(self) -> None:
+        with contextlib.closing(program.SharedMemory()) as shared, contextlib.suppress(OSError):
+            while True:
+                with self._listener.accept()[0] as connection:
+                    try:
+                        if not self.failure:
+                            self._freezer.serve(program.StoppedProgram(connection, shared))
+                    except ConnectionError:
+                        continue  # The process has died, which its status tells.
+                    except Exception as error:
+                        self.failure = error
+                        self._freezer.stop_recording()
+
+    @contextlib.contextmanager
+    def serving(self) -> Iterator[None]:
+        thread = threading.Thread(target=self._serve, name="pushtrace-freeze")
+        # The thread inherits this mask, and so never takes a signal that is meant for the program.
+        with signals_blocked():
+            thread.start()
+        try:
+            yield
+        finally:
+            self._listener.shutdown(socket.SHUT_RDWR)
+            thread.join()
+            self._listener.close()
+
+
+def _freezer_for(target: Target, writer: BlobWriter) -> Freezer:
+    if target.kernel is not None:
+        return KernelFreezer(writer, target.skip, target.kernel)
+    if target.range_name is not None:
+        return RangeFreezer(writer, target.skip, target.range_name)
+    return StepFreezer(writer, target.skip)
+
+
+def _run(command: Sequence[str], freezer: Freezer, target: Target, recording: Path) -> int:
+    """Return the program's status, or raise why nothing was frozen."""
+    with tempfile.TemporaryDirectory(prefix="pushtrace-") as private:
+        stops = control.Stops(Path(private, "stops"), program.mask_of(freezer.stops), target.range_name, program.MOST_WAIT_S)
+        server = _Server(freezer, stops.socket)
+        with server.serving():
+            outcome = launch.record(command, recording, control.Options(times=False, stops=stops))
+    if server.failure:
+        raise server.failure
+    if outcome.is_our_failure:
+        raise PushtraceError(f"nothing was frozen: {outcome.why_empty}")
+    try:
+        freezer.require_whole()
+    except PushtraceError as error:
+        failed = f"{command[0]} failed with status {outcome.status}, and " if outcome.status else ""
+        raise PushtraceError(f"{failed}{error}") from None
+    return outcome.status
+
+
+def freeze(command: Sequence[str], output: Path, target: Target, *, force: bool = False) -> Frozen:
+    """This process must exist only for the run, since its signals go to the program."""
+    output = output.resolve()
+    _require_free(output, force=force)
+    try:
+        scratch = Path(tempfile.mkdtemp(PARTIAL, ".", output.parent))
+    except OSError as error:
+        raise cannot_write(output.parent, error) from None
+    try:
+        (new := scratch / "capsule").mkdir(mode=0o700)
+        writer = BlobWriter(new)
+        freezer = _freezer_for(target, writer)
+        status = _run(command, freezer, target, scratch / "recording")
+        verified = verify(freezer, assemble(freezer))
+        if isinstance(freezer, KernelFreezer):
+            verified = one_kernel.cut_down(verified, freezer.frozen[0], freezer.operation, writer)
+        writer.remove_all_but(verified.capsule.manifest.blobs())
+        folder.write_manifest(new, verified.capsule.manifest)
+        _put_in_place(new, output, force=force)
+    except OSError as error:
+        raise cannot_write(output.parent, error) from None
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    return Frozen(verified.capsule.manifest, verified.difference, status)

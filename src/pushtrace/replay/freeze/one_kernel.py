@@ -1,0 +1,135 @@
+"""Cutting a capsule down to one launch, and to the memory that it can reach.
+
+A graph's kernel starts from what the nodes before it left, which only a replay can show.
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from pushtrace.capsule.blobs import BlobWriter, Read
+from pushtrace.capsule.folder import Capsule
+from pushtrace.capsule.manifest import LARGEST_BLOB, Extent, Launch, Step
+from pushtrace.capsule.ranges import Ranges
+from pushtrace.driver import chains
+from pushtrace.errors import PushtraceError
+from pushtrace.hw.qmd import Qmd
+from pushtrace.replay.comparison import compare
+from pushtrace.replay.freeze.assembly import regions_of
+from pushtrace.replay.freeze.program import PIECE_BYTES
+from pushtrace.replay.freeze.steps import FrozenStep
+from pushtrace.replay.freeze.verification import Verified
+from pushtrace.replay.freeze.work import HEAD_BYTES
+from pushtrace.replay.plan import launch_in
+from pushtrace.replay.session import Session
+from pushtrace.sass.access import KernelAccesses, pointers_in
+from pushtrace.sass.cubin.bare import code_in
+from pushtrace.text.names import short_name
+
+_PAGE = 4096
+
+
+def _holding(allocations: list[range], words: np.ndarray) -> Ranges:
+    """The allocations that any of these words points into, or to the end of."""
+    words = np.sort(words)
+    return Ranges.of(each for each in allocations if words.searchsorted(each.start) < words.searchsorted(each.stop, "right"))
+
+
+def _reachable(roots: Ranges, allocations: list[range], read: Read) -> Ranges:
+    """Follow every word that could be a pointer, as a conservative garbage collector does."""
+    found, pending = roots, roots
+    low, high = min((each.start for each in allocations), default=0), max((each.stop for each in allocations), default=0)
+    while pending:
+        parts = (np.frombuffer(read(each), np.int64) for each in pending.rounded_out(8).pieces(LARGEST_BLOB))
+        words = np.concatenate([each[(low <= each) & (each <= high)] for each in parts])
+        pending = _holding(allocations, words) - found
+        found |= pending
+    return found
+
+
+def _candidates(launch: chains.Launch, code: bytes, frozen: FrozenStep, read: Read) -> Iterator[tuple[Ranges, Ranges]]:
+    """Yield the program's memory to map and to keep: first as little as the code shows, then all that can be reached."""
+    layout, arguments, qmd = frozen.after.layout, launch.bank[HEAD_BYTES:], Qmd("V04_00", launch.qmd)
+    # Memory that no call allocated, such as a graph's own or a module's, counts as a whole.
+    others = layout.data - Ranges.of(frozen.after.allocations).rounded_out(2 << 20)
+    allocations = [*frozen.after.allocations, *others]
+    pointers = np.array(list(pointers_in(arguments).values()), np.int64)
+    variables = Ranges.of(each for each in others if each.start >= 1 << 41)
+    analysis = KernelAccesses()
+    analysis.prepare([code], "sm_90a")
+
+    def allocation_at(address: int) -> range | None:
+        return next((each for each in allocations if address in each), None)
+
+    accesses, unseen = analysis.of_launch(code, arguments, qmd.grid, qmd.block, allocation_at, qmd.cluster)
+    roots = (_holding(allocations, pointers) | variables) & layout.mapped
+    if not unseen:
+        reached = Ranges.of(each.reach or allocation_at(each.pointer) or range(0) for each in accesses)
+        yield roots, (reached.rounded_out(_PAGE) | variables) & roots
+    everything = _reachable(roots, allocations, read) & layout.mapped
+    yield everything, everything
+
+
+def _nonzero(ranges: Ranges, read: Read, writer: BlobWriter) -> list[Extent]:
+    extents: list[Extent] = []
+    for part in ranges.pieces(LARGEST_BLOB):
+        data = memoryview(read(part))
+        pieces = Ranges.of([part]).pieces(PIECE_BYTES)
+        kept = Ranges.of(each for each in pieces if np.frombuffer(data[each.start - part.start :][: len(each)], np.uint8).any())
+        extents += (Extent(each.start, writer.write_one(data[each.start - part.start :][: len(each)])) for each in kept)
+    return extents
+
+
+def _cut(whole: Capsule, frozen: FrozenStep, index: int, attempt: int, writer: BlobWriter) -> Capsule | None:
+    """Run the step up to the launch, and save the memory of this candidate before it and after it."""
+    manifest, layout, (step,) = whole.manifest, frozen.after.layout, whole.manifest.steps
+    operation = step.operations[index]
+    assert isinstance(operation, Launch)
+    kernel, launch = manifest.kernels[operation.kernel], launch_in(frozen.work.payload, operation)
+    parts = [Step(name, each, step.payload) for name, each in (("before", step.operations[:index]), ("it", [operation]))]
+    with contextlib.closing(Session(Capsule(whole.folder, msgspec.structs.replace(manifest, steps=parts)))) as session:
+        read = session.memory.read
+        session.run(parts[0], {})
+        found = _candidates(launch, code_in(whole.memory_at, kernel.code) or b"", frozen, read)
+        if not (candidate := next((each for number, each in enumerate(found) if number == attempt), None)):
+            return None
+        mapped, kept = candidate
+        memory = _nonzero(kept | (layout.readable - layout.data), read, writer)
+        start = Capsule(whole.folder, msgspec.structs.replace(manifest, memory=memory, loaded=[]))
+        changed_by_step = frozen.changed & mapped
+        before = {each: bytes(read(each)) for each in (changed_by_step - kept).pieces(PIECE_BYTES)}
+        session.run(parts[1], {})
+        changed = Ranges.of(each for each, data in before.items() if read(each) != data)
+        for part in kept.pieces(LARGEST_BLOB):
+            now, then = read(part), start.memory_at(part)
+            pieces = Ranges.of([part]).pieces(PIECE_BYTES)
+            changed |= Ranges.of(each for each in pieces if now[each.start - part.start :][: len(each)] != then[each.start - part.start :][: len(each)])
+        only = Step(
+            short_name(kernel.name),
+            [Launch(0, 0, 0, operation.bank_bytes)],
+            writer.write(launch.qmd + launch.bank),
+            changed=[(each.start, each.stop) for each in changed],
+            expected=writer.write_ranges(changed, read),
+        )
+    regions = regions_of(mapped.rounded_out(_PAGE) | (layout.mapped - layout.data), layout.pinned)
+    cut = msgspec.structs.replace(start.manifest, regions=regions, kernels=[kernel], calls=[manifest.calls[operation.call]], steps=[only])
+    return Capsule(whole.folder, cut)
+
+
+def cut_down(whole: Verified, frozen: FrozenStep, index: int, writer: BlobWriter) -> Verified:
+    """Each smaller capsule is replayed, and the first that gives the same result is taken."""
+    result = None
+    for attempt in range(2):
+        writer.begin_new_files()
+        if not (capsule := _cut(whole.capsule, frozen, index, attempt, writer)):
+            break
+        with contextlib.closing(Session(capsule)) as session:
+            difference = compare(session, capsule.manifest.steps[0], {})[1]
+        result = Verified(capsule, whole.difference or (difference and difference.message))
+        if not difference:
+            break
+    if not result:
+        raise PushtraceError("the kernel's memory could not be found")
+    return result

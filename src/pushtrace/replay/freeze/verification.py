@@ -1,0 +1,91 @@
+"""Replaying a new capsule once, for what only that can tell: who wrote pinned memory, and what a step depends on."""
+
+import contextlib
+from typing import NamedTuple
+
+import msgspec
+
+from pushtrace.capsule.folder import Capsule
+from pushtrace.capsule.manifest import Area, Readback, Step, addresses_of
+from pushtrace.capsule.ranges import Ranges
+from pushtrace.errors import PushtraceError
+from pushtrace.replay import tensors
+from pushtrace.replay.comparison import compare, output_difference
+from pushtrace.replay.freeze.assembly import Assembled, unexplained_pinned
+from pushtrace.replay.freeze.freezer import Freezer
+from pushtrace.replay.freeze.steps import FrozenStep
+from pushtrace.replay.freeze.work import written_by_cpu
+from pushtrace.replay.session import ReadbackDiffers, Session
+
+
+class Verified(NamedTuple):
+    capsule: Capsule
+    difference: str | None
+
+
+def _with_host_writes_settled(freezer: Freezer, frozen: FrozenStep, step: Step, by_cpu: Ranges, by_gpu: Ranges) -> Step:
+    """What the CPU wrote is not expected of a replay. What a kernel wrote, the host may have read once it had waited."""
+    work, writer, memory = frozen.work, freezer.writer, frozen.after.memory
+    if addresses_of(step.expected) & by_cpu:
+        step = msgspec.structs.replace(step, expected=writer.write_ranges(addresses_of(step.expected) - by_cpu, memory.read))
+    if by_gpu and work.wait_before_work is not None:
+        reads = [Readback(work.wait_before_work, Area(each.start, len(each)), work.keep(memory.read(each))) for each in by_gpu]
+        step = msgspec.structs.replace(step, operations=[*step.operations, *reads], payload=writer.write(work.payload))
+    return step
+
+
+def _verify_step(session: Session, freezer: Freezer, frozen: FrozenStep, step: Step) -> tuple[Step, str | None]:
+    unexplained = unexplained_pinned(frozen)
+    _, difference = compare(session, step, session.prepare(step, {}, as_recorded=True), unexplained)
+    # Bytes that happened to keep their value would cut what was written into very many runs.
+    parts = unexplained.rounded_out(64) & frozen.after.layout.pinned
+    by_cpu = Ranges.of(each for each in parts if session.memory.read(each) != frozen.after.memory.read(each))
+    if difference and by_cpu:
+        allocations = Ranges.of(each for each in frozen.after.allocations if by_cpu.overlaps(each))
+        if (call := frozen.work.first_using(allocations)) is not None:
+            raise written_by_cpu(freezer.calls.items[call])
+    step = _with_host_writes_settled(freezer, frozen, step, by_cpu, parts - by_cpu)
+    return step, difference and f"in step {step.name!r}, {difference.message}"
+
+
+def _repeats_alike(session: Session, frozen: FrozenStep, step: Step) -> bool:
+    if not frozen.next_run:
+        return True
+    inputs, outputs = (
+        {name: tensors.elements_of(declared[name], value) for name, value in values.items()}
+        for declared, values in zip((step.inputs, step.outputs), frozen.next_run, strict=True)
+    )
+    try:
+        return not output_difference(step, session.run(step, session.prepare(step, inputs)), outputs)
+    except ReadbackDiffers:
+        return True  # A replay fails by itself then.
+
+
+def _require_independent(capsule: Capsule, doubts: dict[str, str]) -> None:
+    """Run the steps as `pushtrace.load` does, without the changes that the doubtful work made."""
+    ignored = Ranges()
+    with contextlib.closing(Session(capsule)) as session:
+        for step in capsule.manifest.steps:
+            doubt = doubts.get(step.name)
+            if doubt:
+                step, ignored = msgspec.structs.replace(step, reached=[]), ignored | addresses_of(step.reached)
+            if compare(session, step, session.prepare(step, {}, as_recorded=True), ignored)[1]:
+                raise PushtraceError(
+                    f"step {step.name!r} depends on work between the steps, which uses their results and begins with "
+                    f"{doubt or next(iter(doubts.values()))}: move that work into a step, or make what it computes an input"
+                )
+
+
+def verify(freezer: Freezer, assembled: Assembled) -> Verified:
+    capsule, steps, difference = Capsule(freezer.writer.folder, assembled.manifest), [], None
+    with contextlib.closing(Session(capsule)) as session:
+        for frozen, step in zip(freezer.frozen, capsule.manifest.steps, strict=True):
+            if not difference:
+                step, difference = _verify_step(session, freezer, frozen, step)
+            steps.append(step)
+        if not difference and not _repeats_alike(session, freezer.frozen[-1], capsule.manifest.steps[-1]):
+            steps[-1] = msgspec.structs.replace(steps[-1], repeats_alike=False)
+    capsule = Capsule(capsule.folder, msgspec.structs.replace(capsule.manifest, steps=steps))
+    if assembled.doubts and not difference:
+        _require_independent(capsule, assembled.doubts)
+    return Verified(capsule, difference)

@@ -1,0 +1,153 @@
+"""Mapping a capsule's memory at its own addresses, filling it from the files, and reading it back."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from pushtrace.capsule import blobs
+from pushtrace.capsule.folder import Capsule
+from pushtrace.capsule.manifest import LARGEST_BLOB, Extent, addresses_of
+from pushtrace.capsule.ranges import Ranges
+from pushtrace.driver.address_space import MemoryKind, Span
+from pushtrace.driver.device_state import DeviceState
+from pushtrace.driver.rules import Validator
+from pushtrace.errors import PushtraceError
+from pushtrace.text.units import size
+
+_MOST_COMMANDS = 4096
+"""So many copies or fills are sent at once."""
+_SPARE_SLOTS = 4
+"""The GPU copies out of these while every thread reads into another."""
+_SPARE_BYTES = 64 << 20
+"""The driver's own channels and buffers take video memory too."""
+
+_Group = list[tuple[Extent, int]]
+"""Extents that share one slot of the staging memory, each with its offset there."""
+
+
+def _groups(extents: Iterable[Extent]) -> Iterator[_Group]:
+    group: _Group = []
+    used = 0
+    for extent in extents:
+        if used + extent.blob.size > LARGEST_BLOB or len(group) == _MOST_COMMANDS:
+            yield group
+            group, used = [], 0
+        group.append((extent, used))
+        used += extent.blob.size
+    if group:
+        yield group
+
+
+def require_room(device: DeviceState, needed: int, what: str) -> None:
+    if (free := device.gpu.free_memory()) < needed + _SPARE_BYTES:
+        raise PushtraceError(
+            f"{what} needs {size(needed + _SPARE_BYTES)} of video memory, and {device.gpu.name} has {size(free)} free: "
+            "end the GPU's other work, or use a larger GPU"
+        )
+
+
+class Memory:
+    """Each method waits until the GPU has done what it asks."""
+
+    def __init__(self, device: DeviceState, capsule: Capsule) -> None:
+        self._device, self._capsule, manifest = device, capsule, capsule.manifest
+        require_room(device, sum(each.size for each in manifest.regions if not each.is_host), "the capsule")
+        for region in manifest.regions:
+            device.space.allocate(region.size, MemoryKind.HOST if region.is_host else MemoryKind.VIDEO, address=region.address)
+        self.loaded_bytes = sum(each.blob.size for each in (*manifest.memory, *manifest.loaded))
+        count = min(blobs.MOST_THREADS + _SPARE_SLOTS, self.loaded_bytes // LARGEST_BLOB + 2)
+        staging = device.space.allocate(count * LARGEST_BLOB, MemoryKind.HOST)
+        self._slots = [Span(staging, index * LARGEST_BLOB, LARGEST_BLOB) for index in range(count)]
+        self._channel = device.upload
+        self._validator = Validator(device.space.allocations)
+
+    def load(self) -> None:
+        manifest = self._capsule.manifest
+        zeros = Ranges.of(each.addresses for each in manifest.regions) - addresses_of(manifest.memory)
+        self._send(self._device.encode.fill(each.start, len(each), b"\0") for each in zeros)
+        self.write(manifest.memory)
+        self.write(manifest.loaded)
+
+    def _copy(self, target: int, source: int, count: int) -> bytes:
+        return self._device.encode.transfer(target, source, count, pipelined=False, flush=True)
+
+    def _send(self, commands: Iterable[bytes]) -> int:
+        """Return the last submission."""
+        pending = iter(commands)
+        while segment := b"".join(itertools.islice(pending, _MOST_COMMANDS)):
+            self._channel.submit(self._channel.place(self._validator.check(segment)), self._device.timeout)
+        return self._channel.submitted
+
+    def _run(self, commands: Iterable[bytes]) -> None:
+        self._device.wait_for(self._channel, self._send(commands))
+
+    def _read_group(self, group: _Group, slot: Span) -> None:
+        for extent, offset in group:
+            blobs.read_into(self._capsule.folder, extent.blob, slot.part(offset, extent.blob.size).view())
+
+    def write(self, extents: Sequence[Extent]) -> None:
+        """Threads read and check the files while the GPU copies what they have finished, in the order given."""
+        if not extents:
+            return
+        groups, free = _groups(extents), deque((slot, 0) for slot in self._slots)
+        reading: deque[tuple[Future[None], _Group, Span]] = deque()
+        with ThreadPoolExecutor(blobs.MOST_THREADS) as pool:
+            while True:
+                while free and len(reading) < blobs.MOST_THREADS and (group := next(groups, None)):
+                    slot, last_use = free.popleft()
+                    self._device.wait_for(self._channel, last_use)
+                    reading.append((pool.submit(self._read_group, group, slot), group, slot))
+                if not reading:
+                    break
+                reading[0][0].result()
+                ready = [reading.popleft() for _ in list(itertools.takewhile(lambda each: each[0].done(), reading))]
+                for future, _, _ in ready:
+                    future.result()
+                submission = self._send(
+                    self._copy(extent.address, slot.address + offset, extent.blob.size)
+                    for _, group, slot in ready
+                    for extent, offset in group
+                )
+                free.extend((slot, submission) for _, _, slot in ready)
+        self._run(())
+
+    def write_bytes(self, address: int, data: blobs.Bytes) -> None:
+        slot, view = self._slots[0], memoryview(data)
+        for start in range(0, len(view), LARGEST_BLOB):
+            part = view[start : start + LARGEST_BLOB]
+            slot.view()[: len(part)] = part
+            self._run([self._copy(address + start, slot.address, len(part))])
+
+    def read(self, addresses: range) -> bytearray:
+        found, slot = bytearray(), self._slots[0]
+        for part in Ranges.of([addresses]).pieces(LARGEST_BLOB):
+            self._run([self._copy(slot.address, part.start, len(part))])
+            found += slot.view()[: len(part)]
+        return found
+
+
+class Backup:
+    """A copy of some ranges in video memory, from which they can be put back."""
+
+    def __init__(self, device: DeviceState, ranges: Ranges) -> None:
+        self._device, self._ranges = device, list(ranges)
+        require_room(device, ranges.size, "a copy of what the step changes, for --repeat,")
+        self._allocation = device.space.allocate(max(ranges.size, 1), MemoryKind.VIDEO)
+        self._copy(is_saving=True)
+
+    def _copy(self, *, is_saving: bool) -> None:
+        device, commands = self._device, []
+        places = itertools.accumulate(map(len, self._ranges), initial=self._allocation.address)
+        for each, place in zip(self._ranges, places, strict=False):
+            target, source = (place, each.start) if is_saving else (each.start, place)
+            commands.append(device.encode.transfer(target, source, len(each), pipelined=False, flush=True))
+        for first in range(0, len(commands), _MOST_COMMANDS):
+            device.upload.send(b"".join(commands[first : first + _MOST_COMMANDS]), device.space.allocations, device.timeout)
+        device.wait()
+
+    def restore(self) -> None:
+        self._copy(is_saving=False)
+
+    def close(self) -> None:
+        self._device.free(self._allocation)

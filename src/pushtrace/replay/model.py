@@ -1,0 +1,70 @@
+"""`pushtrace.load`: a capsule as a model that NumPy arrays go into and come out of."""
+
+import os
+import warnings
+from typing import Any, Self
+
+from numpy.typing import NDArray
+
+from pushtrace.capsule.folder import open_capsule
+from pushtrace.errors import PushtraceWarning
+from pushtrace.replay import tensors
+from pushtrace.replay.session import DEFAULT_TIMEOUT_S, Session, checked_inputs
+
+
+def not_repeatable(step: str) -> str:
+    return (
+        f"the program's next run of step {step!r} gave other outputs than a second replay does: it depends on "
+        "something outside the step, such as a counter or a random seed on the host, or work between the steps"
+    )
+
+
+class Model:
+    """A capsule's memory on one GPU. Its steps share that memory. Use it from one thread at a time."""
+
+    def __init__(self, _session: Session) -> None:
+        self._session = _session
+
+    @property
+    def steps(self) -> tuple[str, ...]:
+        """Their names, in the order in which they were frozen."""
+        return tuple(each.name for each in self._session.capsule.manifest.steps)
+
+    def run(self, name: str, /, **inputs: object) -> dict[str, NDArray[Any]]:
+        """Run a step once, and return its outputs.
+
+        An input that is left out keeps what an earlier run left there as state, or else has its recorded value.
+        A step starts from what the steps before it left, so any of those that has never run does so first.
+        """
+        session = self._session
+        step = session.capsule.step(name)
+        checked = checked_inputs(step, inputs)
+        session.device.require_open()
+        for earlier in session.capsule.manifest.steps[: self.steps.index(name)]:
+            if not session.has_run(earlier):
+                session.run(earlier, session.prepare(earlier, {}))
+        if session.has_run(step) and not step.repeats_alike:
+            warnings.warn(not_repeatable(name), PushtraceWarning, stacklevel=2)
+        outputs = session.run(step, session.prepare(step, checked))
+        return {key: tensors.as_result(step.outputs[key], each) for key, each in outputs.items()}
+
+    def close(self) -> None:
+        """Give the GPU's memory back."""
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Model of {self._session.capsule.folder}, with steps {', '.join(self.steps)}>"
+
+
+def load(capsule: str | os.PathLike[str], *, device: int = 0, timeout: float = DEFAULT_TIMEOUT_S) -> Model:
+    """Load a capsule on a GPU, without libcuda. No wait for the GPU lasts longer than `timeout` seconds.
+
+    A capsule runs as a program would, so load only one that you trust.
+    """
+    return Model(Session(open_capsule(capsule), device=device, timeout=timeout))

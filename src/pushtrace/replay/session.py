@@ -1,0 +1,143 @@
+"""A capsule that is loaded on a GPU, and the rules by which its steps share memory."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+from pushtrace.capsule.folder import Capsule
+from pushtrace.capsule.manifest import Launch, Step, Tensor
+from pushtrace.capsule.ranges import Ranges
+from pushtrace.driver import chains
+from pushtrace.driver.context import Foreign
+from pushtrace.driver.device import require_supported_system
+from pushtrace.driver.device_state import DeviceState
+from pushtrace.driver.gpu import ARCHITECTURE
+from pushtrace.errors import PushtraceError
+from pushtrace.replay import tensors
+from pushtrace.replay.memory import Memory
+from pushtrace.replay.plan import Plan, Swap
+
+DEFAULT_TIMEOUT_S = 60.0
+Arrays = Mapping[str, NDArray[Any]]
+"""Inputs or outputs by their names, as they are stored."""
+
+
+class ReadbackDiffers(PushtraceError):
+    """The host read other data in the frozen run, so the work that follows may not be right for this input."""
+
+
+def checked_inputs(step: Step, values: Mapping[str, object]) -> Arrays:
+    for name in values.keys() - step.inputs.keys():
+        cure = f"choose among {', '.join(step.inputs)}" if step.inputs else "freeze it with `pushtrace.step` and its inputs"
+        raise PushtraceError(f"step {step.name!r} has no input {name!r}: {cure}")
+    return {name: tensors.as_input(f"input {name!r} of step {step.name!r}", step.inputs[name], value) for name, value in values.items()}
+
+
+def _unchanged(_: Launch, launch: chains.Launch) -> chains.Launch:
+    return launch
+
+
+class Session:
+    def __init__(self, capsule: Capsule, *, device: int = 0, timeout: float = DEFAULT_TIMEOUT_S) -> None:
+        """Whatever can be refused without sending anything is refused first."""
+        self.capsule, gpu = capsule, capsule.manifest.gpu
+        if gpu.architecture != ARCHITECTURE:
+            raise PushtraceError(f"the capsule is for the architecture {gpu.architecture}: only Hopper's can be replayed")
+        require_supported_system()
+        began_ns = time.perf_counter_ns()
+        self._payloads = {step.name: capsule.read(step.payload) for step in capsule.manifest.steps}
+        ranges = [each.addresses for each in capsule.manifest.regions]
+        self.device = DeviceState(device, timeout, foreign=Foreign(gpu.shared_window, gpu.local_window, gpu.texture_pools, ranges))
+        self.swap: Swap = _unchanged
+        """It applies to the steps that have not run yet."""
+        self._plans: dict[str, Plan] = {}
+        self._has_run: set[str] = set()
+        self._latest: str | None = None
+        with contextlib.ExitStack() as undo:
+            undo.callback(self.close)
+            if gpu.sms and gpu.sms != self.device.gpu.sms:
+                raise PushtraceError(
+                    f"the capsule's launches are sized for {gpu.sms} SMs ({gpu.name}), and {self.device.gpu.name} has "
+                    f"{self.device.gpu.sms}: freeze it on this GPU"
+                )
+            self.open_ns = time.perf_counter_ns() - began_ns
+            self.memory = Memory(self.device, capsule)
+            self.memory.load()
+            self.load_ns = time.perf_counter_ns() - began_ns - self.open_ns
+            self.invalidate_caches()
+            undo.pop_all()
+
+    def close(self) -> None:
+        """Every run has waited for its work, or has failed, so whatever still runs is stopped."""
+        self.device.close(wait=False)
+
+    def invalidate_caches(self) -> None:
+        """After code or constants have been written by the copy engine."""
+        self.device.compute.send(self.device.encode.invalidate("INSTRUCTION", "CONSTANT"), [], self.device.timeout)
+
+    def plan(self, step: Step) -> Plan:
+        if step.name not in self._plans:
+            self._plans[step.name] = Plan(self.device, step.operations, self._payloads[step.name], step.inputs, step.outputs, self.swap)
+        return self._plans[step.name]
+
+    def has_run(self, step: Step) -> bool:
+        return step.name in self._has_run
+
+    def recorded(self, tensor: Tensor) -> NDArray[Any]:
+        return tensors.elements_of(tensor, self.capsule.read(tensor.recorded))
+
+    def _carries_state(self, step: Step, tensor: Tensor) -> bool:
+        """Whether an earlier run has left the input's next value in its place."""
+        steps = [each for each in self.capsule.manifest.steps if self.has_run(each)]
+        outputs = Ranges.of(output.addresses for each in steps for output in each.outputs.values())
+        return outputs.overlaps(tensor.addresses) or (self.has_run(step) and tensor.is_changed)
+
+    def prepare(self, step: Step, inputs: Arrays, *, as_recorded: bool = False) -> Arrays:
+        """Bring memory to where the step begins, and return the inputs to write, with those that were left out."""
+        if not self.has_run(step):
+            self.memory.write([*step.prepared, *step.reached * as_recorded])
+        if self._latest != step.name:
+            self.memory.write(step.prepared_again)
+        left_out = {name: each for name, each in step.inputs.items() if name not in inputs}
+        wanted = {name: each for name, each in left_out.items() if as_recorded or not self._carries_state(step, each)}
+        self._has_run.add(step.name)
+        self._latest = step.name
+        return {**{name: self.recorded(each) for name, each in wanted.items()}, **inputs}
+
+    def run(self, step: Step, inputs: Arrays) -> Arrays:
+        """Run a step that has been prepared. Its outputs are views that the next run overwrites."""
+        plan = self.plan(step)
+        for name, elements in inputs.items():
+            tensor, staged = step.inputs[name], plan.input_bytes(name)
+            if tensors.has_gaps(tensor):
+                staged[:] = self.memory.read(tensor.addresses)
+            tensors.elements_of(tensor, staged)[...] = elements
+        with self.naming(step):
+            mismatch = plan.run(inputs.keys(), reads_outputs=True)
+        if mismatch:
+            raise ReadbackDiffers(
+                f"in step {step.name!r}, {self.capsule.manifest.calls[mismatch.readback.call]} gave the host data that now "
+                f"differs at byte {mismatch.offset:,} of {mismatch.readback.source.size:,}, and the program may have chosen "
+                "its next work by that data: keep it on the GPU, or read it after the step"
+            )
+        return {name: tensors.elements_of(each, plan.output_bytes(name)) for name, each in step.outputs.items()}
+
+    @contextlib.contextmanager
+    def naming(self, step: Step) -> Iterator[None]:
+        """After a fault or a time-out, the device's memory and channels are in no known state."""
+        try:
+            yield
+        except PushtraceError as error:
+            kernel = self._plans[step.name].unfinished_launch()
+            where = f", in {self.describe(step.launches[kernel])}," if kernel is not None else ""
+            self.close()
+            raise PushtraceError(f"step {step.name!r} failed{where} because {error}") from None
+
+    def describe(self, launch: Launch) -> str:
+        from pushtrace.text.names import short_name
+
+        manifest = self.capsule.manifest
+        return f"the kernel {short_name(manifest.kernels[launch.kernel].name)} of {manifest.calls[launch.call]}"
