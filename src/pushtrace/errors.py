@@ -11,5 +11,9 @@ class PushtraceError(Exception):
     """Trouble that the user can mend. The message is one line, with the cause and the cure."""
 
 
+class NoGpu(PushtraceError):
+    """This machine has no GPU that could be opened."""
+
+
 class PushtraceWarning(UserWarning):
     """What a verb would say on standard error, such as that a recording lost records."""

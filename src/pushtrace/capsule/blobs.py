@@ -74,7 +74,9 @@ class BlobWriter:
 
     def write(self, data: Bytes) -> list[Blob]:
         view = memoryview(data)
-        return [self.write_one(view[start : start + LARGEST_BLOB]) for start in range(0, len(view), LARGEST_BLOB)]
+        return [
+            self.write_one(view[start : start + LARGEST_BLOB]) for start in range(0, len(view), LARGEST_BLOB)
+        ]
 
     def write_ranges(self, ranges: Ranges, read: Read) -> list[Extent]:
         return [Extent(each.start, self.write_one(read(each))) for each in ranges.pieces(LARGEST_BLOB)]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
@@ -71,6 +72,12 @@ class Capsule:
     def read(self, parts: Collection[Blob]) -> bytearray:
         return blobs.read_joined(self.folder, parts)
 
+    def check_data(self) -> None:
+        """Read all of it, for its checksums."""
+        with ThreadPoolExecutor(blobs.MOST_THREADS) as pool:
+            for _ in pool.map(lambda blob: len(self.read([blob])), self.manifest.blobs()):
+                pass
+
     def memory_at(self, addresses: range) -> bytearray:
         """What a replay finds there once the capsule is loaded."""
         found = bytearray(len(addresses))
@@ -80,14 +87,22 @@ class Capsule:
 
 
 def _within(extents: Iterable[Extent], addresses: range) -> list[Extent]:
-    return [each for each in extents if each.address < addresses.stop and addresses.start < each.addresses.stop]
+    return [
+        each for each in extents if each.address < addresses.stop and addresses.start < each.addresses.stop
+    ]
 
 
 def open_capsule(path: str | os.PathLike[str]) -> Capsule:
     """Read the manifest, and see that every data file is there and is long enough."""
     folder = Path(path)
     if not is_capsule(folder):
-        what = f"has no {MANIFEST}" if folder.is_dir() else "is not a folder" if folder.exists() else "does not exist"
+        what = (
+            f"has no {MANIFEST}"
+            if folder.is_dir()
+            else "is not a folder"
+            if folder.exists()
+            else "does not exist"
+        )
         raise PushtraceError(f"{folder} {what}: name a capsule that `pushtrace freeze` wrote")
     manifest = _read_manifest(folder / MANIFEST)
     sizes: dict[int, int] = {}

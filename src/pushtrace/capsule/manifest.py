@@ -195,6 +195,10 @@ class Manifest(Struct, frozen=True):
         found = [each.blob for each in (*self.memory, *self.loaded)]
         for step in self.steps:
             found += step.payload
-            found += (each.blob for each in (*step.expected, *step.prepared, *step.prepared_again, *step.reached))
-            found += (blob for each in (*step.inputs.values(), *step.outputs.values()) for blob in each.recorded)
+            found += (
+                each.blob for each in (*step.expected, *step.prepared, *step.prepared_again, *step.reached)
+            )
+            found += (
+                blob for each in (*step.inputs.values(), *step.outputs.values()) for blob in each.recorded
+            )
         return found

@@ -106,6 +106,11 @@ class Chain:
             raise PushtraceError("the chain's last kernel has not reported its time: run it, and wait for it")
         return np.diff(np.maximum.accumulate(times))
 
+    def first_unfinished(self) -> int | None:
+        """After a fault or a time-out, return the first launch that has not ended since the chain began."""
+        times = np.frombuffer(self._reports.view(), np.int64)[1::2]
+        return next(iter(np.flatnonzero(times[1:] < times[0]).tolist()), None)
+
 
 def _run(encode: Commands, head: int, last_report: int) -> bytes:
     """Start linked QMDs and wait for the last one's release, as libcuda waits for a graph.

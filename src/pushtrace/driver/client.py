@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 
 from pushtrace.driver.abi import Abi, Struct, number_of
-from pushtrace.errors import PushtraceError
+from pushtrace.errors import NoGpu, PushtraceError
 from pushtrace.hw.ioctls import status_name
 
 CONTROL_NODE = "/dev/nvidiactl"
@@ -35,7 +35,7 @@ def open_node(path: str) -> int:
     try:
         return os.open(path, os.O_RDWR | os.O_CLOEXEC)
     except OSError as error:
-        raise PushtraceError(
+        raise NoGpu(
             f"cannot open {path} ({error.strerror}): this needs an NVIDIA GPU, with its kernel modules loaded"
         ) from None
 

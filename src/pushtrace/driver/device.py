@@ -1,7 +1,6 @@
 """One GPU, opened without libcuda."""
 
 import os
-import platform
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
@@ -25,8 +24,6 @@ class Device:
     """
 
     def __init__(self, index: int = 0, *, timeout: float = 10.0) -> None:
-        if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-            raise PushtraceError("the driver cannot run on this system: it needs x86-64 Linux")
         self._state = DeviceState(index, timeout)
 
     @property

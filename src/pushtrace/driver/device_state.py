@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import platform
 import weakref
 from functools import cached_property
 from typing import Generic, TypeVar
@@ -12,7 +13,7 @@ from pushtrace.driver.context import ComputeContext, Foreign
 from pushtrace.driver.gpu import GRAPHICS_ENGINE, Gpu
 from pushtrace.driver.grids import Program
 from pushtrace.driver.raw_channel import RawChannel
-from pushtrace.errors import PushtraceError
+from pushtrace.errors import NoGpu, PushtraceError
 
 _STAGING_BYTES = 4 << 20
 _CLOSED = "the device has been closed: open it again"
@@ -47,6 +48,8 @@ class DeviceState:
     """
 
     def __init__(self, index: int, timeout: float, *, foreign: Foreign | None = None) -> None:
+        if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+            raise NoGpu("the driver cannot run on this system: it needs x86-64 Linux")
         self.timeout = timeout
         self.generation = 0
         """Increases when memory is freed or the device is closed, so that batches check themselves again."""

@@ -11,7 +11,7 @@ from pushtrace.driver.abi import Struct, number_of
 from pushtrace.driver.client import Client, Uvm
 from pushtrace.driver.grids import SMS_IN_TPC
 from pushtrace.driver.pages import PAGE, Pages
-from pushtrace.errors import PushtraceError
+from pushtrace.errors import NoGpu, PushtraceError
 from pushtrace.hw.classes import ARCHITECTURES, Architecture, Kind, architecture_of, class_name, is_kind
 from pushtrace.hw.packets import WORD, words_of
 
@@ -84,7 +84,7 @@ def _find(client: Client, index: int, cleanup: contextlib.ExitStack) -> _Attache
                 if wanted == str(number) or f"GPU-{uuid.UUID(bytes=found.uuid)}".startswith(wanted):
                     cleanup.push(attempt.pop_all())
                     return found
-    raise PushtraceError(f"there is no GPU {index} that this process may open: {hint}")
+    raise NoGpu(f"there is no GPU {index} that this process may open: {hint}")
 
 
 class Gpu:

@@ -122,6 +122,11 @@ def _warps_in_sm(registers: int) -> int:
     return min(in_partition * _SM_PARTITIONS, THREADS_IN_SM // _WARP_THREADS)
 
 
+def most_threads(registers: int) -> int:
+    """The largest block that an SM can hold, with this many registers for each thread."""
+    return min(_warps_in_sm(registers) * _WARP_THREADS, _MOST_THREADS)
+
+
 def _cluster(kernel: "KernelInfo", grid: Extent, given: Sizes | None) -> Extent | None:
     sizes = kernel.cluster if given is None else given
     if sizes is None:
@@ -156,10 +161,8 @@ def shape_of(
         raise PushtraceError(
             f"{kernel.name} was compiled for a block of {kernel.block}: use that, not {block}"
         )
-    most = min(
-        _warps_in_sm(kernel.registers) * _WARP_THREADS, math.prod(kernel.largest_block or [_MOST_THREADS])
-    )
-    if math.prod(block) > (most := min(most, _MOST_THREADS)):
+    most = min(most_threads(kernel.registers), math.prod(kernel.largest_block or [_MOST_THREADS]))
+    if math.prod(block) > most:
         raise PushtraceError(f"{kernel.name} cannot have a block of {block}: use at most {most} threads")
     if dynamic_shared_bytes:
         static = round_up(static, kernel.shared_alignment)
@@ -224,6 +227,15 @@ def _address_fields(name: str, suffix: str, address: int) -> dict[str, int]:
     return {f"{name}_UPPER{suffix}": upper, f"{name}_LOWER{suffix}": lower}
 
 
+def code_fields(address: int, size: int) -> dict[str, int | str]:
+    """The fields of a QMD that say where its code is."""
+    return {
+        **_address_fields("PROGRAM_ADDRESS", "", address),
+        **_address_fields("PROGRAM_PREFETCH_ADDR", "_SHIFTED", address // CODE_ALIGNMENT),
+        "PROGRAM_PREFETCH_SIZE": min((size + CODE_OVERRUN) // CODE_ALIGNMENT, _MOST_PREFETCHED_LINES),
+    }
+
+
 def _cluster_fields(cluster: Extent) -> dict[str, int | str]:
     return {
         "QMD_TYPE": "GRID_GPC_CGA",
@@ -249,11 +261,7 @@ def qmd_of(program: Program, shape: Shape, environment: LaunchEnvironment, argum
         "MIN_SM_CONFIG_SHARED_MEM_SIZE": least,
         "TARGET_SM_CONFIG_SHARED_MEM_SIZE": least,
         "MAX_SM_CONFIG_SHARED_MEM_SIZE": _CARVE_OUTS[-1] // _CARVE_OUT_UNIT + 1,
-        **_address_fields("PROGRAM_ADDRESS", "", program.code),
-        **_address_fields("PROGRAM_PREFETCH_ADDR", "_SHIFTED", program.code // CODE_ALIGNMENT),
-        "PROGRAM_PREFETCH_SIZE": min(
-            (kernel.code.size + CODE_OVERRUN) // CODE_ALIGNMENT, _MOST_PREFETCHED_LINES
-        ),
+        **code_fields(program.code, kernel.code.size),
     }
     banks = dict.fromkeys((0, _PREFETCH_BANK), (environment.bank, bank_size(argument_bytes)))
     banks |= {bank: (address, kernel.banks[bank].size) for bank, address in program.banks.items()}

@@ -15,8 +15,10 @@ class Difference(NamedTuple):
 
     message: str
     output: str | None = None
-    index: tuple[int, ...] | None = None
+    element: tuple[int, ...] | None = None
     address: int | None = None
+    stopped: bool = False
+    """The step did not run to its end."""
 
 
 def output_difference(step: Step, found: Arrays, expected: Arrays) -> Difference | None:
@@ -40,19 +42,27 @@ def _memory_difference(session: Session, step: Step, ignored: Ranges) -> Differe
     for extent in step.expected:
         found, expected = session.memory.read(extent.addresses), session.capsule.read([extent.blob])
         if found != expected:
-            places = extent.address + np.flatnonzero(np.frombuffer(found, np.uint8) != np.frombuffer(expected, np.uint8))
+            places = extent.address + np.flatnonzero(
+                np.frombuffer(found, np.uint8) != np.frombuffer(expected, np.uint8)
+            )
             places = places[~ignored.meets(places, places + 1)]
             first, count = first or (int(places[0]) if len(places) else None), count + len(places)
     if first is None:
         return None
-    return Difference(f"the memory that it changes differs in {count:,} bytes, first at {first:#x}", address=first)
+    return Difference(
+        f"the memory that it changes differs in {count:,} bytes, first at {first:#x}", address=first
+    )
 
 
-def compare(session: Session, step: Step, inputs: Arrays, ignored: Ranges | None = None) -> tuple[Arrays, Difference | None]:
+def compare(
+    session: Session, step: Step, inputs: Arrays, ignored: Ranges | None = None
+) -> tuple[Arrays, Difference | None]:
     """Run a prepared step, and compare its outputs. For a step without any, compare the memory that it changed."""
     try:
         outputs = session.run(step, inputs)
     except ReadbackDiffers as error:
-        return {}, Difference(str(error))
+        return {}, Difference(str(error), stopped=True)
     recorded = {name: session.recorded(each) for name, each in step.outputs.items()}
-    return outputs, output_difference(step, outputs, recorded) or _memory_difference(session, step, ignored or Ranges())
+    return outputs, output_difference(step, outputs, recorded) or _memory_difference(
+        session, step, ignored or Ranges()
+    )

@@ -1,5 +1,6 @@
 """Mapping a capsule's memory at its own addresses, filling it from the files, and reading it back."""
 
+import contextlib
 import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +12,7 @@ from pushtrace.capsule.manifest import LARGEST_BLOB, Extent, addresses_of
 from pushtrace.capsule.ranges import Ranges
 from pushtrace.driver.address_space import MemoryKind, Span
 from pushtrace.driver.device_state import DeviceState
+from pushtrace.driver.grids import CODE_OVERRUN
 from pushtrace.driver.rules import Validator
 from pushtrace.errors import PushtraceError
 from pushtrace.text.units import size
@@ -54,13 +56,22 @@ class Memory:
         self._device, self._capsule, manifest = device, capsule, capsule.manifest
         require_room(device, sum(each.size for each in manifest.regions if not each.is_host), "the capsule")
         for region in manifest.regions:
-            device.space.allocate(region.size, MemoryKind.HOST if region.is_host else MemoryKind.VIDEO, address=region.address)
+            device.space.allocate(
+                region.size, MemoryKind.HOST if region.is_host else MemoryKind.VIDEO, address=region.address
+            )
         self.loaded_bytes = sum(each.blob.size for each in (*manifest.memory, *manifest.loaded))
         count = min(blobs.MOST_THREADS + _SPARE_SLOTS, self.loaded_bytes // LARGEST_BLOB + 2)
         staging = device.space.allocate(count * LARGEST_BLOB, MemoryKind.HOST)
         self._slots = [Span(staging, index * LARGEST_BLOB, LARGEST_BLOB) for index in range(count)]
         self._channel = device.upload
         self._validator = Validator(device.space.allocations)
+
+    def upload_code(self, code: bytes) -> int:
+        """Put machine code in new memory, and return its address."""
+        address = self._device.space.allocate(len(code) + CODE_OVERRUN, MemoryKind.VIDEO).address
+        self._validator = Validator(self._device.space.allocations)
+        self.write_bytes(address, code + bytes(CODE_OVERRUN))
+        return address
 
     def load(self) -> None:
         manifest = self._capsule.manifest
@@ -101,7 +112,9 @@ class Memory:
                 if not reading:
                     break
                 reading[0][0].result()
-                ready = [reading.popleft() for _ in list(itertools.takewhile(lambda each: each[0].done(), reading))]
+                ready = [
+                    reading.popleft() for _ in list(itertools.takewhile(lambda each: each[0].done(), reading))
+                ]
                 for future, _, _ in ready:
                     future.result()
                 submission = self._send(
@@ -143,11 +156,14 @@ class Backup:
             target, source = (place, each.start) if is_saving else (each.start, place)
             commands.append(device.encode.transfer(target, source, len(each), pipelined=False, flush=True))
         for first in range(0, len(commands), _MOST_COMMANDS):
-            device.upload.send(b"".join(commands[first : first + _MOST_COMMANDS]), device.space.allocations, device.timeout)
+            device.upload.send(
+                b"".join(commands[first : first + _MOST_COMMANDS]), device.space.allocations, device.timeout
+            )
         device.wait()
 
     def restore(self) -> None:
         self._copy(is_saving=False)
 
     def close(self) -> None:
-        self._device.free(self._allocation)
+        with contextlib.suppress(PushtraceError):  # After a fault, the device has been closed.
+            self._device.free(self._allocation)

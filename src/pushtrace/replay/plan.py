@@ -1,6 +1,7 @@
 """A step's operations as commands, which are built and checked once and then submitted for each run."""
 
 import itertools
+import time
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
@@ -38,7 +39,9 @@ class Mismatch(NamedTuple):
 
 def launch_in(payload: bytes | bytearray, launch: manifest.Launch) -> chains.Launch:
     bank = launch.offset + LARGE_SIZE
-    return chains.Launch(bytes(payload[launch.offset : bank]), bytes(payload[bank : bank + launch.bank_bytes]))
+    return chains.Launch(
+        bytes(payload[launch.offset : bank]), bytes(payload[bank : bank + launch.bank_bytes])
+    )
 
 
 class Plan:
@@ -53,33 +56,66 @@ class Plan:
         outputs: dict[str, Tensor],
         swap: Swap,
     ) -> None:
-        self._device, self._encode, self._channel, self._payload = device, device.encode, device.compute, payload
+        self._device, self._encode, self._channel, self._payload = (
+            device,
+            device.encode,
+            device.compute,
+            payload,
+        )
         self._inputs, self._outputs = inputs, outputs
+        self.latest_ns = 0
+        """How long the latest run took, from its first doorbell until the host saw its end."""
         self._chains: list[chains.Chain] = []
+        self._first_launches = [0]
+        """How many launches come before each chain."""
         self._segments: dict[tuple[frozenset[str], bool], list[Segment]] = {}
         self._allocate_staging(operations)
         self._parts = self._build(operations, swap)
         self._validator = Validator(device.space.allocations)
-        uploads = [(self._validator.check(each), chain.lease) for chain in self._chains for each in chain.uploads]
+        uploads = [
+            (self._validator.check(each), chain.lease) for chain in self._chains for each in chain.uploads
+        ]
         for commands, lease in uploads:
             self._channel.submit(self._channel.place(commands, lease), device.timeout)
 
     def _allocate_staging(self, operations: Sequence[Operation]) -> None:
-        sizes: dict[object, int] = {("input", name): len(each.addresses) for name, each in self._inputs.items()}
+        sizes: dict[object, int] = {
+            ("input", name): len(each.addresses) for name, each in self._inputs.items()
+        }
         sizes |= {("output", name): len(each.addresses) for name, each in self._outputs.items()}
         sizes |= {each: each.source.size for each in operations if isinstance(each, Readback)}
-        sizes |= {each: each.target.size for each in operations if isinstance(each, Write) and not _is_inline(each.target)}
-        starts = list(itertools.accumulate((-(-size // _STAGING_UNIT) * _STAGING_UNIT for size in sizes.values()), initial=0))
+        sizes |= {
+            each: each.target.size
+            for each in operations
+            if isinstance(each, Write) and not _is_inline(each.target)
+        }
+        starts = list(
+            itertools.accumulate(
+                (-(-size // _STAGING_UNIT) * _STAGING_UNIT for size in sizes.values()), initial=0
+            )
+        )
         self._lease = Lease(self._device.space.host_pool)
-        whole = self._lease.take(starts[-1]) if starts[-1] < 1 << 20 else Span(self._device.space.allocate(starts[-1], MemoryKind.HOST), 0, starts[-1])
-        self._staging = {key: whole.part(start, size) for (key, size), start in zip(sizes.items(), starts, strict=False)}
+        whole = (
+            self._lease.take(starts[-1])
+            if starts[-1] < 1 << 20
+            else Span(self._device.space.allocate(starts[-1], MemoryKind.HOST), 0, starts[-1])
+        )
+        self._staging = {
+            key: whole.part(start, size) for (key, size), start in zip(sizes.items(), starts, strict=False)
+        }
 
     def _build(self, operations: Sequence[Operation], swap: Swap) -> list[Part]:
         parts, commands = [], bytearray()
         for is_launch, group in itertools.groupby(operations, lambda each: isinstance(each, manifest.Launch)):
             run = list(group)
             if is_launch:
-                commands += self._chain([swap(each, launch_in(self._payload, each)) for each in run if isinstance(each, manifest.Launch)])
+                commands += self._chain(
+                    [
+                        swap(each, launch_in(self._payload, each))
+                        for each in run
+                        if isinstance(each, manifest.Launch)
+                    ]
+                )
                 continue
             for operation in run:
                 commands += self._transfer(operation)
@@ -92,6 +128,7 @@ class Plan:
         device = self._device
         device.context.provide_local_memory(self._channel, chains.local_bytes(launches), device.timeout)
         self._chains.append(chains.Chain(launches, device.space, self._encode))
+        self._first_launches.append(self._first_launches[-1] + len(launches))
         return self._chains[-1].start
 
     def _copy(self, target: Area, source: Area) -> bytes:
@@ -112,9 +149,13 @@ class Plan:
             case Fill(target=target, pattern=pattern) if _is_inline(target):
                 return encode.inline_write(target.address, (pattern * target.width)[: target.width])
             case Fill(target=target, pattern=pattern):
-                commands = encode.fill(target.address, target.width, pattern, lines=target.lines, target_pitch=target.pitch)
+                commands = encode.fill(
+                    target.address, target.width, pattern, lines=target.lines, target_pitch=target.pitch
+                )
             case Write(target=target, offset=offset) if _is_inline(target):
-                return encode.inline_write(target.address, bytes(self._payload[offset : offset + target.size]))
+                return encode.inline_write(
+                    target.address, bytes(self._payload[offset : offset + target.size])
+                )
             case Write(target=target, offset=offset):
                 self._staging[operation].view()[:] = memoryview(self._payload)[offset : offset + target.size]
                 commands = self._copy(target, _packed(self._staging[operation], target))
@@ -134,7 +175,10 @@ class Plan:
     def _tensor_copies(self, kind: str, tensors: dict[str, Tensor]) -> bytes:
         commands = b""
         for name, tensor in tensors.items():
-            own, staged = Area(tensor.addresses.start, len(tensor.addresses)), Area(self._staging[kind, name].address, len(tensor.addresses))
+            own, staged = (
+                Area(tensor.addresses.start, len(tensor.addresses)),
+                Area(self._staging[kind, name].address, len(tensor.addresses)),
+            )
             commands += self._copy(own, staged) if kind == "input" else self._copy(staged, own)
         return commands and self._encode.between_engines(commands)
 
@@ -150,17 +194,29 @@ class Plan:
         device, key = self._device, (frozenset(inputs), reads_outputs)
         if key not in self._segments:
             self._segments[key] = self._prepare(*key)
+        began_ns = time.perf_counter_ns()
         for segment, (_, readback) in zip(self._segments[key], self._parts, strict=False):
             device.wait_for(self._channel, self._channel.submit(segment, device.timeout))
             if readback and (offset := self._first_difference(readback)) is not None:
                 return Mismatch(readback, offset)
+        self.latest_ns = time.perf_counter_ns() - began_ns
         return None
 
     def _first_difference(self, readback: Readback) -> int | None:
-        found, recorded = self._staging[readback].view(), self._payload[readback.offset : readback.offset + readback.source.size]
+        found, recorded = (
+            self._staging[readback].view(),
+            self._payload[readback.offset : readback.offset + readback.source.size],
+        )
         if found == recorded:
             return None
         return int(np.argmax(np.frombuffer(found, np.uint8) != np.frombuffer(recorded, np.uint8)))
+
+    def unfinished_launch(self) -> int | None:
+        """After a fault or a time-out, which of the step's launches did not end."""
+        for chain, first in zip(self._chains, self._first_launches, strict=False):
+            if (index := chain.first_unfinished()) is not None:
+                return first + index
+        return None
 
     def durations_ns(self) -> NDArray[np.int64]:
         """Each kernel's time in the latest run."""

@@ -12,7 +12,6 @@ from pushtrace.capsule.manifest import Launch, Step, Tensor
 from pushtrace.capsule.ranges import Ranges
 from pushtrace.driver import chains
 from pushtrace.driver.context import Foreign
-from pushtrace.driver.device import require_supported_system
 from pushtrace.driver.device_state import DeviceState
 from pushtrace.driver.gpu import ARCHITECTURE
 from pushtrace.errors import PushtraceError
@@ -31,9 +30,16 @@ class ReadbackDiffers(PushtraceError):
 
 def checked_inputs(step: Step, values: Mapping[str, object]) -> Arrays:
     for name in values.keys() - step.inputs.keys():
-        cure = f"choose among {', '.join(step.inputs)}" if step.inputs else "freeze it with `pushtrace.step` and its inputs"
+        cure = (
+            f"choose among {', '.join(step.inputs)}"
+            if step.inputs
+            else "freeze it with `pushtrace.step` and its inputs"
+        )
         raise PushtraceError(f"step {step.name!r} has no input {name!r}: {cure}")
-    return {name: tensors.as_input(f"input {name!r} of step {step.name!r}", step.inputs[name], value) for name, value in values.items()}
+    return {
+        name: tensors.as_input(f"input {name!r} of step {step.name!r}", step.inputs[name], value)
+        for name, value in values.items()
+    }
 
 
 def _unchanged(_: Launch, launch: chains.Launch) -> chains.Launch:
@@ -45,12 +51,15 @@ class Session:
         """Whatever can be refused without sending anything is refused first."""
         self.capsule, gpu = capsule, capsule.manifest.gpu
         if gpu.architecture != ARCHITECTURE:
-            raise PushtraceError(f"the capsule is for the architecture {gpu.architecture}: only Hopper's can be replayed")
-        require_supported_system()
+            raise PushtraceError(
+                f"the capsule is for the architecture {gpu.architecture}: only Hopper's can be replayed"
+            )
         began_ns = time.perf_counter_ns()
         self._payloads = {step.name: capsule.read(step.payload) for step in capsule.manifest.steps}
         ranges = [each.addresses for each in capsule.manifest.regions]
-        self.device = DeviceState(device, timeout, foreign=Foreign(gpu.shared_window, gpu.local_window, gpu.texture_pools, ranges))
+        self.device = DeviceState(
+            device, timeout, foreign=Foreign(gpu.shared_window, gpu.local_window, gpu.texture_pools, ranges)
+        )
         self.swap: Swap = _unchanged
         """It applies to the steps that have not run yet."""
         self._plans: dict[str, Plan] = {}
@@ -76,11 +85,15 @@ class Session:
 
     def invalidate_caches(self) -> None:
         """After code or constants have been written by the copy engine."""
-        self.device.compute.send(self.device.encode.invalidate("INSTRUCTION", "CONSTANT"), [], self.device.timeout)
+        self.device.compute.send(
+            self.device.encode.invalidate("INSTRUCTION", "CONSTANT"), [], self.device.timeout
+        )
 
     def plan(self, step: Step) -> Plan:
         if step.name not in self._plans:
-            self._plans[step.name] = Plan(self.device, step.operations, self._payloads[step.name], step.inputs, step.outputs, self.swap)
+            self._plans[step.name] = Plan(
+                self.device, step.operations, self._payloads[step.name], step.inputs, step.outputs, self.swap
+            )
         return self._plans[step.name]
 
     def has_run(self, step: Step) -> bool:
@@ -102,7 +115,11 @@ class Session:
         if self._latest != step.name:
             self.memory.write(step.prepared_again)
         left_out = {name: each for name, each in step.inputs.items() if name not in inputs}
-        wanted = {name: each for name, each in left_out.items() if as_recorded or not self._carries_state(step, each)}
+        wanted = {
+            name: each
+            for name, each in left_out.items()
+            if as_recorded or not self._carries_state(step, each)
+        }
         self._has_run.add(step.name)
         self._latest = step.name
         return {**{name: self.recorded(each) for name, each in wanted.items()}, **inputs}
@@ -123,7 +140,9 @@ class Session:
                 f"differs at byte {mismatch.offset:,} of {mismatch.readback.source.size:,}, and the program may have chosen "
                 "its next work by that data: keep it on the GPU, or read it after the step"
             )
-        return {name: tensors.elements_of(each, plan.output_bytes(name)) for name, each in step.outputs.items()}
+        return {
+            name: tensors.elements_of(each, plan.output_bytes(name)) for name, each in step.outputs.items()
+        }
 
     @contextlib.contextmanager
     def naming(self, step: Step) -> Iterator[None]:
@@ -140,4 +159,6 @@ class Session:
         from pushtrace.text.names import short_name
 
         manifest = self.capsule.manifest
-        return f"the kernel {short_name(manifest.kernels[launch.kernel].name)} of {manifest.calls[launch.call]}"
+        return (
+            f"the kernel {short_name(manifest.kernels[launch.kernel].name)} of {manifest.calls[launch.call]}"
+        )

@@ -20,14 +20,18 @@ def lines_of(area: Area, span: Bytes) -> bytes:
 
 def _stored_as(tensor: Tensor) -> np.dtype[Any]:
     """NumPy lacks bfloat16 and the 8-bit floats, so those are held as their bits."""
-    return np.dtype(f"u{tensor.item_bytes}" if tensor.dtype.startswith((_BFLOAT16, "float8")) else tensor.dtype)
+    return np.dtype(
+        f"u{tensor.item_bytes}" if tensor.dtype.startswith((_BFLOAT16, "float8")) else tensor.dtype
+    )
 
 
 def elements_of(tensor: Tensor, span: Bytes) -> NDArray[Any]:
     """A view of the bytes at `tensor.addresses`."""
     if not tensor.addresses:
         return np.empty(tensor.shape, _stored_as(tensor))
-    return np.ndarray(tensor.shape, _stored_as(tensor), span, tensor.address - tensor.addresses.start, tensor.strides)
+    return np.ndarray(
+        tensor.shape, _stored_as(tensor), span, tensor.address - tensor.addresses.start, tensor.strides
+    )
 
 
 def has_gaps(tensor: Tensor) -> bool:
@@ -52,13 +56,21 @@ def _converted(tensor: Tensor, value: object) -> NDArray[Any] | None:
     stored, given = _stored_as(tensor), np.asarray(value)
     given = given.astype(given.dtype.newbyteorder("="), copy=False) if given.dtype.kind != "V" else given
     wanted = np.dtype(np.float32) if tensor.dtype == _BFLOAT16 else stored
-    if not hasattr(value, "dtype") and np.can_cast(given.dtype, wanted, "unsafe") and given.dtype.kind in "biufc":
+    if (
+        not hasattr(value, "dtype")
+        and np.can_cast(given.dtype, wanted, "unsafe")
+        and given.dtype.kind in "biufc"
+    ):
         with np.errstate(all="ignore"):
             narrowed = given.astype(wanted) if given.dtype.kind != "c" or wanted.kind == "c" else given
         given = narrowed if np.array_equal(narrowed, given, equal_nan=True) else given
     if given.dtype == stored:
         return given
-    if stored.name != tensor.dtype and given.itemsize == stored.itemsize and given.dtype.name.startswith((tensor.dtype, "void")):
+    if (
+        stored.name != tensor.dtype
+        and given.itemsize == stored.itemsize
+        and given.dtype.name.startswith((tensor.dtype, "void"))
+    ):
         return given.view(stored)
     if tensor.dtype == _BFLOAT16 and given.dtype == wanted and not (given.view(np.uint32) & _LOW_HALF).any():
         return np.asarray(given.view(np.uint32) >> 16).astype(stored)
@@ -70,13 +82,21 @@ def as_input(what: str, tensor: Tensor, value: object) -> NDArray[Any]:
     try:
         elements, given = _converted(tensor, value), np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise PushtraceError(f"{what} is not an array ({error}): give a NumPy array of {describe(tensor)}") from None
+        raise PushtraceError(
+            f"{what} is not an array ({error}): give a NumPy array of {describe(tensor)}"
+        ) from None
     if elements is None or elements.shape != tensor.shape:
-        hint = ", as float32 values that bfloat16 holds exactly, or as uint16 bits" * (tensor.dtype == _BFLOAT16)
+        hint = ", as float32 values that bfloat16 holds exactly, or as uint16 bits" * (
+            tensor.dtype == _BFLOAT16
+        )
         raise PushtraceError(
             f"{what} is {given.dtype.name}[{', '.join(map(str, given.shape))}]: give {describe(tensor)}{hint}"
         )
-    is_repeated = [stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.strides, strict=True)]
+    is_repeated = [
+        stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.strides, strict=True)
+    ]
     if any((elements != elements.take([0], axis)).any() for axis in np.flatnonzero(is_repeated).tolist()):
-        raise PushtraceError(f"{what} was a broadcast array when it was frozen: freeze it with a contiguous one")
+        raise PushtraceError(
+            f"{what} was a broadcast array when it was frozen: freeze it with a contiguous one"
+        )
     return elements

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from pushtrace.capsule.folder import is_capsule
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.architectures import parse_targets
 from pushtrace.sass.asm.listed import listed_kernels
@@ -16,6 +17,7 @@ from pushtrace.sass.cubin.files import for_arch, name_matches, read_kernels
 from pushtrace.sass.cubin.formats import Format, format_of
 from pushtrace.sass.cubin.kernel import Kernel
 from pushtrace.sass.cubin.sections import Warn
+from pushtrace.sass.frozen import capsule_kernels
 from pushtrace.sass.progress import ProgressSource
 from pushtrace.sass.recorded import is_recording, read_recorded_kernels
 from pushtrace.text.parameters import Verb
@@ -50,13 +52,15 @@ def kernels_of(
 
     `left_out` is told of selected code that cannot be read, and `warn` of code that is read with a doubt.
     """
-    if is_recording(path):
+    if not is_capsule(path) and is_recording(path):
         yield from read_recorded_kernels(path, selection, arch, left_out)
         return
     require_no_call_selection(path, selection)
-    name, kind = selection.kernel, format_of(path)
+    name, kind = selection.kernel, None if is_capsule(path) else format_of(path)
     wanted = functools.partial(name_matches, part=name)
-    if kind is Format.LISTING:
+    if kind is None:
+        kernels, names = capsule_kernels(path, wanted, left_out)
+    elif kind is Format.LISTING:
         kernels, names = listed_kernels(read_text(path), str(path), wanted)
     elif kind is Format.DUMP:
         kernels, names = dump_kernels(

@@ -64,15 +64,21 @@ def _require_same_code(freezer: Freezer, step: FrozenStep, last: Moment) -> None
     for kernel in {kernels[each.kernel] for each in step.work.operations if isinstance(each, Launch)}:
         start = range(kernel.code, kernel.code + ALLOCATION_UNIT)
         if step.after.memory.read(start) != last.memory.read(start):
-            raise PushtraceError(f"the program unloaded a kernel of step {step.name!r} before its last step: keep it loaded")
+            raise PushtraceError(
+                f"the program unloaded a kernel of step {step.name!r} before its last step: keep it loaded"
+            )
 
 
-def _with_values(tensors: dict[str, Tensor], memory: Snapshot, after: Snapshot, writer: BlobWriter) -> dict[str, Tensor]:
+def _with_values(
+    tensors: dict[str, Tensor], memory: Snapshot, after: Snapshot, writer: BlobWriter
+) -> dict[str, Tensor]:
     found = {}
     for name, each in tensors.items():
         value = memory.read(each.addresses)
         is_changed = memory is not after and value != after.read(each.addresses)
-        found[name] = msgspec.structs.replace(each, recorded=tuple(writer.write(value)), is_changed=is_changed)
+        found[name] = msgspec.structs.replace(
+            each, recorded=tuple(writer.write(value)), is_changed=is_changed
+        )
     return found
 
 
@@ -91,7 +97,12 @@ def _step(frozen: FrozenStep, writer: BlobWriter) -> Step:
 
 def _with_changes_before(freezer: Freezer, index: int, step: Step, doubts: dict[str, str]) -> Step:
     """Add what the program changed in memory since the previous step."""
-    frozen, earlier, between, write = freezer.frozen[index], freezer.frozen[:index], freezer.between[step.name], freezer.writer.write_ranges
+    frozen, earlier, between, write = (
+        freezer.frozen[index],
+        freezer.frozen[:index],
+        freezer.between[step.name],
+        freezer.writer.write_ranges,
+    )
     now, then, inputs = frozen.before.memory, earlier[-1].after.memory, addresses_of(frozen.inputs)
     changes = now.differences(then, now.changed_since(then) & frozen.before.layout.data, ALLOCATION_UNIT)
     changes |= between.written & frozen.before.layout.data
@@ -107,7 +118,9 @@ def _with_changes_before(freezer: Freezer, index: int, step: Step, doubts: dict[
         again = Ranges()
         for each in earlier:
             again |= each.wrote(changes, ALLOCATION_UNIT)
-        return msgspec.structs.replace(step, prepared=write(changes - again, now.read), prepared_again=write(again, now.read))
+        return msgspec.structs.replace(
+            step, prepared=write(changes - again, now.read), prepared_again=write(again, now.read)
+        )
     if doubt:
         doubts[step.name] = doubt
     return msgspec.structs.replace(step, reached=write(changes, now.read))

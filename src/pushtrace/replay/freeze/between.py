@@ -31,10 +31,14 @@ class Between:
     def follow(self, batch: Batch) -> None:
         if len(self._sent) < _MOST_KEPT:
             every = sent_in(batch, self._names)
-            self._sent += (each for each in every if each.row.op in (Op.LAUNCH, Op.COPY, Op.FILL) and not each.is_load)
+            self._sent += (
+                each for each in every if each.row.op in (Op.LAUNCH, Op.COPY, Op.FILL) and not each.is_load
+            )
 
     def _readbacks(self) -> list[Sent]:
-        return [each for each in self._sent if each.row.op == Op.COPY and each.row.dst_memory == MemoryKind.HOST]
+        return [
+            each for each in self._sent if each.row.op == Op.COPY and each.row.dst_memory == MemoryKind.HOST
+        ]
 
     @property
     def read_back(self) -> Ranges:
@@ -50,7 +54,9 @@ class Between:
     def first_change(self, inputs: Ranges) -> str | None:
         """The first call that may have changed GPU memory other than these inputs."""
         for each in self._sent:
-            if each.row.op == Op.LAUNCH or not (each.row.dst_memory == MemoryKind.HOST or inputs.covers(each.target.addresses)):
+            if each.row.op == Op.LAUNCH or not (
+                each.row.dst_memory == MemoryKind.HOST or inputs.covers(each.target.addresses)
+            ):
                 return each.call
         return None
 
@@ -67,13 +73,17 @@ class Between:
             else:
                 reads = Ranges.of([sent.source.addresses] if sent.row.has_source else [])
                 writes = Ranges.of([sent.target.addresses] if sent.target.lines == 1 else [])
-            if (reads := (reads & coarse) - overwritten) and any(each.wrote(reads, ALLOCATION_UNIT) for each in earlier):
+            if (reads := (reads & coarse) - overwritten) and any(
+                each.wrote(reads, ALLOCATION_UNIT) for each in earlier
+            ):
                 return sent.call
             overwritten |= writes
         return None
 
 
-def _accesses(launch: Sent, analysis: KernelAccesses, step: FrozenStep, of_interest: Ranges) -> tuple[Ranges, Ranges]:
+def _accesses(
+    launch: Sent, analysis: KernelAccesses, step: FrozenStep, of_interest: Ranges
+) -> tuple[Ranges, Ranges]:
     """What a launch may read, and what it certainly writes. Where a reach is not known, its first unit stands for it."""
     row, arguments = launch.row, (launch.bank(HEAD_BYTES) or b"")[HEAD_BYTES:]
     pointers = list(pointers_in(arguments).values())
@@ -86,7 +96,9 @@ def _accesses(launch: Sent, analysis: KernelAccesses, step: FrozenStep, of_inter
         return next((each for each in step.before.allocations if address in each), None)
 
     reads, writes = Ranges(), Ranges()
-    for access in analysis.of_launch(code, arguments, row.grid, row.block, allocation_at, row.cluster).accesses:
+    for access in analysis.of_launch(
+        code, arguments, row.grid, row.block, allocation_at, row.cluster
+    ).accesses:
         if access.kind is AccessKind.WRITE:
             writes |= Ranges(*(access.likely + access.pointer).T)
         else:

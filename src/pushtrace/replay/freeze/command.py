@@ -18,16 +18,22 @@ from pushtrace.verbs.options import cleaning_up_if_terminated
 def _tell(frozen: Frozen, output: Path) -> None:
     manifest = frozen.manifest
     steps = listed(f"{each.name!r} ({counted(len(each.launches), 'kernel')})" for each in manifest.steps)
-    warn(f"froze {steps} into {output}, {size(sum(each.size for each in manifest.blobs()))}. It holds the program's data and its libraries' code")
+    warn(
+        f"froze {steps} into {output}, {size(sum(each.size for each in manifest.blobs()))}. It holds the program's data and its libraries' code"
+    )
     if frozen.program_status:
         warn(f"the program ended with status {frozen.program_status} after that")
     for step in manifest.steps:
         if not step.repeats_alike:
             warn(not_repeatable(step.name))
     if frozen.difference:
-        warn(f"a replay does not give the program's result: {frozen.difference}. Its kernels may not be deterministic")
+        warn(
+            f"a replay does not give the program's result: {frozen.difference}. Its kernels may not be deterministic"
+        )
     else:
-        warn(f"a replay gives the same result, bit for bit. Next: pushtrace replay {shlex.quote(str(output))} --repeat 10")
+        warn(
+            f"a replay gives the same result, bit for bit. Next: pushtrace replay {shlex.quote(str(output))} --repeat 10"
+        )
 
 
 @click.command(
@@ -40,13 +46,32 @@ def _tell(frozen: Frozen, output: Path) -> None:
     ),
     context_settings={"allow_interspersed_args": False},
 )
-@click.option("-o", "--output", metavar="CAPSULE", type=click.Path(path_type=Path, readable=False), required=True, help="The folder to write.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="CAPSULE",
+    type=click.Path(path_type=Path, readable=False),
+    required=True,
+    help="The folder to write.",
+)
 @click.option("-f", "--force", is_flag=True, help="Replace an earlier capsule, once the new one is whole.")
-@click.option("--range", "range_name", metavar="NAME", help="Freeze one run of the NVTX range with this name.")
-@click.option("--kernel", metavar="TEXT", help="Freeze one launch of a kernel with this in its name, in a graph too.")
-@click.option("--skip", metavar="N", type=click.IntRange(0), default=0, help="Let it run N times first. For steps, that is N of each name.")
+@click.option(
+    "--range", "range_name", metavar="NAME", help="Freeze one run of the NVTX range with this name."
+)
+@click.option(
+    "--kernel", metavar="TEXT", help="Freeze one launch of a kernel with this in its name, in a graph too."
+)
+@click.option(
+    "--skip",
+    metavar="N",
+    type=click.IntRange(0),
+    default=0,
+    help="Let it run N times first. For steps, that is N of each name.",
+)
 @click.argument("program", metavar="-- CMD...", type=click.Path(readable=False), nargs=-1, required=True)
-def command(output: Path, force: bool, range_name: str | None, kernel: str | None, skip: int, program: tuple[str, ...]) -> int:
+def command(
+    output: Path, force: bool, range_name: str | None, kernel: str | None, skip: int, program: tuple[str, ...]
+) -> int:
     """Run CMD, and save the GPU's memory and work for each `pushtrace.step` in it, or for a range or a kernel.
 
     When CMD has ended, the capsule is replayed once. The status is 1 if that gives another result.

@@ -12,7 +12,14 @@ from pushtrace.replay.freeze.between import Between
 from pushtrace.replay.freeze.process import FrozenProcess
 from pushtrace.replay.freeze.program import StopKind, StoppedProgram
 from pushtrace.replay.freeze.sent import sent_in
-from pushtrace.replay.freeze.steps import Description, FrozenStep, OpenStep, Values, addresses_of, description_of
+from pushtrace.replay.freeze.steps import (
+    Description,
+    FrozenStep,
+    OpenStep,
+    Values,
+    addresses_of,
+    description_of,
+)
 from pushtrace.replay.freeze.work import Numbered, Work
 from pushtrace.sass.cubin.files import name_matches, names_listed
 from pushtrace.text.names import short_name
@@ -73,7 +80,9 @@ class Freezer(ABC):
     def require_whole(self) -> None:
         """When the program has ended, raise unless there is something to make a capsule of."""
         if self._open:
-            raise PushtraceError(f"the program ended inside {self._open.name!r}: let it reach the end of that")
+            raise PushtraceError(
+                f"the program ended inside {self._open.name!r}: let it reach the end of that"
+            )
         if not self.frozen:
             raise PushtraceError(self._why_nothing())
 
@@ -103,8 +112,14 @@ class Freezer(ABC):
         step.follow_held(process, stop)
         step.work.finish()
         if not step.work.operations:
-            raise PushtraceError(f"{step.name!r} sent no work to the GPU: wait inside it for any thread that sends its work")
-        outputs, after, self._open = description.tensors(process), process.moment(stop, step.first_mapping), None
+            raise PushtraceError(
+                f"{step.name!r} sent no work to the GPU: wait inside it for any thread that sends its work"
+            )
+        outputs, after, self._open = (
+            description.tensors(process),
+            process.moment(stop, step.first_mapping),
+            None,
+        )
         return FrozenStep(step.name, step.work, step.before, after, step.inputs, outputs)
 
     def _too_few(self, what: str, count: int) -> str:
@@ -114,7 +129,7 @@ class Freezer(ABC):
 class RangeFreezer(Freezer):
     """Freezes one run of an NVTX range."""
 
-    stops = (StopKind.RANGE_BEGINS, StopKind.RANGE_ENDS)
+    stops: tuple[StopKind, ...] = (StopKind.RANGE_BEGINS, StopKind.RANGE_ENDS)
 
     def __init__(self, writer: BlobWriter, skip: int, name: str) -> None:
         super().__init__(writer, skip)
@@ -171,7 +186,9 @@ class StepFreezer(Freezer):
     def _step_begins(self, stop: StoppedProgram, description: Description) -> None:
         name = description.name
         if self._open:
-            raise PushtraceError(f"step {name!r} began inside step {self._open.name!r}: let one end before the next begins")
+            raise PushtraceError(
+                f"step {name!r} began inside step {self._open.name!r}: let one end before the next begins"
+            )
         self._begun[stop.recording, name] += not stop.is_capturing
         if self._begun[stop.recording, name] == self._skip + 1 and not stop.is_capturing:
             self._begin(stop, description, self._catch_up(name))
@@ -203,13 +220,15 @@ class StepFreezer(Freezer):
     def _why_nothing(self) -> str:
         if self._begun:
             return self._too_few("a step began", max(self._begun.values()))
-        return "the program ran no `pushtrace.step`: add one, or choose what to freeze with --range or --kernel"
+        return (
+            "the program ran no `pushtrace.step`: add one, or choose what to freeze with --range or --kernel"
+        )
 
 
 class KernelFreezer(Freezer):
     """Freezes the call that runs one launch of a kernel. For a graph's kernel, that is the graph's launch."""
 
-    stops = (StopKind.BEFORE_LAUNCH, StopKind.BEFORE_GRAPH_LAUNCH, StopKind.AFTER_LAUNCH)
+    stops: tuple[StopKind, ...] = (StopKind.BEFORE_LAUNCH, StopKind.BEFORE_GRAPH_LAUNCH, StopKind.AFTER_LAUNCH)
 
     def __init__(self, writer: BlobWriter, skip: int, text: str) -> None:
         super().__init__(writer, skip)
@@ -248,7 +267,11 @@ class KernelFreezer(Freezer):
         if self._open:
             step = self._end(stop, Description(self._text))
             kernels, operations = self.kernels.items, enumerate(step.work.operations)
-            found = [i for i, each in operations if isinstance(each, Launch) and name_matches(kernels[each.kernel].name, self._text)]
+            found = [
+                i
+                for i, each in operations
+                if isinstance(each, Launch) and name_matches(kernels[each.kernel].name, self._text)
+            ]
             if len(found) > left:
                 self.frozen, self.operation, self.stops = [step], found[left], ()
             count = len(found)
@@ -267,5 +290,9 @@ class KernelFreezer(Freezer):
     def _why_nothing(self) -> str:
         if count := max(self._launches.values(), default=0):
             return self._too_few(f"a kernel with {self._text!r} in its name ran", count)
-        cure = f"choose from {names_listed(self._others)}" if self._others else "`stats --by kernel` lists them for a recording"
+        cure = (
+            f"choose from {names_listed(self._others)}"
+            if self._others
+            else "`stats --by kernel` lists them for a recording"
+        )
         return f"no kernel with {self._text!r} in its name ran: {cure}"

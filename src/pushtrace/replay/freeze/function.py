@@ -40,7 +40,9 @@ class Frozen(NamedTuple):
 
 def _is_only_a_capsule(path: Path) -> bool:
     names = [each.name for each in path.iterdir()]
-    return all(name == folder.MANIFEST or Path(name).match("data-*.bin") for name in names) and (not names or folder.is_capsule(path))
+    return all(name == folder.MANIFEST or Path(name).match("data-*.bin") for name in names) and (
+        not names or folder.is_capsule(path)
+    )
 
 
 def _require_free(output: Path, *, force: bool) -> None:
@@ -114,7 +116,9 @@ def _freezer_for(target: Target, writer: BlobWriter) -> Freezer:
 def _run(command: Sequence[str], freezer: Freezer, target: Target, recording: Path) -> int:
     """Return the program's status, or raise why nothing was frozen."""
     with tempfile.TemporaryDirectory(prefix="pushtrace-") as private:
-        stops = control.Stops(Path(private, "stops"), program.mask_of(freezer.stops), target.range_name, program.MOST_WAIT_S)
+        stops = control.Stops(
+            Path(private, "stops"), program.mask_of(freezer.stops), target.range_name, program.MOST_WAIT_S
+        )
         server = _Server(freezer, stops.socket)
         with server.serving():
             outcome = launch.record(command, recording, control.Options(times=False, stops=stops))

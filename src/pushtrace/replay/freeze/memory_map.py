@@ -22,7 +22,14 @@ _SCHEDULER_PAGE = 4096
 """The size of the one mapping that is no memory: kernels write to it to start other kernels."""
 _DEVICE_LAUNCH = 4
 """CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH."""
-_IMPORTS = ("cuIpcOpenMemHandle", "cuMemImport", "cuImportExternalMemory", "cuMemPoolImport", "cuGraphics", "cuMulticast")
+_IMPORTS = (
+    "cuIpcOpenMemHandle",
+    "cuMemImport",
+    "cuImportExternalMemory",
+    "cuMemPoolImport",
+    "cuGraphics",
+    "cuMulticast",
+)
 
 
 @dataclass(frozen=True)
@@ -89,7 +96,9 @@ class MemoryMap:
             places = np.where((places := live.end.searchsorted(addresses, "right")) < len(live), places, -1)
             rows = lookup(live.mapping, places, -1)
             is_inside = (rows >= 0) & (lookup(live.start, places, 0) <= addresses)
-            is_later = batch.entries.record[np.asarray(entries, np.intp)] > lookup(self._mappings.record, rows, 0)
+            is_later = batch.entries.record[np.asarray(entries, np.intp)] > lookup(
+                self._mappings.record, rows, 0
+            )
             found: list[int] = np.unique(rows[is_inside & is_later]).tolist()
             return found
 
@@ -97,7 +106,9 @@ class MemoryMap:
         launches, copies = ops[ops.op == Op.LAUNCH], ops[(ops.op == Op.COPY) & ops.has_source]
         passing = ops[(ops.op == Op.COPY) | (ops.op == Op.RELEASE)]
         in_transit = rows_at(passing.address, passing.entry) + rows_at(copies.source, copies.entry)
-        self._holds_commands.update(row for row in in_transit if self._mappings.memory[row] == MemoryKind.HOST)
+        self._holds_commands.update(
+            row for row in in_transit if self._mappings.memory[row] == MemoryKind.HOST
+        )
         self._holds_commands.update(rows_at(batch.entries.address, range(len(batch.entries))))
         self._holds_commands.update(rows_at(launches.address, launches.entry))
         self._holds_arguments.update(rows_at(constants.address, constants.entry))
@@ -107,14 +118,18 @@ class MemoryMap:
         texts, entries = batch.catalog.texts, batch.entries
         wanted = [text for text in np.unique(batch.methods.name).tolist() if texts[text] in _SETTINGS]
         before = np.append(0, np.cumsum(np.isin(batch.methods.name, wanted)))
-        for entry in np.flatnonzero(before[entries.first_method + entries.method_count] > before[entries.first_method]):
+        for entry in np.flatnonzero(
+            before[entries.first_method + entries.method_count] > before[entries.first_method]
+        ):
             for method in batch.methods_of(int(entry)):
                 if method.name in _SETTINGS:
                     self._settings[method.name] = int.from_bytes(method.data[-4:], "little")
 
     def _follow_calls(self, batch: Batch) -> None:
         calls = batch.calls
-        unusual = batch.catalog.signatures_where(lambda each: each.name.startswith(("cuMemAllocManaged", *_IMPORTS)))
+        unusual = batch.catalog.signatures_where(
+            lambda each: each.name.startswith(("cuMemAllocManaged", *_IMPORTS))
+        )
         for row in np.flatnonzero(unusual[calls.signature]).tolist():
             self._unusual_calls[int(calls.number[row])] = self._names.of(batch, row)
         instantiates = batch.catalog.signatures_where(lambda each: each.name.startswith("cuGraphInstantiate"))
@@ -133,7 +148,9 @@ class MemoryMap:
         new = self._mappings[first_row:]
         rows = np.arange(first_row, self.rows)
         # A row with a `mapping` only joins two earlier rows.
-        return Mapped.concatenate([self._live, Mapped.of(start=new.start, end=new.start + new.size, mapping=rows)[new.mapping < 0]])
+        return Mapped.concatenate(
+            [self._live, Mapped.of(start=new.start, end=new.start + new.size, mapping=rows)[new.mapping < 0]]
+        )
 
     def allocations(self, first_row: int | None = None) -> list[range]:
         """The program's, one by one."""
@@ -145,7 +162,9 @@ class MemoryMap:
         """`own` is the memory of `freeze` itself. It raises if some memory is of a kind that cannot be frozen."""
         spans = self._since(first_row)
         self._require_freezable(spans)
-        spans = spans[~self._mappings.is_allocation[spans.mapping] & ~Ranges.of([own]).meets(spans.start, spans.end)]
+        spans = spans[
+            ~self._mappings.is_allocation[spans.mapping] & ~Ranges.of([own]).meets(spans.start, spans.end)
+        ]
         rows = self._mappings[spans.mapping]
         is_programs = Ranges.of(self.allocations(first_row)).meets(spans.start, spans.end)
         is_for_channels = np.array([name.startswith(_MAKES_CHANNELS) for name in self._makers], bool)
@@ -161,7 +180,11 @@ class MemoryMap:
         is_mapped = (rows.memory != MemoryKind.UNKNOWN) & ~is_local_memory
         # Without the record of its allocation, a mapping is one of UVM's own pools.
         is_readable = is_mapped & (rows.memory_record > 0) & ~is_among(self._holds_commands)
-        is_libcudas = is_for_channels | is_among(self._holds_arguments | self._holds_code) | (rows.memory != MemoryKind.VIDEO)
+        is_libcudas = (
+            is_for_channels
+            | is_among(self._holds_arguments | self._holds_code)
+            | (rows.memory != MemoryKind.VIDEO)
+        )
         return Layout(
             mapped=ranges(is_mapped),
             readable=ranges(is_readable),
@@ -176,7 +199,9 @@ class MemoryMap:
 
     def _require_freezable(self, spans: Mapped) -> None:
         if self._device_graph:
-            raise PushtraceError(f"{self._device_graph} made a graph that kernels launch, which needs libcuda: launch it from the host")
+            raise PushtraceError(
+                f"{self._device_graph} made a graph that kernels launch, which needs libcuda: launch it from the host"
+            )
         rows = self._mappings[spans.mapping]
         for row in spans.mapping[rows.memory == MemoryKind.MANAGED][-1:].tolist():
             raise PushtraceError(
@@ -192,7 +217,11 @@ class MemoryMap:
         seen: dict[tuple[int, int], int] = {}
         live = self._mappings[self._live.mapping]
         for start, record in zip(live.start.tolist(), live.memory_record.tolist(), strict=True):
-            if record and start in self._handles and seen.setdefault((record, self._handles[start][0]), start) != start:
+            if (
+                record
+                and start in self._handles
+                and seen.setdefault((record, self._handles[start][0]), start) != start
+            ):
                 raise PushtraceError(
                     f"{self._handles[start][1]} mapped memory that has another address too: map it only once"
                 )

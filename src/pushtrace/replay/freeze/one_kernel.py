@@ -34,13 +34,20 @@ _PAGE = 4096
 def _holding(allocations: list[range], words: np.ndarray) -> Ranges:
     """The allocations that any of these words points into, or to the end of."""
     words = np.sort(words)
-    return Ranges.of(each for each in allocations if words.searchsorted(each.start) < words.searchsorted(each.stop, "right"))
+    return Ranges.of(
+        each
+        for each in allocations
+        if words.searchsorted(each.start) < words.searchsorted(each.stop, "right")
+    )
 
 
 def _reachable(roots: Ranges, allocations: list[range], read: Read) -> Ranges:
     """Follow every word that could be a pointer, as a conservative garbage collector does."""
     found, pending = roots, roots
-    low, high = min((each.start for each in allocations), default=0), max((each.stop for each in allocations), default=0)
+    low, high = (
+        min((each.start for each in allocations), default=0),
+        max((each.stop for each in allocations), default=0),
+    )
     while pending:
         parts = (np.frombuffer(read(each), np.int64) for each in pending.rounded_out(8).pieces(LARGEST_BLOB))
         words = np.concatenate([each[(low <= each) & (each <= high)] for each in parts])
@@ -49,7 +56,9 @@ def _reachable(roots: Ranges, allocations: list[range], read: Read) -> Ranges:
     return found
 
 
-def _candidates(launch: chains.Launch, code: bytes, frozen: FrozenStep, read: Read) -> Iterator[tuple[Ranges, Ranges]]:
+def _candidates(
+    launch: chains.Launch, code: bytes, frozen: FrozenStep, read: Read
+) -> Iterator[tuple[Ranges, Ranges]]:
     """Yield the program's memory to map and to keep: first as little as the code shows, then all that can be reached."""
     layout, arguments, qmd = frozen.after.layout, launch.bank[HEAD_BYTES:], Qmd("V04_00", launch.qmd)
     # Memory that no call allocated, such as a graph's own or a module's, counts as a whole.
@@ -77,8 +86,15 @@ def _nonzero(ranges: Ranges, read: Read, writer: BlobWriter) -> list[Extent]:
     for part in ranges.pieces(LARGEST_BLOB):
         data = memoryview(read(part))
         pieces = Ranges.of([part]).pieces(PIECE_BYTES)
-        kept = Ranges.of(each for each in pieces if np.frombuffer(data[each.start - part.start :][: len(each)], np.uint8).any())
-        extents += (Extent(each.start, writer.write_one(data[each.start - part.start :][: len(each)])) for each in kept)
+        kept = Ranges.of(
+            each
+            for each in pieces
+            if np.frombuffer(data[each.start - part.start :][: len(each)], np.uint8).any()
+        )
+        extents += (
+            Extent(each.start, writer.write_one(data[each.start - part.start :][: len(each)]))
+            for each in kept
+        )
     return extents
 
 
@@ -88,8 +104,10 @@ def _cut(whole: Capsule, frozen: FrozenStep, index: int, attempt: int, writer: B
     operation = step.operations[index]
     assert isinstance(operation, Launch)
     kernel, launch = manifest.kernels[operation.kernel], launch_in(frozen.work.payload, operation)
-    parts = [Step(name, each, step.payload) for name, each in (("before", step.operations[:index]), ("it", [operation]))]
-    with contextlib.closing(Session(Capsule(whole.folder, msgspec.structs.replace(manifest, steps=parts)))) as session:
+    parts = [Step("before", step.operations[:index], step.payload), Step("it", [operation], step.payload)]
+    with contextlib.closing(
+        Session(Capsule(whole.folder, msgspec.structs.replace(manifest, steps=parts)))
+    ) as session:
         read = session.memory.read
         session.run(parts[0], {})
         found = _candidates(launch, code_in(whole.memory_at, kernel.code) or b"", frozen, read)
@@ -105,7 +123,11 @@ def _cut(whole: Capsule, frozen: FrozenStep, index: int, attempt: int, writer: B
         for part in kept.pieces(LARGEST_BLOB):
             now, then = read(part), start.memory_at(part)
             pieces = Ranges.of([part]).pieces(PIECE_BYTES)
-            changed |= Ranges.of(each for each in pieces if now[each.start - part.start :][: len(each)] != then[each.start - part.start :][: len(each)])
+            changed |= Ranges.of(
+                each
+                for each in pieces
+                if now[each.start - part.start :][: len(each)] != then[each.start - part.start :][: len(each)]
+            )
         only = Step(
             short_name(kernel.name),
             [Launch(0, 0, 0, operation.bank_bytes)],
@@ -114,7 +136,13 @@ def _cut(whole: Capsule, frozen: FrozenStep, index: int, attempt: int, writer: B
             expected=writer.write_ranges(changed, read),
         )
     regions = regions_of(mapped.rounded_out(_PAGE) | (layout.mapped - layout.data), layout.pinned)
-    cut = msgspec.structs.replace(start.manifest, regions=regions, kernels=[kernel], calls=[manifest.calls[operation.call]], steps=[only])
+    cut = msgspec.structs.replace(
+        start.manifest,
+        regions=regions,
+        kernels=[kernel],
+        calls=[manifest.calls[operation.call]],
+        steps=[only],
+    )
     return Capsule(whole.folder, cut)
 
 

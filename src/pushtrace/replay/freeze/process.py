@@ -64,16 +64,24 @@ class FrozenProcess:
         """Read the recording up to this position, and give each batch to `take`."""
         for batch in self._file.batches_until(end):
             self._map.follow(batch)
-            self.kernels_named.update(batch.catalog.texts[text] for text in np.unique(batch.calls.kernel).tolist())
+            self.kernels_named.update(
+                batch.catalog.texts[text] for text in np.unique(batch.calls.kernel).tolist()
+            )
             ops = batch.operations
             for bank in ops.content_at[(ops.op == Op.LAUNCH) & (ops.content_at >= 0)][-1:].tolist():
-                (self._sms,) = HopperField.SM_COUNT.struct.unpack_from(batch.data, bank + HopperField.SM_COUNT.offset)
+                (self._sms,) = HopperField.SM_COUNT.struct.unpack_from(
+                    batch.data, bank + HopperField.SM_COUNT.offset
+                )
             if self._has_moments and np.isin(ops.op, (Op.UPLOAD, Op.WRITE, Op.FILL)).any():
-                self._loads += (Load(each.target, each.content) for each in sent_in(batch, self.names) if each.is_load)
+                self._loads += (
+                    Load(each.target, each.content) for each in sent_in(batch, self.names) if each.is_load
+                )
             if take:
                 take(batch)
         if lost := self._file.header.lost:
-            raise PushtraceError(f"the recorder lost {lost:,} records: see what `pushtrace record` says of this program")
+            raise PushtraceError(
+                f"the recorder lost {lost:,} records: see what `pushtrace record` says of this program"
+            )
 
     def hold(self, stop: StoppedProgram, take: Callable[[Batch], None] | None = None) -> None:
         """Make the program's memory stand still, and read all that it has sent."""
@@ -81,7 +89,9 @@ class FrozenProcess:
         self._own = stop.own_addresses or self._own
         self.read_until(stop.file_end, take)
         if len(gpus := {each.gpu for each in self._file.catalog.channels.values()}) > 1:
-            raise PushtraceError(f"the program uses {len(gpus)} GPUs: freeze it with one in CUDA_VISIBLE_DEVICES")
+            raise PushtraceError(
+                f"the program uses {len(gpus)} GPUs: freeze it with one in CUDA_VISIBLE_DEVICES"
+            )
 
     def layout(self, first_mapping: int | None = None) -> Layout:
         return self._map.layout(self._own, first_mapping)
@@ -89,7 +99,9 @@ class FrozenProcess:
     def read(self, stop: StoppedProgram, addresses: range) -> bytes:
         """The program must be held. Reading what is not mapped would end it, so that is refused."""
         if not self.layout().readable.covers(addresses):
-            raise PushtraceError(f"the memory at {addresses.start:#x} is not mapped for the GPU: keep it allocated")
+            raise PushtraceError(
+                f"the memory at {addresses.start:#x} is not mapped for the GPU: keep it allocated"
+            )
         return stop.read(addresses)
 
     def moment(self, stop: StoppedProgram, first_mapping: int | None = None) -> Moment:
@@ -103,7 +115,9 @@ class FrozenProcess:
 
     def gpu(self) -> Gpu:
         catalog = self._file.catalog
-        names = [catalog.gpus[each.gpu].name for each in catalog.channels.values() if each.gpu in catalog.gpus]
+        names = [
+            catalog.gpus[each.gpu].name for each in catalog.channels.values() if each.gpu in catalog.gpus
+        ]
         return Gpu(
             name=names[0] if names else "",
             architecture="hopper",

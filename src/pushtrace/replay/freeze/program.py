@@ -95,7 +95,6 @@ class StoppedProgram:
 
     def _ask(self, request: int, argument: int, descriptors: Iterable[int] = ()) -> int:
         socket.send_fds(self._connection, [_REQUEST.pack(request, argument)], list(descriptors))
-        result: int
         result, self.file_end, address = _REPLY.unpack(self._receive(_REPLY.size))
         self.own_addresses = range(address, address + self._shared.size * bool(address))
         if result > 0:
@@ -105,7 +104,7 @@ class StoppedProgram:
             )
         if result in _PROBLEMS:
             raise PushtraceError(_PROBLEMS[result])
-        return result
+        return int(result)
 
     def hold(self) -> None:
         """Wait until the GPU is idle, and keep the other threads out of libcuda, if there is a context."""
@@ -125,7 +124,9 @@ class StoppedProgram:
         """The pieces must be mapped, and must be whole words. Only the digests leave the GPU."""
         most = _TABLE_BYTES // _PIECE.itemsize
         parts = [Digests(np.empty(0, np.uint64), np.empty(0, bool))]
-        parts += (self._run(_READ, starts[i : i + most], ends[i : i + most]) for i in range(0, len(starts), most))
+        parts += (
+            self._run(_READ, starts[i : i + most], ends[i : i + most]) for i in range(0, len(starts), most)
+        )
         return Digests(*map(np.concatenate, zip(*parts, strict=True)))
 
     def copies(self, starts: Addresses, ends: Addresses) -> Iterator[tuple[slice, memoryview]]:
@@ -143,4 +144,6 @@ class StoppedProgram:
 
     def go_on(self, stops: Iterable[StopKind], *, ignores_handle: bool = False) -> None:
         """From now on the program makes these kinds of stop."""
-        self._connection.sendall(_REQUEST.pack(_GO_ON_AND_IGNORE if ignores_handle else _GO_ON, mask_of(stops)))
+        self._connection.sendall(
+            _REQUEST.pack(_GO_ON_AND_IGNORE if ignores_handle else _GO_ON, mask_of(stops))
+        )

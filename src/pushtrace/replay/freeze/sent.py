@@ -37,7 +37,7 @@ class Sent(NamedTuple):
 
     @property
     def kernel(self) -> str:
-        return self.batch.catalog.texts[self.row.kernel]
+        return self.batch.catalog.texts[int(self.row.kernel)]
 
     @property
     def target(self) -> Area:
@@ -68,7 +68,7 @@ class Sent(NamedTuple):
     def content(self) -> bytes | None:
         """What it writes, line after line, if the commands tell."""
         if self.row.op == Op.FILL and self.row.has_value:
-            return (self.pattern * -(-self.row.bytes // len(self.pattern)))[: self.row.bytes]
+            return (self.pattern * (self.target.size // len(self.pattern) + 1))[: self.target.size]
         return self._bytes(self.row.content_at, self.row.bytes)
 
     @property

@@ -27,7 +27,9 @@ class _Pieces(Columns):
 class Snapshot:
     """It keeps what earlier snapshots knew of memory that has since been unmapped, as a replay would."""
 
-    def __init__(self, writer: BlobWriter, pieces: _Pieces | None = None, whole: list[Extent] | None = None) -> None:
+    def __init__(
+        self, writer: BlobWriter, pieces: _Pieces | None = None, whole: list[Extent] | None = None
+    ) -> None:
         """`whole` is all of its content, for a snapshot that shares none with an earlier one."""
         self._writer, self.pieces, self._whole = writer, _Pieces() if pieces is None else pieces, whole
 
@@ -40,11 +42,18 @@ class Snapshot:
 
     def read(self, addresses: range) -> bytearray:
         found, pieces = bytearray(len(addresses)), self.pieces
-        rows = slice(pieces.end.searchsorted(addresses.start, "right"), pieces.start.searchsorted(addresses.stop))
+        rows = slice(
+            pieces.end.searchsorted(addresses.start, "right"), pieces.start.searchsorted(addresses.stop)
+        )
         for piece in pieces[rows].tuples():
             if piece.file != _ZEROS:
                 with data_file(self._writer.folder, piece.file).open("rb", buffering=0) as file:
-                    overlay(found, addresses, piece.start, os.pread(file.fileno(), piece.end - piece.start, piece.offset))
+                    overlay(
+                        found,
+                        addresses,
+                        piece.start,
+                        os.pread(file.fileno(), piece.end - piece.start, piece.offset),
+                    )
         return found
 
     def rows_like(self, pieces: _Pieces) -> tuple[np.ndarray, Mask]:
@@ -93,6 +102,8 @@ class Snapshot:
                 saved += map(Extent, starts.tolist(), blobs)
                 extent = starts.searchsorted(pieces["start"][rows], "right") - 1
                 pieces["file"][rows] = np.array([each.file for each in blobs])[extent]
-                pieces["offset"][rows] = (np.array([each.offset for each in blobs]) - starts)[extent] + pieces["start"][rows]
+                pieces["offset"][rows] = (np.array([each.offset for each in blobs]) - starts)[
+                    extent
+                ] + pieces["start"][rows]
         self._writer.begin_new_files()
         return saved

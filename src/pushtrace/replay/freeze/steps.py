@@ -25,7 +25,9 @@ class _Array(msgspec.Struct):
     strides: tuple[int, ...] | None
 
     def tensor(self) -> Tensor:
-        in_order = tuple(math.prod(self.shape[axis + 1 :]) * self.item_bytes for axis in range(len(self.shape)))
+        in_order = tuple(
+            math.prod(self.shape[axis + 1 :]) * self.item_bytes for axis in range(len(self.shape))
+        )
         return Tensor(self.address, self.dtype, self.item_bytes, self.shape, self.strides or in_order)
 
 
@@ -42,7 +44,9 @@ class Description(msgspec.Struct):
         tensors, data = {name: each.tensor() for name, each in self.arrays.items()}, process.layout().data
         for name, tensor in tensors.items():
             if not data.covers(tensor.addresses):
-                raise PushtraceError(f"{name!r} of step {self.name!r} is not in the GPU's memory or in pinned memory: move it there")
+                raise PushtraceError(
+                    f"{name!r} of step {self.name!r} is not in the GPU's memory or in pinned memory: move it there"
+                )
         return tensors
 
 
@@ -83,7 +87,12 @@ class OpenStep:
         batches: list[Batch] = []
         process.hold(stop, batches.append)
         for batch in batches:
-            self.work.follow(batch, process.names, lambda: process.layout(self.first_mapping), lambda at: process.read(stop, at))
+            self.work.follow(
+                batch,
+                process.names,
+                lambda: process.layout(self.first_mapping),
+                lambda at: process.read(stop, at),
+            )
 
 
 @dataclass
@@ -105,4 +114,6 @@ class FrozenStep:
     def wrote(self, within: Ranges, unit: int) -> Ranges:
         """The part of these ranges that the step changed, in whole units, or that holds an input or an output."""
         declared = addresses_of(self.inputs) | addresses_of(self.outputs)
-        return self.after.memory.differences(self.before.memory, self.changed & within, unit) | (declared & within)
+        return self.after.memory.differences(self.before.memory, self.changed & within, unit) | (
+            declared & within
+        )

@@ -23,18 +23,29 @@ class Verified(NamedTuple):
     difference: str | None
 
 
-def _with_host_writes_settled(freezer: Freezer, frozen: FrozenStep, step: Step, by_cpu: Ranges, by_gpu: Ranges) -> Step:
+def _with_host_writes_settled(
+    freezer: Freezer, frozen: FrozenStep, step: Step, by_cpu: Ranges, by_gpu: Ranges
+) -> Step:
     """What the CPU wrote is not expected of a replay. What a kernel wrote, the host may have read once it had waited."""
     work, writer, memory = frozen.work, freezer.writer, frozen.after.memory
     if addresses_of(step.expected) & by_cpu:
-        step = msgspec.structs.replace(step, expected=writer.write_ranges(addresses_of(step.expected) - by_cpu, memory.read))
+        step = msgspec.structs.replace(
+            step, expected=writer.write_ranges(addresses_of(step.expected) - by_cpu, memory.read)
+        )
     if by_gpu and work.wait_before_work is not None:
-        reads = [Readback(work.wait_before_work, Area(each.start, len(each)), work.keep(memory.read(each))) for each in by_gpu]
-        step = msgspec.structs.replace(step, operations=[*step.operations, *reads], payload=writer.write(work.payload))
+        reads = [
+            Readback(work.wait_before_work, Area(each.start, len(each)), work.keep(memory.read(each)))
+            for each in by_gpu
+        ]
+        step = msgspec.structs.replace(
+            step, operations=[*step.operations, *reads], payload=writer.write(work.payload)
+        )
     return step
 
 
-def _verify_step(session: Session, freezer: Freezer, frozen: FrozenStep, step: Step) -> tuple[Step, str | None]:
+def _verify_step(
+    session: Session, freezer: Freezer, frozen: FrozenStep, step: Step
+) -> tuple[Step, str | None]:
     unexplained = unexplained_pinned(frozen)
     _, difference = compare(session, step, session.prepare(step, {}, as_recorded=True), unexplained)
     # Bytes that happened to keep their value would cut what was written into very many runs.
@@ -68,7 +79,10 @@ def _require_independent(capsule: Capsule, doubts: dict[str, str]) -> None:
         for step in capsule.manifest.steps:
             doubt = doubts.get(step.name)
             if doubt:
-                step, ignored = msgspec.structs.replace(step, reached=[]), ignored | addresses_of(step.reached)
+                step, ignored = (
+                    msgspec.structs.replace(step, reached=[]),
+                    ignored | addresses_of(step.reached),
+                )
             if compare(session, step, session.prepare(step, {}, as_recorded=True), ignored)[1]:
                 raise PushtraceError(
                     f"step {step.name!r} depends on work between the steps, which uses their results and begins with "

@@ -8,7 +8,7 @@ import numpy as np
 from pushtrace.capsule.manifest import Area, Copy, Fill, Kernel, Launch, Operation, Readback, Write
 from pushtrace.capsule.ranges import Ranges
 from pushtrace.errors import PushtraceError
-from pushtrace.hw.constant_bank import ARGUMENTS_OFFSET
+from pushtrace.hw.constant_bank import ARGUMENTS_OFFSET, HopperField
 from pushtrace.hw.qmd import VERSIONS
 from pushtrace.replay.freeze.calls import CallNames
 from pushtrace.replay.freeze.memory_map import Layout
@@ -51,13 +51,17 @@ def refusal(call: str, problem: str, cure: str = _MOVE_IT) -> PushtraceError:
 
 
 def written_by_cpu(call: str) -> PushtraceError:
-    return refusal(call, "uses pinned memory that the CPU wrote during the step", "write it before the step, as an input")
+    return refusal(
+        call, "uses pinned memory that the CPU wrote during the step", "write it before the step, as an input"
+    )
 
 
 class Work:
     """One step's operations. `before` is the memory as it began, and `inputs` are its declared inputs."""
 
-    def __init__(self, calls: Numbered[str], kernels: Numbered[Kernel], before: Snapshot, inputs: Ranges) -> None:
+    def __init__(
+        self, calls: Numbered[str], kernels: Numbered[Kernel], before: Snapshot, inputs: Ranges
+    ) -> None:
         self._calls, self._kernels, self._before, self._inputs = calls, kernels, before, inputs
         self.operations: list[Operation] = []
         self.payload = bytearray()
@@ -67,15 +71,20 @@ class Work:
         """The `order` of the first such wait, and its call."""
         self._pointers: list[tuple[int, list[int]]] = []
         """For each launch, its call and the addresses among its arguments."""
+        self._own_writes: dict[int, Sent] = {}
+        """libcuda's latest write to each address."""
         self.copied_to_host = Ranges()
         self._unmet_waits: dict[int, str] = {}
         """By the number of its entry, the call of each wait that no command of the GPU is known to end."""
 
-    def follow(self, batch: Batch, names: CallNames, layout: Callable[[], Layout], read: Callable[[range], bytes]) -> None:
+    def follow(
+        self, batch: Batch, names: CallNames, layout: Callable[[], Layout], read: Callable[[range], bytes]
+    ) -> None:
         """Add a batch. `read` gives the GPU's memory as it is after the batch's last copy."""
         self._follow_calls(batch, names)
         for sent in sent_in(batch, names):
             if sent.is_load:
+                self._own_writes[sent.row.address] = sent
                 continue
             if operation := self._plain(sent, layout):
                 self.operations.append(operation)
@@ -86,11 +95,15 @@ class Work:
 
     def finish(self) -> None:
         for call in self._unmet_waits.values():
-            raise refusal(call, "makes the GPU wait for a host function, or for a value that no command writes")
+            raise refusal(
+                call, "makes the GPU wait for a host function, or for a value that no command writes"
+            )
 
     def _follow_calls(self, batch: Batch, names: CallNames) -> None:
         for functions, problem in _REFUSED_CALLS.items():
-            is_refused = np.array([each.name.startswith(functions) for each in batch.catalog.signatures], bool)
+            is_refused = np.array(
+                [each.name.startswith(functions) for each in batch.catalog.signatures], bool
+            )
             for row in np.flatnonzero(is_refused[batch.calls.signature]).tolist():
                 raise refusal(names.of(batch, row), problem)
 
@@ -98,7 +111,10 @@ class Work:
         """For a batch that has no call of `freeze` itself, before `follow`."""
         waits = np.flatnonzero(batch.calls.kind == Kind.WAIT)
         if len(waits) and not self._first_wait:
-            self._first_wait = int(batch.calls.order[waits[0]]), self._calls.index(names.of(batch, int(waits[0])))
+            self._first_wait = (
+                int(batch.calls.order[waits[0]]),
+                self._calls.index(names.of(batch, int(waits[0]))),
+            )
         if self._first_wait and (batch.entries.order > self._first_wait[0]).any():
             self.wait_before_work = self._first_wait[1]
 
@@ -111,9 +127,16 @@ class Work:
         """The operation for anything but a copy, if it needs one."""
         row = sent.row
         if row.op == Op.UNRESOLVED:
-            raise refusal(sent.call, f"sent work that the recording does not explain ({sent.batch.catalog.texts[row.text]})")
+            raise refusal(
+                sent.call,
+                f"sent work that the recording does not explain ({sent.batch.catalog.texts[row.text]})",
+            )
         if row.op == Op.CONDITIONAL:
-            raise refusal(sent.call, "runs a graph in which the GPU decides what runs", "freeze a graph without such nodes")
+            raise refusal(
+                sent.call,
+                "runs a graph in which the GPU decides what runs",
+                "freeze a graph without such nodes",
+            )
         if row.is_tiled:
             raise refusal(sent.call, "copies to or from a CUDA array")
         if row.op == Op.LAUNCH:
@@ -122,8 +145,14 @@ class Work:
             if not row.has_value:
                 raise refusal(sent.call, "fills memory with a value that its commands do not give")
             return Fill(self._calls.index(sent.call), sent.target, sent.pattern)
-        is_programs = row.op in (Op.ACQUIRE, Op.RELEASE) and layout().data.overlaps(range(row.address, row.address + 1))
-        if row.op == Op.ACQUIRE and row.released_by_entry < 0 and (is_programs or sent.kind == Kind.GRAPH_LAUNCH):
+        is_programs = row.op in (Op.ACQUIRE, Op.RELEASE) and layout().data.overlaps(
+            range(row.address, row.address + 1)
+        )
+        if (
+            row.op == Op.ACQUIRE
+            and row.released_by_entry < 0
+            and (is_programs or sent.kind == Kind.GRAPH_LAUNCH)
+        ):
             self._unmet_waits[int(sent.batch.entries.number[row.entry])] = sent.call
         if row.op == Op.RELEASE and is_programs:
             if row.text or row.has_timestamp:
@@ -135,14 +164,22 @@ class Work:
     def _launch(self, sent: Sent) -> Launch:
         row, qmd, bank = sent.row, sent.qmd, sent.bank(HEAD_BYTES)
         if VERSIONS[row.qmd_version] != "V04_00":
-            raise PushtraceError(f"{sent.call} launched on a GPU that is not a Hopper: freeze on an H100 or H200")
+            raise PushtraceError(
+                f"{sent.call} launched on a GPU that is not a Hopper: freeze on an H100 or H200"
+            )
         if row.program != row.source:
             raise refusal(sent.call, "runs its kernel through a profiler", "turn the profiler off")
         if qmd is None or bank is None:
             raise refusal(sent.call, "runs a kernel whose arguments are not in its commands")
         call = self._calls.index(sent.call)
+        upper, lower = HopperField.GRID_WORKSPACE.struct.unpack_from(bank, HopperField.GRID_WORKSPACE.offset)
+        # Before each cooperative launch, libcuda resets the memory in which its blocks meet.
+        if (reset := self._own_writes.get(upper << 32 | lower)) and (content := reset.content):
+            self.operations.append(Write(call, reset.target, self.keep(content)))
         self._pointers.append((call, list(pointers_in(bank[HEAD_BYTES:]).values())))
-        return Launch(call, self._kernels.index(Kernel(sent.kernel, row.source)), self.keep(qmd + bank), len(bank))
+        return Launch(
+            call, self._kernels.index(Kernel(sent.kernel, row.source)), self.keep(qmd + bank), len(bank)
+        )
 
     def _copy(self, sent: Sent, layout: Layout, read: Callable[[range], bytes]) -> list[Operation]:
         """libcuda passes pageable memory through buffers that it uses again, so the GPU's side is what is read."""
@@ -153,12 +190,18 @@ class Work:
             if not layout.pinned.overlaps(target.addresses):
                 return [Readback(call, source, self.keep(lines_of(source, read(source.addresses))))]
             self.copied_to_host |= Ranges.of([target.addresses])
-            return [Copy(call, target, source), Readback(call, target, self.keep(lines_of(target, read(target.addresses))))]
+            return [
+                Copy(call, target, source),
+                Readback(call, target, self.keep(lines_of(target, read(target.addresses)))),
+            ]
         if row.src_memory != MemoryKind.HOST:
             return [Copy(call, target, source)]
         if not layout.pinned.overlaps(source.addresses):
             return [Write(call, target, self.keep(lines_of(target, read(target.addresses))))]
-        gpu_may_have_written = self.copied_to_host.overlaps(source.addresses) or self.first_pointing_into(layout.pinned) is not None
+        gpu_may_have_written = (
+            self.copied_to_host.overlaps(source.addresses)
+            or self.first_pointing_into(layout.pinned) is not None
+        )
         now, then = (lines_of(source, each(source.addresses)) for each in (read, self._before.read))
         if now != then and not gpu_may_have_written:
             raise written_by_cpu(sent.call)
@@ -178,10 +221,16 @@ class Work:
 
     def first_pointing_into(self, ranges: Ranges) -> int | None:
         """The call of the first launch that has one of these addresses among its arguments."""
-        return next((call for call, each in self._pointers if ranges.meets(each, np.add(each, 1)).any()), None)
+        return next(
+            (call for call, each in self._pointers if ranges.meets(each, np.add(each, 1)).any()), None
+        )
 
     def first_using(self, ranges: Ranges) -> int | None:
         """The call of a launch that may read these ranges, or else of a copy that does."""
-        copies = (each for each in self.operations if isinstance(each, Copy) and ranges.overlaps(each.source.addresses))
+        copies = (
+            each
+            for each in self.operations
+            if isinstance(each, Copy) and ranges.overlaps(each.source.addresses)
+        )
         launch = self.first_pointing_into(ranges)
         return next((each.call for each in copies), None) if launch is None else launch
