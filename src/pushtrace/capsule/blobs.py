@@ -1,4 +1,4 @@
-"""A capsule's data files. Threads read and write them side by side, since one alone cannot keep up with a GPU."""
+"""A capsule's data files. Several threads read and write them, since one cannot keep up with a GPU."""
 
 import itertools
 import os

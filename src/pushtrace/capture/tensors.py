@@ -68,7 +68,7 @@ def _describe(array: Any) -> dict[str, object]:
 
 
 def describe_step(name: str, arrays: Mapping[str, object], failure: str | None) -> bytes:
-    """Return the JSON that `freeze` reads. An array that cannot be described fails the step, not the program."""
+    """Return the JSON that `freeze` reads. A bad array fails the freezing, and not the program."""
     described = {}
     for key, array in arrays.items():
         try:

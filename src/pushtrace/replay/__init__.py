@@ -1,1 +1,1 @@
-"""Freezing a program's steps into a capsule, and running them again without libcuda. docs/replay.md is the manual."""
+"""Freezing a program's steps, and running them again without libcuda. docs/replay.md is the manual."""

@@ -29,8 +29,8 @@ def output_difference(step: Step, found: Arrays, expected: Arrays) -> Difference
             index = tuple(map(int, np.unravel_index(differs.argmax(), tensor.shape)))
             now, then = (tensors.as_result(tensor, each[name])[index] for each in (found, expected))
             return Difference(
-                f"output {name!r} differs in {differs.sum():,} of {differs.size:,} elements, first at {list(index)}: "
-                f"it is {now}, and was {then}",
+                f"output {name!r} differs in {differs.sum():,} of {differs.size:,} elements, first at "
+                f"{list(index)}: it is {now}, and was {then}",
                 name,
                 index,
             )
@@ -57,7 +57,7 @@ def _memory_difference(session: Session, step: Step, ignored: Ranges) -> Differe
 def compare(
     session: Session, step: Step, inputs: Arrays, ignored: Ranges | None = None
 ) -> tuple[Arrays, Difference | None]:
-    """Run a prepared step, and compare its outputs. For a step without any, compare the memory that it changed."""
+    """Run a prepared step, and compare its outputs, or the memory that it changed if it has none."""
     try:
         outputs = session.run(step, inputs)
     except ReadbackDiffers as error:

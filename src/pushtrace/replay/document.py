@@ -88,7 +88,7 @@ def replay_json(
     frozen: Replayed | None = None,
     swapped: tuple[str, ...] = (),
 ) -> Document:
-    """`replayed` is None without a GPU. With kernels that were `swapped`, `frozen` is the run without them."""
+    """`replayed` is None without a GPU. If kernels were `swapped`, `frozen` is the run without that."""
     manifest = capsule.manifest
     results = {each.step.name: each for each in replayed.steps} if replayed else {}
     steps = [

@@ -44,8 +44,8 @@ def _groups(extents: Iterable[Extent]) -> Iterator[_Group]:
 def require_room(device: DeviceState, needed: int, what: str) -> None:
     if (free := device.gpu.free_memory()) < needed + _SPARE_BYTES:
         raise PushtraceError(
-            f"{what} needs {size(needed + _SPARE_BYTES)} of video memory, and {device.gpu.name} has {size(free)} free: "
-            "end the GPU's other work, or use a larger GPU"
+            f"{what} needs {size(needed + _SPARE_BYTES)} of video memory, and {device.gpu.name} has "
+            f"{size(free)} free: end the GPU's other work, or use a larger GPU"
         )
 
 
@@ -98,7 +98,7 @@ class Memory:
             blobs.read_into(self._capsule.folder, extent.blob, slot.part(offset, extent.blob.size).view())
 
     def write(self, extents: Sequence[Extent]) -> None:
-        """Threads read and check the files while the GPU copies what they have finished, in the order given."""
+        """Threads read and check the files, while the GPU copies what they have finished, in order."""
         if not extents:
             return
         groups, free = _groups(extents), deque((slot, 0) for slot in self._slots)

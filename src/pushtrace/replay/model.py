@@ -14,8 +14,9 @@ from pushtrace.replay.session import DEFAULT_TIMEOUT_S, Session, checked_inputs
 
 def not_repeatable(step: str) -> str:
     return (
-        f"the program's next run of step {step!r} gave other outputs than a second replay does: it depends on "
-        "something outside the step, such as a counter or a random seed on the host, or work between the steps"
+        f"the program's next run of step {step!r} gave other outputs than a second replay does: it depends "
+        "on something outside the step, such as a counter or a random seed on the host, or work between "
+        "the steps"
     )
 
 
@@ -33,7 +34,7 @@ class Model:
     def run(self, name: str, /, **inputs: object) -> dict[str, NDArray[Any]]:
         """Run a step once, and return its outputs.
 
-        An input that is left out keeps what an earlier run left there as state, or else has its recorded value.
+        An input that is left out keeps the state that an earlier run left in it, or has its recorded value.
         A step starts from what the steps before it left, so any of those that has never run does so first.
         """
         session = self._session

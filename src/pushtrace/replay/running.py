@@ -70,7 +70,7 @@ def _run_step(session: Session, step: Step, given: Arrays, repeat: int, *, is_co
 def run_steps(
     session: Session, chosen: Sequence[Step], inputs: dict[str, Arrays], repeat: int
 ) -> list[StepResult]:
-    """Run all steps up to the last chosen one. From the first new input on, there is nothing to compare with."""
+    """Run all steps up to the last chosen one. From the first new input on, nothing is compared."""
     results, steps, is_compared = [], session.capsule.manifest.steps, True
     for step in steps[: steps.index(chosen[-1]) + 1]:
         is_compared &= not inputs.get(step.name)

@@ -25,7 +25,7 @@ Arrays = Mapping[str, NDArray[Any]]
 
 
 class ReadbackDiffers(PushtraceError):
-    """The host read other data in the frozen run, so the work that follows may not be right for this input."""
+    """The host read other data in the frozen run, so the work that follows may be wrong for this input."""
 
 
 def checked_inputs(step: Step, values: Mapping[str, object]) -> Arrays:
@@ -69,8 +69,8 @@ class Session:
             undo.callback(self.close)
             if gpu.sms and gpu.sms != self.device.gpu.sms:
                 raise PushtraceError(
-                    f"the capsule's launches are sized for {gpu.sms} SMs ({gpu.name}), and {self.device.gpu.name} has "
-                    f"{self.device.gpu.sms}: freeze it on this GPU"
+                    f"the capsule's launches are sized for {gpu.sms} SMs ({gpu.name}), and "
+                    f"{self.device.gpu.name} has {self.device.gpu.sms}: freeze it on this GPU"
                 )
             self.open_ns = time.perf_counter_ns() - began_ns
             self.memory = Memory(self.device, capsule)
@@ -109,7 +109,7 @@ class Session:
         return outputs.overlaps(tensor.addresses) or (self.has_run(step) and tensor.is_changed)
 
     def prepare(self, step: Step, inputs: Arrays, *, as_recorded: bool = False) -> Arrays:
-        """Bring memory to where the step begins, and return the inputs to write, with those that were left out."""
+        """Bring memory to where the step begins. Return the inputs to write, with any that were left out."""
         if not self.has_run(step):
             self.memory.write([*step.prepared, *step.reached * as_recorded])
         if self._latest != step.name:
@@ -136,9 +136,10 @@ class Session:
             mismatch = plan.run(inputs.keys(), reads_outputs=True)
         if mismatch:
             raise ReadbackDiffers(
-                f"in step {step.name!r}, {self.capsule.manifest.calls[mismatch.readback.call]} gave the host data that now "
-                f"differs at byte {mismatch.offset:,} of {mismatch.readback.source.size:,}, and the program may have chosen "
-                "its next work by that data: keep it on the GPU, or read it after the step"
+                f"in step {step.name!r}, {self.capsule.manifest.calls[mismatch.readback.call]} gave the "
+                f"host data that now differs at byte {mismatch.offset:,} of "
+                f"{mismatch.readback.source.size:,}, and the program may have chosen its next work by that "
+                "data: keep it on the GPU, or read it after the step"
             )
         return {
             name: tensors.elements_of(each, plan.output_bytes(name)) for name, each in step.outputs.items()

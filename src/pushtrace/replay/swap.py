@@ -39,7 +39,7 @@ def _chosen_name(capsule: Capsule, text: str) -> str:
 
 
 def _checked_kernel(path: Path, name: str) -> KernelInfo:
-    """The cubin's kernel of this name, or its only one. It must be one in which `sass check` finds nothing."""
+    """The cubin's kernel of this name, or its only one. `sass check` must find nothing in it."""
     kernels = list(read_kernels(path, arch=ARCHITECTURE, warn=warn, left_out=warn))
     cubin = read_cubin(only_cubin(path, kernels, "give a single cubin").image or b"")
     image.require_loadable(cubin)
@@ -67,7 +67,7 @@ def _checked_kernel(path: Path, name: str) -> KernelInfo:
 
 
 def _problem_with(info: KernelInfo, launch: chains.Launch, capsule: Capsule) -> str | None:
-    """The launch keeps its sizes, its arguments and its module's constants, so those must suit the new code."""
+    """The launch keeps its sizes, arguments and constants, so those must suit the new code."""
     qmd = Qmd("V04_00", launch.qmd)
     (dynamic_bytes,) = HopperField.DYNAMIC_SHARED_BYTES.struct.unpack_from(
         launch.bank, HopperField.DYNAMIC_SHARED_BYTES.offset
@@ -90,7 +90,7 @@ def _problem_with(info: KernelInfo, launch: chains.Launch, capsule: Capsule) -> 
             qmd.number(f"CONSTANT_BUFFER_ADDR_{half}_SHIFTED6({bank})") for half in ("UPPER", "LOWER")
         )
         address = (upper << 32 | lower) << 6
-        # Bank 2 has the compiler's constants. The others have the module's variables, which stay as they were.
+        # Bank 2 has the compiler's constants. The others have the module's variables, which are kept.
         if bank == 2 and capsule.memory_at(range(address, address + len(section.data))) != section.data:
             return "has other constants"
     return None
@@ -106,7 +106,8 @@ def replacement_for(capsule: Capsule, text: str, path: Path) -> Replacement:
         for launch in {launch_in(payload, each) for each in step.launches if each.kernel in kernels}:
             if problem := _problem_with(info, launch, capsule):
                 raise PushtraceError(
-                    f"the kernel in {path} does not fit the frozen launch, since it {problem}: change only its instructions"
+                    f"the kernel in {path} does not fit the frozen launch, since it {problem}: change only "
+                    "its instructions"
                 )
     return Replacement(kernels, name, path, info)
 

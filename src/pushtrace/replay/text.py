@@ -45,7 +45,8 @@ def _step_lines(step: Document) -> Iterator[str]:
     if step["difference"]:
         yield f"  DIFFERENT: {step['difference']['message']}"
     elif step["matches"]:
-        yield f"  {'its outputs are' if step['outputs'] else 'the memory that it changes is'} as recorded, bit for bit"
+        what = "its outputs are" if step["outputs"] else "the memory that it changes is"
+        yield f"  {what} as recorded, bit for bit"
     if step["kernel_times"]:
         yield from _kernel_lines(step["kernel_times"])
 
@@ -66,10 +67,12 @@ def _swap_line(swap: Document, matches: bool | None) -> str:
 
 def replay_lines(document: Document) -> Iterator[str]:
     origin = document["frozen_on"]
-    yield f"{document['capsule']}: {size(document['bytes'])}, frozen on {origin['gpu'] or origin['architecture']} with driver {origin['driver']}"
+    where = f"{origin['gpu'] or origin['architecture']} with driver {origin['driver']}"
+    yield f"{document['capsule']}: {size(document['bytes'])}, frozen on {where}"
     if document["gpu"]:
         rate = bandwidth(document["load_bytes"] / document["load_ns"] * 1e9)
-        yield f"loaded on {document['gpu']} in {measured_duration(document['load_ns'])} ({rate}), into {size(document['video_bytes'])} of video memory"
+        took = f"{measured_duration(document['load_ns'])} ({rate})"
+        yield f"loaded on {document['gpu']} in {took}, into {size(document['video_bytes'])} of video memory"
     else:
         yield f"it needs {size(document['video_bytes'])} of video memory"
     for step in document["steps"]:

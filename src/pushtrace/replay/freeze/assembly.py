@@ -26,14 +26,14 @@ class Assembled(NamedTuple):
 
 
 def regions_of(mapped: Ranges, pinned: Ranges) -> list[Region]:
-    """Video memory comes in large pages. Where addresses have been both kinds of memory, it stands for both."""
+    """Video memory comes in large pages. It also stands for host memory that had the same addresses."""
     video = (mapped - pinned).rounded_out(HUGE_PAGE)
     kinds = ((video, False), ((mapped & pinned) - video, True))
     return [Region(each.start, len(each), is_host) for ranges, is_host in kinds for each in ranges]
 
 
 def unexplained_pinned(step: FrozenStep) -> Ranges:
-    """The bytes of pinned memory that changed in the step, other than by a copy. A kernel or the CPU wrote them."""
+    """The pinned bytes that changed in the step, other than by a copy. A kernel or the CPU wrote them."""
     pinned = (step.changed & step.after.layout.pinned) - step.work.copied_to_host - addresses_of(step.outputs)
     return step.after.memory.differences(step.before.memory, pinned, 1)
 
@@ -41,7 +41,7 @@ def unexplained_pinned(step: FrozenStep) -> Ranges:
 def _loads(earlier: Moment, later: Moment, writer: BlobWriter) -> list[Extent]:
     """What libcuda put in its own memory between two moments.
 
-    A kernel may have changed a new variable since, so what the commands wrote is preferred to what is there now.
+    A kernel may have changed a new variable since, so what the commands wrote is preferred to the snapshot.
     """
     layout = later.layout
     libcudas = layout.code | (layout.readable - layout.data - earlier.layout.mapped)
@@ -107,7 +107,7 @@ def _with_changes_before(freezer: Freezer, index: int, step: Step, doubts: dict[
     changes = now.differences(then, now.changed_since(then) & frozen.before.layout.data, ALLOCATION_UNIT)
     changes |= between.written & frozen.before.layout.data
     changes -= Ranges.of(each.target.addresses for each in frozen.before.loads) - between.written
-    # An input is always given, and the host has what was copied to it. The units around them hold nothing else.
+    # An input is always given, and a readback is only for the host. Neither needs to be kept.
     given = inputs | between.read_back
     rest = now.differences(then, (given.rounded_out(ALLOCATION_UNIT) - given) & changes, 1)
     if not (changes := (changes - given.rounded_out(ALLOCATION_UNIT)) | rest):

@@ -84,7 +84,7 @@ class Between:
 def _accesses(
     launch: Sent, analysis: KernelAccesses, step: FrozenStep, of_interest: Ranges
 ) -> tuple[Ranges, Ranges]:
-    """What a launch may read, and what it certainly writes. Where a reach is not known, its first unit stands for it."""
+    """What a launch may read, and what it writes. A read of unknown reach counts as its first unit."""
     row, arguments = launch.row, (launch.bank(HEAD_BYTES) or b"")[HEAD_BYTES:]
     pointers = list(pointers_in(arguments).values())
     if not Ranges(pointers, [each + 1 for each in pointers]) & of_interest:

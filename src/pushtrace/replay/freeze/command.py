@@ -19,7 +19,8 @@ def _tell(frozen: Frozen, output: Path) -> None:
     manifest = frozen.manifest
     steps = listed(f"{each.name!r} ({counted(len(each.launches), 'kernel')})" for each in manifest.steps)
     warn(
-        f"froze {steps} into {output}, {size(sum(each.size for each in manifest.blobs()))}. It holds the program's data and its libraries' code"
+        f"froze {steps} into {output}, {size(sum(each.size for each in manifest.blobs()))}. It holds the "
+        "program's data and its libraries' code"
     )
     if frozen.program_status:
         warn(f"the program ended with status {frozen.program_status} after that")
@@ -28,11 +29,13 @@ def _tell(frozen: Frozen, output: Path) -> None:
             warn(not_repeatable(step.name))
     if frozen.difference:
         warn(
-            f"a replay does not give the program's result: {frozen.difference}. Its kernels may not be deterministic"
+            f"a replay does not give the program's result: {frozen.difference}. Its kernels may not be "
+            "deterministic"
         )
     else:
         warn(
-            f"a replay gives the same result, bit for bit. Next: pushtrace replay {shlex.quote(str(output))} --repeat 10"
+            "a replay gives the same result, bit for bit. Next: pushtrace replay "
+            f"{shlex.quote(str(output))} --repeat 10"
         )
 
 
@@ -72,7 +75,7 @@ def _tell(frozen: Frozen, output: Path) -> None:
 def command(
     output: Path, force: bool, range_name: str | None, kernel: str | None, skip: int, program: tuple[str, ...]
 ) -> int:
-    """Run CMD, and save the GPU's memory and work for each `pushtrace.step` in it, or for a range or a kernel.
+    """Run CMD, and save the GPU's memory and work for each `pushtrace.step`, or for a range or a kernel.
 
     When CMD has ended, the capsule is replayed once. The status is 1 if that gives another result.
     """

@@ -228,7 +228,11 @@ class StepFreezer(Freezer):
 class KernelFreezer(Freezer):
     """Freezes the call that runs one launch of a kernel. For a graph's kernel, that is the graph's launch."""
 
-    stops: tuple[StopKind, ...] = (StopKind.BEFORE_LAUNCH, StopKind.BEFORE_GRAPH_LAUNCH, StopKind.AFTER_LAUNCH)
+    stops: tuple[StopKind, ...] = (
+        StopKind.BEFORE_LAUNCH,
+        StopKind.BEFORE_GRAPH_LAUNCH,
+        StopKind.AFTER_LAUNCH,
+    )
 
     def __init__(self, writer: BlobWriter, skip: int, text: str) -> None:
         super().__init__(writer, skip)

@@ -159,7 +159,7 @@ class MemoryMap:
         return list(map(range, spans.start.tolist(), spans.end.tolist()))
 
     def layout(self, own: range, first_row: int | None = None) -> Layout:
-        """`own` is the memory of `freeze` itself. It raises if some memory is of a kind that cannot be frozen."""
+        """`own` is the memory of `freeze` itself. This raises if any memory cannot be frozen."""
         spans = self._since(first_row)
         self._require_freezable(spans)
         spans = spans[
@@ -200,19 +200,21 @@ class MemoryMap:
     def _require_freezable(self, spans: Mapped) -> None:
         if self._device_graph:
             raise PushtraceError(
-                f"{self._device_graph} made a graph that kernels launch, which needs libcuda: launch it from the host"
+                f"{self._device_graph} made a graph that kernels launch, which needs libcuda: launch it "
+                "from the host"
             )
         rows = self._mappings[spans.mapping]
         for row in spans.mapping[rows.memory == MemoryKind.MANAGED][-1:].tolist():
             raise PushtraceError(
-                f"{self._maker(row)} made managed memory, which only libcuda can provide: use plain allocations"
+                f"{self._maker(row)} made managed memory, which only libcuda can provide: use plain "
+                "allocations"
             )
         is_unknown = (rows.memory == MemoryKind.UNKNOWN) & ~rows.is_allocation & (rows.size > _SCHEDULER_PAGE)
         for row in spans.mapping[is_unknown][:1].tolist():
             imports = [name for name in self._unusual_calls.values() if name.startswith(_IMPORTS)]
             raise PushtraceError(
-                f"{imports[-1] if imports else self._maker(row)} mapped memory that is not this process's own: "
-                "copy it into a plain allocation, and close it before the step"
+                f"{imports[-1] if imports else self._maker(row)} mapped memory that is not this process's "
+                "own: copy it into a plain allocation, and close it before the step"
             )
         seen: dict[tuple[int, int], int] = {}
         live = self._mappings[self._live.mapping]

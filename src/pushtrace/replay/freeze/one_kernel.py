@@ -59,7 +59,7 @@ def _reachable(roots: Ranges, allocations: list[range], read: Read) -> Ranges:
 def _candidates(
     launch: chains.Launch, code: bytes, frozen: FrozenStep, read: Read
 ) -> Iterator[tuple[Ranges, Ranges]]:
-    """Yield the program's memory to map and to keep: first as little as the code shows, then all that can be reached."""
+    """Yield the memory to map and to keep: first what the code shows, and then all that can be reached."""
     layout, arguments, qmd = frozen.after.layout, launch.bank[HEAD_BYTES:], Qmd("V04_00", launch.qmd)
     # Memory that no call allocated, such as a graph's own or a module's, counts as a whole.
     others = layout.data - Ranges.of(frozen.after.allocations).rounded_out(2 << 20)

@@ -55,7 +55,7 @@ class Digests(NamedTuple):
 
 
 class SharedMemory:
-    """Where the program's GPU puts what it reads. The table of pieces comes first, and their data after it."""
+    """Where the program's GPU puts what it reads: the table of pieces, and then their data."""
 
     def __init__(self) -> None:
         self.size = _TABLE_BYTES + _DATA_BYTES

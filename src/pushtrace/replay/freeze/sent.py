@@ -80,7 +80,7 @@ class Sent(NamedTuple):
 
 
 def sent_in(batch: Batch, names: CallNames) -> Iterator[Sent]:
-    """They come in an order that keeps every dependency, since no call can wait for the work of a later one."""
+    """Their order keeps every dependency, since no call can wait for the work of a later one."""
     ops, entries = batch.operations, batch.entries
     ops = ops[np.lexsort((entries.run_order[ops.entry], entries.order[ops.entry]))]
     ops = ops[(ops.op != Op.INVALIDATE) & (ops.op != Op.MACRO) & ~ops.follows_node_table]

@@ -1,4 +1,4 @@
-"""The GPU's memory at a stop. Only the pieces that are not zero, and that have changed, are copied to disk."""
+"""The GPU's memory at a stop. Only the pieces that have changed and are not zero are copied to disk."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor

@@ -45,7 +45,8 @@ class Description(msgspec.Struct):
         for name, tensor in tensors.items():
             if not data.covers(tensor.addresses):
                 raise PushtraceError(
-                    f"{name!r} of step {self.name!r} is not in the GPU's memory or in pinned memory: move it there"
+                    f"{name!r} of step {self.name!r} is not in the GPU's memory or in pinned memory: move "
+                    "it there"
                 )
         return tensors
 
@@ -112,7 +113,7 @@ class FrozenStep:
         self.changed = self.after.memory.changed_since(self.before.memory) & self.after.layout.data
 
     def wrote(self, within: Ranges, unit: int) -> Ranges:
-        """The part of these ranges that the step changed, in whole units, or that holds an input or an output."""
+        """The units of these ranges that the step changed, and the parts that hold its inputs or outputs."""
         declared = addresses_of(self.inputs) | addresses_of(self.outputs)
         return self.after.memory.differences(self.before.memory, self.changed & within, unit) | (
             declared & within

@@ -1,4 +1,4 @@
-"""Replaying a new capsule once, for what only that can tell: who wrote pinned memory, and what a step depends on."""
+"""Replaying a new capsule once, to learn who wrote pinned memory and what each step depends on."""
 
 import contextlib
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class Verified(NamedTuple):
 def _with_host_writes_settled(
     freezer: Freezer, frozen: FrozenStep, step: Step, by_cpu: Ranges, by_gpu: Ranges
 ) -> Step:
-    """What the CPU wrote is not expected of a replay. What a kernel wrote, the host may have read once it had waited."""
+    """A replay need not write what the CPU did. After a wait, the host may have read what kernels wrote."""
     work, writer, memory = frozen.work, freezer.writer, frozen.after.memory
     if addresses_of(step.expected) & by_cpu:
         step = msgspec.structs.replace(
@@ -85,8 +85,9 @@ def _require_independent(capsule: Capsule, doubts: dict[str, str]) -> None:
                 )
             if compare(session, step, session.prepare(step, {}, as_recorded=True), ignored)[1]:
                 raise PushtraceError(
-                    f"step {step.name!r} depends on work between the steps, which uses their results and begins with "
-                    f"{doubt or next(iter(doubts.values()))}: move that work into a step, or make what it computes an input"
+                    f"step {step.name!r} depends on work between the steps, which uses their results and "
+                    f"begins with {doubt or next(iter(doubts.values()))}: move that work into a step, or "
+                    "make what it computes an input"
                 )
 
 

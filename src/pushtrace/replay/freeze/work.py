@@ -182,7 +182,7 @@ class Work:
         )
 
     def _copy(self, sent: Sent, layout: Layout, read: Callable[[range], bytes]) -> list[Operation]:
-        """libcuda passes pageable memory through buffers that it uses again, so the GPU's side is what is read."""
+        """libcuda reuses the buffers through which pageable memory passes, so the other side is read."""
         row, call, target, source = sent.row, self._calls.index(sent.call), sent.target, sent.source
         if (content := sent.content) is not None:
             return [self._inline_copy(sent, content, layout) or Write(call, target, self.keep(content))]
