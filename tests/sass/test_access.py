@@ -167,6 +167,16 @@ def test_two_numbers_that_look_like_a_pointer_stay_numbers(gpu):
     assert only(found).likely.tolist() == [[0, 4], [10, 14], [20, 24]]
 
 
+@pytest.mark.parametrize("gpu", ["sm_75", "sm_90a"], indirect=True)
+def test_pointers_and_indexes_are_followed_through_local_memory(gpu):
+    for which, changed, pointer, start in ((0, 1, A, 32), (1, 0, B, 64), (1, 1, B, 400)):
+        found = gpu.launch("through_stack", 1, 32, "PPiiP", A, B, which, changed, 0)
+        assert (reaches(found), found.unseen) == ({(pointer, WRITE): (start, start + 128)}, None)
+    overwritten = gpu.launch("through_stack", 1, 32, "PPiiP", A, B, 0, 0, C)
+    assert reaches(overwritten) == {(C, READ): (0, 4)}
+    assert overwritten.unseen
+
+
 @on_each_family
 def test_what_depends_on_memory_is_unseen(gpu):
     found = gpu.launch("scatter", 1, 32, "PP", A, B)

@@ -71,6 +71,15 @@ KERNEL through_memory(float **pointers)
     pointers[blockIdx.x][threadIdx.x] = 1;
 }
 
+// Its arrays are in local memory, since their indexes are not constants.
+KERNEL through_stack(int *first, int *second, int which, int changed, const int *loaded)
+{
+    int *volatile pointers[2] = {first, second};
+    volatile int starts[2] = {8, 16};
+    starts[loaded ? *loaded : changed] = 100;
+    pointers[which][starts[which] + threadIdx.x] = 1;
+}
+
 __device__ float table[64];
 
 KERNEL read_table(float *to)

@@ -11,12 +11,15 @@ import numpy as np
 from pushtrace.sass.access.footprints import Footprints, Unseen
 from pushtrace.sass.access.inputs import Bank, Sample
 from pushtrace.sass.access.program import Ending, Node
+from pushtrace.sass.access.reach import AccessKind
 from pushtrace.sass.access.sites import Site
+from pushtrace.sass.access.stack import StackAccess
 from pushtrace.sass.access.states import State, simplest
 from pushtrace.sass.access.steps import Step
 from pushtrace.sass.ir.operation import union
 from pushtrace.sass.semantics.sources import ACTIVE
 from pushtrace.sass.semantics.values import (
+    WORD_BYTES,
     Mask,
     Symbolic,
     Value,
@@ -77,7 +80,7 @@ class _Evaluation:
 
     def run(self, entry: Node) -> None:
         registers = self._inputs.copy()
-        self._waiting[entry.rank] = entry, State(registers, [0] * len(registers))
+        self._waiting[entry.rank] = entry, State(registers, [0] * len(registers), {})
         # Lanes that are not running compute with any bits at all.
         with np.errstate(all="ignore"):
             while self._waiting and self._work < _MOST_WORK:
@@ -130,7 +133,9 @@ class _Evaluation:
                 self._access(step.site, step.address, state, certain)
             elif meaning.is_opaque:
                 self._footprints.unseen.add(Unseen.UNFOLLOWED)
-            if step.results:
+            if meaning.stack:
+                self._use_stack(step, meaning.stack, guard, state)
+            elif step.results:
                 self._assign(step, guard, state)
         surely, possibly = bounds(node.condition.evaluate(state.registers))
         taking, passing = both(state.lanes, possibly), both(state.lanes, others(surely))
@@ -166,12 +171,32 @@ class _Evaluation:
             pointers[slot] = 0 if is_predicate else sources
         inputs[ACTIVE] = lanes
 
+    def _use_stack(self, step: Step, access: StackAccess, guard: Value, state: State) -> None:
+        registers, pointers, stack = state.registers, state.pointers, state.stack
+        first = access.place(self._inputs, step.offset)
+        if access.stored and first is None:
+            stack.clear()
+        for number, slot in enumerate(step.words):
+            address = -1 if first is None else first + number * WORD_BYTES
+            if not access.stored and slot is not None:
+                value, sources = stack.get(address, (None, 0))
+                registers[slot] = simplest(chosen_number(guard, value, registers[slot]), state.lanes)
+                pointers[slot] = sources if guard is True else sources | pointers[slot]
+            elif guard is True and first is not None:
+                value = access.stored[number].evaluate(self._inputs)
+                stack[address] = value, 0 if slot is None else pointers[slot]
+            else:
+                stack.pop(address, None)
+
     def _access(self, site: Site, address: list[int], state: State, certain: Mask) -> None:
         surely, possibly = bounds(site.guard.evaluate(self._inputs))
         if (lanes := both(state.lanes, possibly)) is False:
             return
         self._work += _WORK_OF_AN_ACCESS
         pointers = union(map(state.pointers.__getitem__, address))
+        if not pointers and site.kind is not AccessKind.READ:
+            # It may reach local memory, by a generic address.
+            state.stack.clear()
         certain = lanes if certain is state.lanes and surely is possibly else both(certain, surely)
         self._footprints.add(site, self._inputs, pointers, lanes, certain)
 

@@ -128,7 +128,7 @@ class _Slicer:
         node.statements = []
         for statement in reversed(self._statements[node]):
             if (needed := statement.writes & live) or statement.is_access:
-                live = (live if statement.is_guarded else live ^ needed) | statement.reads(needed)
+                live = (live if statement.keeps_old_values else live ^ needed) | statement.reads(needed)
                 node.statements.append((statement, needed))
         node.statements.reverse()
         node.live |= live & REGISTERS

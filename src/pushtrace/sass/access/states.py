@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import Self
 
+from pushtrace.sass.access.stack import Stack, in_common
 from pushtrace.sass.ir.operation import PREDICATES, members
 from pushtrace.sass.semantics.sources import ACTIVE
 from pushtrace.sass.semantics.values import (
@@ -46,13 +47,14 @@ class State:
     registers: Registers
     pointers: list[int]
     """For each slot, the set of the arguments' pointers that its value was computed from."""
+    stack: Stack
 
     @property
     def lanes(self) -> Mask:
         return self.registers[ACTIVE]
 
     def of_lanes(self, lanes: Mask) -> Self:
-        copy = type(self)(self.registers.copy(), self.pointers.copy())
+        copy = type(self)(self.registers.copy(), self.pointers.copy(), self.stack.copy())
         copy.registers[ACTIVE] = lanes
         return copy
 
@@ -76,11 +78,12 @@ class State:
             if PREDICATES >> slot & 1:
                 number = narrowed(number)
             self.registers[slot] = simplest(symbolic(number, exact), lanes)
-        self.registers[ACTIVE] = lanes
+        self.registers[ACTIVE], self.stack = lanes, in_common(self.stack, other.stack)
 
     def widen(self, earlier: Self, live: int) -> bool:
         """Forget each value that a loop has changed. Return whether anything is left that `earlier` lacks."""
-        is_new = both(self.lanes, others(earlier.lanes)) is not False
+        self.stack = in_common(earlier.stack, self.stack)
+        is_new = both(self.lanes, others(earlier.lanes)) is not False or len(self.stack) < len(earlier.stack)
         for slot in _slots(live):
             before = earlier.pointers[slot]
             self.pointers[slot] |= before

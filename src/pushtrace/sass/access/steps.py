@@ -1,10 +1,12 @@
 """Turns an instruction's text into a step that can be evaluated, by filling in its template."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
 from pushtrace.sass.access.sites import Site
+from pushtrace.sass.access.stack import STACK
 from pushtrace.sass.access.templates import Meaning, Place, pattern_of
 from pushtrace.sass.semantics.values import WORD, WORD_BITS, Registers, Value
 
@@ -33,25 +35,27 @@ class Step(NamedTuple):
     """Each instruction has its own, since sites are told apart by their identity."""
     address: list[int]
     """The slots that the address of its site is computed from."""
+    offset: int
+    """Of its address in local memory."""
+    words: list[int | None]
+    """The slot of each word that it loads from local memory or stores there, if it has one."""
 
 
 class Statement:
     """An instruction, as a template and the registers that fill it."""
 
-    __slots__ = ("_pattern", "_reads", "_registers", "is_access", "is_guarded", "writes")
+    __slots__ = ("_firsts", "_pattern", "_reads", "_registers", "is_access", "keeps_old_values", "writes")
 
     def __init__(self, text: str | None) -> None:
         self._pattern, self._registers = (template, bases, _, _), registers = pattern_of(text)
         self._reads: dict[int, int] = {}
-        self.is_access, self.is_guarded = template.is_access, not template.meaning.guard.fixed
-        self.writes = 0
+        self._firsts: list[int] = []
+        """The first slot of each mention, once the instruction has turned out to matter."""
+        self.is_access = template.is_access
+        self.keeps_old_values = bool(template.stored) or not template.meaning.guard.fixed
+        self.writes = STACK if template.stored else 0
         for index, offset in template.writes:
             self.writes |= 1 << bases[index] + int(registers[index]) + offset
-
-    def _firsts(self) -> list[int]:
-        return [
-            base + int(number) for base, number in zip(self._pattern.bases, self._registers, strict=False)
-        ]
 
     def _places_read(self, firsts: list[int], needed: int) -> list[tuple[int, Place]]:
         template = self._pattern.template
@@ -64,7 +68,8 @@ class Statement:
     def reads(self, needed: int) -> int:
         """Return the slots on which its site and the needed results depend."""
         if (slots := self._reads.get(needed)) is None:
-            firsts, slots = self._firsts(), 0
+            firsts = self._firsts = list(map(operator.add, self._pattern.bases, map(int, self._registers)))
+            slots = STACK if self._pattern.template.meaning.stack else 0
             for _, (index, offset) in self._places_read(firsts, needed):
                 if index < len(firsts):
                     slots |= 1 << firsts[index] + offset
@@ -72,8 +77,8 @@ class Statement:
         return slots
 
     def step(self, needed: int) -> Step:
-        """Return the step that has only the needed results."""
-        (template, _, values, site_offset), firsts = self._pattern, self._firsts()
+        """Return the step that has only the needed results. It needs `reads` first."""
+        (template, _, values, site_offset), firsts = self._pattern, self._firsts
         count, inputs, numbers, results = len(firsts), [], [], []
         for own, (index, offset) in dict(self._places_read(firsts, needed) + template.constant_reads).items():
             if index < count:
@@ -92,7 +97,11 @@ class Statement:
                 may_be_data=site.may_be_data and not needed, offset=site.offset + site_offset
             )
             address = [firsts[index] + offset for index, offset in template.address]
-        return Step(inputs, numbers, template.meaning, results, site, address)
+        words: list[int | None] = []
+        if template.meaning.stack:
+            stored = [places[0][1] if places else None for places in template.stored]
+            words = [place and firsts[place[0]] + place[1] for place in stored or template.writes]
+        return Step(inputs, numbers, template.meaning, results, site, address, site_offset, words)
 
 
 statement_of = functools.lru_cache(_CACHED_TEXTS)(Statement)

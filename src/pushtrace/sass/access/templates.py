@@ -14,6 +14,7 @@ from typing import NamedTuple
 from pushtrace.sass.access import floats
 from pushtrace.sass.access.inputs import SlotSources
 from pushtrace.sass.access.sites import NOT_BY_POINTER, Site, site_of
+from pushtrace.sass.access.stack import ANY_STORE, StackAccess, stack_access_of
 from pushtrace.sass.ir.operation import (
     PREDICATES,
     Operation,
@@ -45,7 +46,8 @@ _VARYING_IMMEDIATES = {
 }
 """For these opcodes and their uniform twins, the numbers that a register could stand for."""
 _HIGH_UNIFORM_REGISTER = re.compile(r"UR(6[3-9]|[7-9]\d)")
-_SPACING = {File.GENERAL: 16, File.UNIFORM: 8, File.PREDICATE: 1, File.UNIFORM_PREDICATE: 1}
+_BASES: dict[str, int] = {file: slot_of(Register(file, 0)) for file in File}
+_SPACING: dict[str, int] = {File.GENERAL: 16, File.UNIFORM: 8, File.PREDICATE: 1, File.UNIFORM_PREDICATE: 1}
 """Of a template's registers, which leaves room for any operand but a warpgroup's accumulator."""
 _WIDEST_PLAIN_RESULT = 4
 _CACHED_TEXTS = 1 << 16
@@ -87,6 +89,7 @@ class Meaning(NamedTuple):
     """A comparison does too."""
     constant: Expression | None = None
     """An operand in a constant bank. It may be a pointer even if what is added to it is unknown."""
+    stack: StackAccess | None = None
 
 
 def _subtracts(syntax: Syntax) -> bool:
@@ -117,10 +120,12 @@ def _meaning(text: str | None) -> tuple[Meaning, int]:
             syntax = operation.syntax
             constants = (SlotSources().bare(each) for each in syntax.operands if each.kind is Kind.CONSTANT)
             guard, is_opaque = guard_of(syntax), syntax.opcode in NOT_BY_POINTER
-            meaning = Meaning(guard, site_of(syntax), is_opaque, _subtracts(syntax), next(constants, None))
+            constant, stack = next(constants, None), stack_access_of(syntax)
+            meaning = Meaning(guard, site_of(syntax), is_opaque, _subtracts(syntax), constant, stack)
             return meaning, operation.writes & REGISTERS
     is_opaque = text is None or "desc[" in text or ".64" in text or opcode_of(text) in NOT_BY_POINTER
-    return Meaning(build.TRUE, None, is_opaque), _named_slots(text or "")
+    stack = ANY_STORE if opcode_of(text or "") == "STL" else None
+    return Meaning(build.TRUE, None, is_opaque, stack=stack), _named_slots(text or "")
 
 
 class Output(NamedTuple):
@@ -136,12 +141,12 @@ class Template:
         """`firsts` has the first slot of each register that is mentioned, or just 0 if none is renumbered."""
         self._text, self._firsts = text, sorted((first, index) for index, first in enumerate(firsts))
         self.meaning, self._written = _meaning(text)
-        site, constant = self.meaning.site, self.meaning.constant
+        site, constant, stack = self.meaning.site, self.meaning.constant, self.meaning.stack
         self.is_access = bool(site or self.meaning.is_opaque)
         self.writes = [place for _, place in self._places(self._written)]
-        self.reads = self._places(
-            union(each.reads for each in (self.meaning.guard, *(site.expressions if site else ())))
-        )
+        expressions = site.expressions if site else (stack.address, *stack.stored) if stack else ()
+        self.reads = self._places(union(each.reads for each in (self.meaning.guard, *expressions)))
+        self.stored = [self._places(each.reads) for each in stack.stored] if stack else []
         self.address = [place for _, place in self._places(site.address.reads if site else 0)]
         self.constant_reads = self._places(constant.reads if constant else 0)
 
@@ -176,7 +181,7 @@ class Pattern(NamedTuple):
     numbers: list[int]
     """The values of the template's registers that follow those mentions."""
     offset: int = 0
-    """What it adds to the address of its site."""
+    """What it adds to the address in its last operand that has one."""
 
 
 _template = functools.lru_cache(_CACHED_TEXTS)(Template)
@@ -189,19 +194,19 @@ def _numbers_matter(opcode: str) -> bool:
 @functools.lru_cache(_CACHED_TEXTS)
 def _pattern(*parts: str) -> Pattern:
     """`parts` are the text between the registers, and in the place of each the letters of its file."""
-    counts, firsts, numbers = dict.fromkeys(File, 0), list[int](), list[int]()
+    counts, firsts, numbers = dict.fromkeys(_SPACING, 0), list[int](), list[int]()
 
-    def next_register(file: File) -> str:
-        register = Register(file, counts[file] * _SPACING[file])
+    def next_register(file: str) -> str:
+        number = counts[file] * _SPACING[file]
         counts[file] += 1
-        firsts.append(slot_of(register))
-        return str(register)
+        firsts.append(_BASES[file] + number)
+        return f"{file}{number}"
 
     def in_register(number: re.Match[str]) -> str:
         numbers.append(int(number[2], 16))
         return number[1] + next_register(File.GENERAL)
 
-    texts, files = list(parts), list(map(File, parts[1::2]))
+    texts, files = list(parts), parts[1::2]
     texts[1::2] = map(next_register, files)
     text, offset = _CONSTANT_OFFSET.sub(in_register, "".join(texts)), 0
     opcode = opcode_of(text)
@@ -212,14 +217,19 @@ def _pattern(*parts: str) -> Pattern:
     if "[" in text and not opcode.startswith("U"):
         offset = int(last[1], 16) if (last := _LAST_OFFSET.search(text)) else 0
         text = _ADDRESS_OFFSET.sub("", text)
-    bases = [slot_of(Register(file, 0)) for file in files]
+    bases = [_BASES[file] for file in files]
     return Pattern(_template(text, tuple(firsts) or (0,)), bases or [0] * (not numbers), numbers, offset)
 
 
 def pattern_of(text: str | None) -> tuple[Pattern, Sequence[str]]:
     """Also return the number of each register that it mentions."""
     # `PR` stands for predicates that it does not mention.
-    if text is None or "PR," in text or "GMMA" in text or _HIGH_UNIFORM_REGISTER.search(text):
+    if (
+        text is None
+        or "PR," in text
+        or "GMMA" in text
+        or ("UR" in text and _HIGH_UNIFORM_REGISTER.search(text))
+    ):
         return Pattern(_template(text, (0,)), [0], []), ["0"]
     parts = _REGISTER_NAME.split(text.replace(".reuse", ""))
     registers = parts[2::3]
