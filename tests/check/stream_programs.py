@@ -65,6 +65,8 @@ def arguments_for(*uses):
 class StandInKernels:
     """Every kernel touches one buffer at each of its pointers, in the way that the next argument gives."""
 
+    work = 0
+
     def prepare(self, codes, arch):
         pass
 

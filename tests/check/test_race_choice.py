@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from pushtrace.sass.access import LaunchAccesses
 from pushtrace.verbs.check.races import choosing, footprints
 from pushtrace.verbs.check.races.clocks import NOTHING, Timeline, join
 from tests.check.stream_programs import (
@@ -16,6 +17,7 @@ from tests.check.stream_programs import (
     SIGNAL,
     WRITE,
     Program,
+    StandInKernels,
     buffer,
     pairs,
     races,
@@ -55,6 +57,27 @@ def test_small_kernels_are_read_within_the_budget(program, tmp_path, monkeypatch
     read = program.kernel_in(SECOND, (READ, HEAP + 64), name="small")
     result = program.check(tmp_path)
     assert (pairs(result), result.to_dict()["races"]["unseen"]) == ([(write, read)], 1)
+
+
+def test_the_kernel_that_covers_most_operations_for_its_cost_is_read_first(program, tmp_path, monkeypatch):
+    sizes = {"rare": choosing.LEAST_BUDGET // 2, "frequent": choosing.LEAST_BUDGET - 1}
+    monkeypatch.setattr(choosing, "_prices", lambda footprint: {footprint.kernel: sizes[footprint.kernel]})
+    program.kernel_in(FIRST, (WRITE, buffer(0)), name="rare")
+    for number, stream in enumerate((FIRST, SECOND, FIRST, SECOND), 1):
+        program.kernel_in(stream, (WRITE, buffer(number)), name="frequent")
+    assert program.check(tmp_path).to_dict()["races"]["unseen"] == 1
+
+
+def test_optional_kernels_are_left_once_the_work_done_passes_the_budget(program, tmp_path, monkeypatch):
+    def of_launch(kernels, *_):
+        kernels.work += choosing.LEAST_BUDGET * 2 // 3
+        return LaunchAccesses([], None)
+
+    monkeypatch.setattr(StandInKernels, "of_launch", of_launch)
+    monkeypatch.setattr(choosing, "_prices", lambda _: {"all": choosing.LEAST_BUDGET // 2})
+    for number in range(6):
+        program.kernel_in((FIRST, SECOND)[number % 2], (WRITE, buffer(number)))
+    assert program.check(tmp_path).to_dict()["races"]["unseen"] == 4
 
 
 def test_kernels_that_could_order_a_race_are_read_after_all(program, tmp_path):

@@ -126,6 +126,9 @@ def test_a_loop_is_followed_until_it_is_too_long(gpu):
     long = gpu.launch("grid_stride", 2, 32, "Pi", A, 1 << 25)
     start, end = span(only(long))
     assert (start, 0 < end <= 4 << 25, long.unseen) == (0, True, None)
+    after = gpu.launch("after_loop", 1, 32, "PPi", A, B, 1 << 20)
+    assert (reaches(after)[B, WRITE], after.unseen) == ((0, 0), Unseen.LONG_LOOP)
+    assert gpu.launch("after_loop", 1, 32, "PPi", A, 0, 1 << 20).unseen is None
     assert span(only(gpu.launch("endless", 1, 1, "P", A))) == (0, 16)
 
 

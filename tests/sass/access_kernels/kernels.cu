@@ -19,6 +19,17 @@ KERNEL grid_stride(int *values, int count)
         values[index] = index;
 }
 
+KERNEL after_loop(int *values, int *other, int count)
+{
+    int index = threadIdx.x;
+    for (; index < count; index += index % 3 + 32)
+        values[index] = 1;
+    if (other)
+        other[index] = 2;
+    else
+        values[index - 1] = 3;
+}
+
 KERNEL columns(short *matrix, int width, int pitch, int count)
 {
     if (int index = THREAD; index < count)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pushtrace.sass.access.footprints import Footprints, Unseen
-from pushtrace.sass.access.inputs import Bank, Sample
+from pushtrace.sass.access.inputs import UNKNOWN_DATA, Bank, Sample
 from pushtrace.sass.access.program import Ending, Node
 from pushtrace.sass.access.reach import AccessKind
 from pushtrace.sass.access.sites import Site
@@ -67,6 +67,11 @@ def _for_whole_warps(guard: Value, running: Mask) -> Value:
     return between(*map(in_any_lane, bounds(guard)))
 
 
+def _are_different_pointers(first: int, second: int) -> bool:
+    first, second = first & ~UNKNOWN_DATA, second & ~UNKNOWN_DATA
+    return bool(first and second and first != second)
+
+
 class _Evaluation:
     def __init__(self, bank: Bank, sample: Sample, footprints: Footprints) -> None:
         self._bank, self._sample, self._footprints = bank, sample, footprints
@@ -74,7 +79,6 @@ class _Evaluation:
         """By rank."""
         self._loops: dict[Node, _Loop] = {}
         self._exited: Mask = False
-        self._work = 0
         self._inputs = sample.first_registers(bank)
         """The registers as the present step's template numbers them."""
 
@@ -83,11 +87,11 @@ class _Evaluation:
         self._waiting[entry.rank] = entry, State(registers, [0] * len(registers), {})
         # Lanes that are not running compute with any bits at all.
         with np.errstate(all="ignore"):
-            while self._waiting and self._work < _MOST_WORK:
+            while self._waiting and self._footprints.work < _MOST_WORK:
                 rank = min(self._waiting)
                 node, state = self._waiting.pop(rank)
                 if rank == node.rank:
-                    self._loops[node] = _Loop(self._work)
+                    self._loops[node] = _Loop(self._footprints.work)
                 elif not self._should_repeat(node, state):
                     continue
                 self._run_node(node, state)
@@ -101,10 +105,10 @@ class _Evaluation:
         return both(lanes, others(self._exited))
 
     def _should_repeat(self, head: Node, state: State) -> bool:
-        loop = self._loops.setdefault(head, _Loop(self._work))
+        loop = self._loops.setdefault(head, _Loop(self._footprints.work))
         if loop.widened is None:
             limit = _DOUBTFUL_LOOP_WORK if self._certain(state.lanes) is False else _LOOP_WORK
-            if self._sample.is_of_whole_blocks and self._work < min(
+            if self._sample.is_of_whole_blocks and self._footprints.work < min(
                 loop.entered_at + limit, _WORK_IN_ALL_LOOPS
             ):
                 return True
@@ -114,7 +118,7 @@ class _Evaluation:
         return True
 
     def _run_node(self, node: Node, state: State) -> None:
-        self._work += len(node.steps) + 1
+        self._footprints.work += len(node.steps) + 1
         inputs, registers, lanes = self._inputs, state.registers, state.lanes
         inputs[ACTIVE], certain = lanes, None
         for step in node.steps:
@@ -157,11 +161,11 @@ class _Evaluation:
             value = evaluate(inputs)
             if value is None and constant and not is_predicate:
                 constant.evaluate(inputs)
-            sources = bank.pointers_just_read
+            sources = bank.pointers_just_read or (UNKNOWN_DATA if value is None and not operands else 0)
             for operand in operands:
                 if more := pointers[operand]:
                     if sources and sources != more and step.meaning.subtracts:
-                        bank.has_related_pointers = True
+                        bank.has_related_pointers |= _are_different_pointers(sources, more)
                     sources |= more
             if guard is not True:
                 writes = _for_whole_warps(guard, lanes) if is_uniform else guard
@@ -179,7 +183,7 @@ class _Evaluation:
         for number, slot in enumerate(step.words):
             address = -1 if first is None else first + number * WORD_BYTES
             if not access.stored and slot is not None:
-                value, sources = stack.get(address, (None, 0))
+                value, sources = stack.get(address, (None, UNKNOWN_DATA))
                 registers[slot] = simplest(chosen_number(guard, value, registers[slot]), state.lanes)
                 pointers[slot] = sources if guard is True else sources | pointers[slot]
             elif guard is True and first is not None:
@@ -192,13 +196,15 @@ class _Evaluation:
         surely, possibly = bounds(site.guard.evaluate(self._inputs))
         if (lanes := both(state.lanes, possibly)) is False:
             return
-        self._work += _WORK_OF_AN_ACCESS
+        self._footprints.work += _WORK_OF_AN_ACCESS
         pointers = union(map(state.pointers.__getitem__, address))
-        if not pointers and site.kind is not AccessKind.READ:
+        if pointers in (0, UNKNOWN_DATA) and site.kind is not AccessKind.READ:
             # It may reach local memory, by a generic address.
             state.stack.clear()
         certain = lanes if certain is state.lanes and surely is possibly else both(certain, surely)
-        self._footprints.add(site, self._inputs, pointers, lanes, certain)
+        if not self._footprints.add(site, self._inputs, pointers & ~UNKNOWN_DATA, lanes, certain):
+            is_forgotten = state.follows_cut_loop and pointers < UNKNOWN_DATA
+            self._footprints.add_unknown(site, pointers & ~UNKNOWN_DATA, is_forgotten=is_forgotten)
 
     def _send(self, source: Node, target: Node | Ending, state: State) -> None:
         if isinstance(target, Node):

@@ -45,6 +45,7 @@ class Unseen(enum.StrEnum):
     UNFOLLOWED = "some of the kernel's code cannot be followed"
     LOADED_POINTERS = "pointers are kept in memory"
     LOADED_INDEXES = "addresses depend on data in memory"
+    LONG_LOOP = "addresses come from a loop that is too long to follow"
 
 
 def _fills_its_span(kind: AccessKind, by_block: Runs, blocks: Number, certain: Runs, sample: Sample) -> bool:
@@ -84,19 +85,25 @@ class Footprints:
         """The other bytes of lanes in doubt may lie past an unknown bound, so they are not kept."""
         self._tiles: dict[Use, Tiles] = {}
         self._with_unknown_reach: set[Use] = set()
-        self._unknown_sites: dict[int, Unseen] = {}
-        self._known_sites: set[int] = set()
+        self._unknown_sites: set[tuple[int, Unseen, tuple[int, AccessKind]]] = set()
+        """Each with its set of pointers and its kind. A site counts as known if it was so at any time."""
+        self._known_sites: dict[int, tuple[int, AccessKind]] = {}
         self.unseen: set[Unseen] = set()
+        self.work = 0
+        """How many instructions were evaluated for it. An access counts as several."""
         self.bases = 0
         """The set of the pointers from which some known address was computed."""
         self.mixed = 0
         """The set of those from which some address was computed together with others."""
 
-    def add(self, site: Site, registers: Registers, pointers: int, lanes: Mask, certain: Mask) -> None:
-        """Note an access by `lanes`, whose address was computed from a set of the arguments' pointers."""
+    def add(self, site: Site, registers: Registers, pointers: int, lanes: Mask, certain: Mask) -> bool:
+        """Note an access by `lanes`, whose address was computed from a set of the arguments' pointers.
+
+        Return whether its address is known.
+        """
         if pointers == MODULE_DATA and site.kind is AccessKind.READ:
             # It is nearly always a constant table, such as a sine's. A kernel that writes there is unseen.
-            return
+            return True
         if pointers >= MODULE_DATA:
             pointers ^= MODULE_DATA
         address, size = site.address.evaluate(registers), site.size.evaluate(registers)
@@ -120,11 +127,15 @@ class Footprints:
         else:
             is_global = narrowed(~np.isin(address >> WORD_BITS, WINDOWS))
             is_known = both(known, is_global) is False
-        # A loop that is cut short forgets its addresses, which does not make them depend on memory.
         if is_known:
-            self._known_sites.add(id(site))
-        else:
-            self._unknown_sites[id(site)] = Unseen.LOADED_INDEXES if pointers else Unseen.LOADED_POINTERS
+            self._known_sites[id(site)] = pointers, site.kind
+        return is_known
+
+    def add_unknown(self, site: Site, pointers: int, *, is_forgotten: bool) -> None:
+        """`is_forgotten` says that the address is unknown only because a loop was cut short."""
+        pointers &= ~MODULE_DATA
+        why = Unseen.LOADED_INDEXES if pointers else Unseen.LOADED_POINTERS
+        self._unknown_sites.add((id(site), Unseen.LONG_LOOP if is_forgotten else why, (pointers, site.kind)))
 
     def _of_lanes(self, number: Number, lanes: Mask) -> Number:
         if not isinstance(number, np.ndarray):
@@ -212,6 +223,10 @@ class Footprints:
         yield from ((use, NO_RUNS, NO_RUNS) for use in self._with_unknown_reach)
 
     def reasons_unseen(self) -> set[Unseen]:
+        """The rest of a long loop, such as its unrolled remainder, only ends a known reach early."""
+        known = {use for use in self._known_sites.values() if use[0]}
         return self.unseen | {
-            why for site, why in self._unknown_sites.items() if site not in self._known_sites
+            why
+            for site, why, use in self._unknown_sites
+            if site not in self._known_sites and not (why is Unseen.LONG_LOOP and use in known)
         }

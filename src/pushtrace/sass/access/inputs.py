@@ -34,8 +34,10 @@ BANK_ADDRESS = BANK_WINDOW << WORD_BITS
 
 MODULE_DATA = 1 << (1 << 12)
 """In a set of pointers, it stands for the address of any `__device__` variable. No argument lies so far."""
+UNKNOWN_DATA = MODULE_DATA << 1
+"""In such a set, it says that the value depends on data in memory, or on a result that is not evaluated."""
 _ADDRESSES_BANK = 4
-"""The constant bank in which the driver puts those addresses."""
+"""The constant bank in which the driver puts the addresses of `__device__` variables."""
 
 _BANK = len(first_registers((1, 1, 1)))
 """The slot that holds the launch's `Bank`. Those of the block's ids follow it."""

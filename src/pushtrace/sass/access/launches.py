@@ -80,6 +80,8 @@ class KernelAccesses:
     """Finds what launches access. It remembers each kernel, so one instance should serve a whole run."""
 
     def __init__(self) -> None:
+        self.work = 0
+        """How many instructions it has analysed or evaluated. Each takes about as long as another."""
         self._kernels: dict[bytes, Kernel | None] = {}
         self._entries: dict[bytes, Node] = {}
         self._answers: dict[tuple[bytes, Shape, int], dict[int, dict[int, _Answer]]] = {}
@@ -141,12 +143,14 @@ class KernelAccesses:
         """Return the mask of the arguments' bits on which the answer depends, and the answer."""
         if kernel.code not in self._entries:
             self._entries[kernel.code] = entry_of(kernel)
+            self.work += len(kernel.lines())
         allocated = _allocated_pointers(arguments, allocation_at)
         # Code that relates two pointers, such as an array's beginning and end, needs their real values.
         for movable in ([at for at, each in allocated.items() if each >= LOWEST_MOVABLE], []):
             moved = moved_apart(arguments, movable)
             bank = Bank(sm_of(kernel.arch), shape, moved, {at: pointer_at(moved, at) for at in allocated})
             samples = _sampled(self._entries[kernel.code], bank, shape)
+            self.work += sum(each.work for each in samples)
             if not (movable and bank.has_related_pointers):
                 break
         if not bank.has_related_pointers:

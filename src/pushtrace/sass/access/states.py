@@ -48,13 +48,16 @@ class State:
     pointers: list[int]
     """For each slot, the set of the arguments' pointers that its value was computed from."""
     stack: Stack
+    follows_cut_loop: bool = False
 
     @property
     def lanes(self) -> Mask:
         return self.registers[ACTIVE]
 
     def of_lanes(self, lanes: Mask) -> Self:
-        copy = type(self)(self.registers.copy(), self.pointers.copy(), self.stack.copy())
+        copy = type(self)(
+            self.registers.copy(), self.pointers.copy(), self.stack.copy(), self.follows_cut_loop
+        )
         copy.registers[ACTIVE] = lanes
         return copy
 
@@ -79,10 +82,11 @@ class State:
                 number = narrowed(number)
             self.registers[slot] = simplest(symbolic(number, exact), lanes)
         self.registers[ACTIVE], self.stack = lanes, in_common(self.stack, other.stack)
+        self.follows_cut_loop |= other.follows_cut_loop
 
     def widen(self, earlier: Self, live: int) -> bool:
         """Forget each value that a loop has changed. Return whether anything is left that `earlier` lacks."""
-        self.stack = in_common(earlier.stack, self.stack)
+        self.stack, self.follows_cut_loop = in_common(earlier.stack, self.stack), True
         is_new = both(self.lanes, others(earlier.lanes)) is not False or len(self.stack) < len(earlier.stack)
         for slot in _slots(live):
             before = earlier.pointers[slot]

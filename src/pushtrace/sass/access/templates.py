@@ -224,12 +224,7 @@ def _pattern(*parts: str) -> Pattern:
 def pattern_of(text: str | None) -> tuple[Pattern, Sequence[str]]:
     """Also return the number of each register that it mentions."""
     # `PR` stands for predicates that it does not mention.
-    if (
-        text is None
-        or "PR," in text
-        or "GMMA" in text
-        or ("UR" in text and _HIGH_UNIFORM_REGISTER.search(text))
-    ):
+    if text is None or "PR," in text or "GMMA" in text or _HIGH_UNIFORM_REGISTER.search(text):
         return Pattern(_template(text, (0,)), [0], []), ["0"]
     parts = _REGISTER_NAME.split(text.replace(".reuse", ""))
     registers = parts[2::3]

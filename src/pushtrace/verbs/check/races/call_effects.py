@@ -98,17 +98,18 @@ def reached_sides(batch: Batch) -> tuple[Mask, Mask]:
     tell this too, for a recording that lacks the allocation.
     """
     calls, operations = batch.calls, batch.operations
-    call = batch.entries.call[operations.entry]
-    by_kernel, is_copy = any_by(call[operations.op == Op.LAUNCH], len(calls)), operations.op == Op.COPY
+    by_kernel = any_by(batch.entries.call[operations.entry[operations.op == Op.LAUNCH]], len(calls))
+    copies = operations[operations.op == Op.COPY]
+    call = batch.entries.call[copies.entry]
+    copies, call = copies[call >= 0], call[call >= 0]
+    of_copies = calls[call]
 
     def is_reached(name: str, mapping: NDArray[np.int32], addresses: NDArray[np.uint64]) -> Mask:
-        asked, _ = batch.argument(calls, name)
-        is_direct = is_copy & (addresses == lookup(asked, call, 0))
-        return (mapping >= 0) | by_kernel | any_by(call[is_direct], len(calls))
+        asked, _ = batch.argument(of_copies, name)
+        return (mapping >= 0) | by_kernel | any_by(call[addresses == asked], len(calls))
 
-    return (
-        is_reached("src", calls.source, operations.source),
-        is_reached("dst", calls.destination, operations.address),
+    return is_reached("src", calls.source, copies.source), is_reached(
+        "dst", calls.destination, copies.address
     )
 
 
@@ -132,13 +133,12 @@ def effects_in(batch: Batch, *, has_resources: bool) -> NDArray[np.uint8]:
         effects[is_copy & (is_download | stays_on_host | ~is_async)] = Effect.BLOCKING_WORK
         effects[is_copy & ~is_async & (stays_on_gpu | names_peer)] = Effect.DEVICE_COPY
         effects[is_copy & ~is_async & is_upload] = Effect.STAGED_UPLOAD
-    operations = batch.operations
-    fills_host = (operations.op == Op.FILL) & ~operations.is_internal
-    fills_host &= lookup(catalog.mappings.memory, operations.mapping, 0) == MemoryKind.HOST
+    fills = batch.operations[batch.operations.op == Op.FILL]
+    fills_host = ~fills.is_internal & (lookup(catalog.mappings.memory, fills.mapping, 0) == MemoryKind.HOST)
     is_plain_memset = catalog.signatures_where(
         lambda each: re.match(r"cuMemset(?!\w+Async)", each.name) is not None
     )
-    blocks = any_by(batch.entries.call[operations.entry[fills_host]], len(calls))
+    blocks = any_by(batch.entries.call[fills.entry[fills_host]], len(calls))
     effects[blocks & is_plain_memset[calls.signature]] = Effect.BLOCKING_WORK
     effects[(effects == Effect.CREATE_STREAM) & calls.is_setup & (not has_resources)] = Effect.NONE
     # What is kept only for later calls is ordered with everything, and its stream may not be recorded.
@@ -166,8 +166,8 @@ def drop_repeated_waits(batch: Batch, effects: NDArray[np.uint8], rows: Rows, fo
     opens = follows_gap | is_other | previous(is_other, True)
     for column in (stream, calls.thread[rows]):
         opens |= column != previous(column, 0)
-    context, _ = batch.argument(calls, "context")
-    _, alike = distinct(np.cumsum(opens)[is_wait], is_sync[is_wait], context[rows[is_wait]])
+    context, _ = batch.argument(calls[rows[is_wait]], "context")
+    _, alike = distinct(np.cumsum(opens)[is_wait], is_sync[is_wait], context)
     following = next_alike(alike)
     is_repeat = any_by(following, len(alike)) & (lookup(following, following, -1) >= 0)
     repeats = rows[is_wait][is_repeat]

@@ -6,28 +6,32 @@ thread and line, and have none of its pointers. Those are read within a budget, 
 """
 
 import functools
-from collections import defaultdict
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pushtrace.sass.access import KernelAccesses
 from pushtrace.sass.cubin.control import INSTRUCTION_BYTES
 from pushtrace.verbs.check.races.allocations import Allocation
 from pushtrace.verbs.check.races.clocks import Concurrency, Span
 from pushtrace.verbs.check.races.conflicts import Conflict
-from pushtrace.verbs.check.races.footprints import Footprint
+from pushtrace.verbs.check.races.footprints import Footprint, prepare_kernels, read_kernels
 from pushtrace.verbs.check.races.groups import Group, Work
 from pushtrace.verbs.check.races.repeats import Repeats
 
 _Numbers = NDArray[np.int64]
 _Work = Mapping[Span, Sequence[Work]]
 
-# The budget counts instructions, and is as many as can be read in about the time that the other rules take.
-LEAST_BUDGET = 6_000
-_OPERATIONS_PER_INSTRUCTION = 8
-_COST_OF_A_SHAPE = 300
+# The budget counts instructions that are analysed or evaluated, and takes about as long as the other rules.
+LEAST_BUDGET = 30_000
+_OPERATIONS_PER_INSTRUCTION = 4
+_SHARE_KEPT_FOR_OPTIONAL = 3
+"""However much the needed launches cost, the optional ones get this part of the budget."""
+_LEAST_COST_OF_A_SHAPE = 300
 _OVER_BUDGET = (
     "its code was not read, since its partners come from the same thread and line, with other pointers"
 )
@@ -87,10 +91,11 @@ def _shared_pointers(pointers: Mapping[Span, set[int]]) -> defaultdict[Span, set
 
 
 def _prices(footprint: Footprint) -> dict[object, int]:
-    """Return what reading a launch costs, in parts that other launches may have paid for."""
+    """Estimate what reading a launch costs, in parts that other launches may have paid for."""
     if not (launch := footprint.unread) or not (code := launch.code):
         return {}
-    return {code: len(code) // INSTRUCTION_BYTES, (code, *launch.grid, *launch.block): _COST_OF_A_SHAPE}
+    size = len(code) // INSTRUCTION_BYTES
+    return {code: size, (code, *launch.grid, *launch.block): max(size, _LEAST_COST_OF_A_SHAPE)}
 
 
 class Choice:
@@ -105,18 +110,30 @@ class Choice:
         self._optional: defaultdict[Footprint, list[Span]] = defaultdict(list)
         self.skipped: list[Footprint] = []
         """They are marked as unseen."""
-        self.chosen = list(
-            {
-                footprint: None
-                for allocation, spans, work in shared
-                for group in {each.group: None for span in spans for each in work[span]}
-                for _, footprint in group.users_of(allocation)
-            }
-        )
-        if sum(dict(part for each in self.chosen for part in _prices(each).items()).values()) > self._budget:
-            for each in shared:
-                self._classify(*each)
-            self._spend_budget()
+        every = {
+            footprint: None
+            for allocation, spans, work in shared
+            for group in {each.group: None for span in spans for each in work[span]}
+            for _, footprint in group.users_of(allocation)
+            if footprint.unread
+        }
+        if sum(price for each in every for price in _prices(each).values()) <= self._budget:
+            self._needed = every
+            return
+        for each in shared:
+            self._classify(*each)
+
+    def read(self, also_needed: list[Footprint], kernels: KernelAccesses) -> None:
+        """Read the needed launches, and then optional ones until the budget is spent."""
+        needed, affordable = [*self._needed, *also_needed], self._affordable()
+        prepare_kernels([*needed, *affordable], kernels)
+        read_kernels(needed, kernels)
+        limit = max(self._budget, kernels.work + self._budget // _SHARE_KEPT_FOR_OPTIONAL)
+        for footprint in itertools.takewhile(lambda _: kernels.work < limit, affordable):
+            footprint.read(kernels)
+        self.skipped = [each for each in self._optional if each.unread]
+        for footprint in self.skipped:
+            footprint.unseen = _OVER_BUDGET
 
     def _classify(self, allocation: Allocation, spans: Repeats, work: _Work) -> None:
         users_in = functools.cache(lambda group: _users(group, allocation))
@@ -140,23 +157,32 @@ class Choice:
         for span, is_one_origin in zip(groups, (widest.sum(axis=1) == top).tolist(), strict=True):
             for users in groups[span].values():
                 for footprint, pointers in users.pointers.items():
+                    if not footprint.unread:
+                        continue
                     if is_one_origin and pointers.isdisjoint(shared[span]):
                         self._optional[footprint] += spans[span]
                     else:
                         self._needed[footprint] = None
 
-    def _spend_budget(self) -> None:
-        """The smallest kernels come first."""
-        self.chosen, paid = list(self._needed), {key for each in self._needed for key in _prices(each)}
-        for footprint in sorted(self._optional, key=lambda each: sum(_prices(each).values())):
-            due = {key: price for key, price in _prices(footprint).items() if key not in paid}
-            if sum(due.values()) <= self._budget:
-                self._budget -= sum(due.values())
-                paid.update(due)
-                self.chosen.append(footprint)
-            else:
-                footprint.unseen = _OVER_BUDGET
-                self.skipped.append(footprint)
+    def _affordable(self) -> list[Footprint]:
+        """Return the optional launches that are worth disassembling, from the cheapest for each operation."""
+        paid = dict(part for each in self._needed for part in _prices(each).items())
+        left = max(self._budget - sum(paid.values()), self._budget // _SHARE_KEPT_FOR_OPTIONAL)
+        prices, operations = {each: _prices(each) for each in self._optional}, Counter[object]()
+        for footprint, spans in self._optional.items():
+            operations.update(dict.fromkeys(prices[footprint], len(spans)))
+
+        def cost_of_an_operation(footprint: Footprint) -> float:
+            return sum(price / operations[key] for key, price in prices[footprint].items() if key not in paid)
+
+        found = []
+        for footprint in sorted(self._optional, key=cost_of_an_operation):
+            due = {key: price for key, price in prices[footprint].items() if key not in paid}
+            if sum(due.values()) <= left:
+                left -= sum(due.values())
+                paid |= due
+                found.append(footprint)
+        return found
 
     def may_order(self, conflicts: Collection[Conflict], work: _Work) -> bool:
         """Whether skipped kernels might order the operations of a conflict, by signalling each other.

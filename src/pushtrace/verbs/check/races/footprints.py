@@ -86,8 +86,11 @@ class Footprint:
     unread: _Launch | None = None
 
     def allocation_of(self, pointer: int) -> Allocation | None:
-        holding = (each for each in self.accesses if pointer in each.addresses)
-        return min(holding, key=lambda each: len(each.addresses), default=None)
+        found = None
+        for each in self.accesses:
+            if pointer in each.addresses and (not found or len(each.addresses) < len(found.addresses)):
+                found = each
+        return found
 
     def addresses_around(self, pointer: int) -> range | None:
         allocation = self.allocation_of(pointer)
@@ -97,6 +100,14 @@ class Footprint:
         for access in accesses:
             if allocation := self.allocation_of(access.pointer):
                 self.accesses[allocation].append(access)
+
+    def read(self, kernels: KernelAccesses) -> None:
+        """Give a launch its accesses, from its machine code. It needs `prepare_kernels` first."""
+        if self.unread:
+            code, _, arguments, grid, block, cluster = self.unread
+            found = kernels.of_launch(code, arguments, grid, block, self.addresses_around, cluster)
+            self.unread, self.unseen = None, found.unseen
+            self.add(found.accesses)
 
 
 class Footprints:
@@ -246,16 +257,17 @@ def _accesses_of(transfer: Transfer) -> list[Access]:
     ]
 
 
-def read_kernels(footprints: Iterable[Footprint], kernels: KernelAccesses) -> None:
-    """Give launches their accesses, from their machine code."""
-    launches = [(each, each.unread) for each in dict.fromkeys(footprints) if each.unread]
+def prepare_kernels(footprints: Iterable[Footprint], kernels: KernelAccesses) -> None:
+    """Disassemble the launches' code together, since nvdisasm is slow to start."""
     codes: defaultdict[str, list[bytes]] = defaultdict(list)
-    for _, launch in launches:
-        if launch.code and launch.arch:
+    for launch in (each.unread for each in footprints):
+        if launch and launch.code and launch.arch:
             codes[launch.arch].append(launch.code)
     for arch, of_arch in codes.items():
         kernels.prepare(of_arch, arch)
-    for footprint, (code, _, arguments, grid, block, cluster) in launches:
-        found = kernels.of_launch(code, arguments, grid, block, footprint.addresses_around, cluster)
-        footprint.unread, footprint.unseen = None, found.unseen
-        footprint.add(found.accesses)
+
+
+def read_kernels(footprints: Sequence[Footprint], kernels: KernelAccesses) -> None:
+    prepare_kernels(footprints, kernels)
+    for each in footprints:
+        each.read(kernels)

@@ -81,7 +81,11 @@ def _conflicts_of(late: LateUse) -> Iterator[Conflict]:
 
 
 def _conflicts_of_all(
-    scopes: list[Scope], searches: list[ConflictSearch], late_uses: list[LateUse], origins: list[int]
+    scopes: list[Scope],
+    searches: list[ConflictSearch],
+    late_uses: list[LateUse],
+    origins: list[int],
+    kernels: KernelAccesses,
 ) -> list[list[Conflict]]:
     """Read the kernels that the searches need, together, and return each search's conflicts."""
     shared = [
@@ -89,9 +93,9 @@ def _conflicts_of_all(
         for scope, search in zip(scopes, searches, strict=True)
         for allocation, spans in search.shared.items()
     ]
-    choice, kernels = Choice(shared, origins), KernelAccesses()
+    choice = Choice(shared, origins)
     late = [each for one in late_uses for _, each in one.use[1].group.users_of(one.allocation)]
-    read_kernels(choice.chosen + late, kernels)
+    choice.read(late, kernels)
     found = [search.conflicts() for search in searches]
     races = ([each for each in conflicts if not _doubt_about(each)] for conflicts in found)
     if choice.skipped and any(map(choice.may_order, races, (scope.work for scope in scopes))):
@@ -113,10 +117,10 @@ class _Judge:
         return self._chosen_calls is None or self._reporter.place(place).call in self._chosen_calls
 
     def findings(self, scopes: list[Scope], late_uses: list[LateUse]) -> list[RaceFinding]:
-        flags = HostFlags(scopes[0].work, self._reporter.place, KernelAccesses())
-        origins = self._places.origins()
+        origins, kernels = self._places.origins(), KernelAccesses()
+        flags = HostFlags(scopes[0].work, self._reporter.place, kernels)
         searches = [ConflictSearch(scope.work, scope.unknown_waits, origins) for scope in scopes]
-        found = _conflicts_of_all(scopes, searches, late_uses, origins)
+        found = _conflicts_of_all(scopes, searches, late_uses, origins, kernels)
         for scope, search, conflicts in zip(scopes, searches, found, strict=True):
             for conflict in conflicts:
                 doubt = _doubt_about(conflict)

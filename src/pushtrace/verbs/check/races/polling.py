@@ -49,7 +49,7 @@ class HostFlags:
             for allocation in filter(_can_be_polled, group.allocations)
             for node, footprint in group.users_of(allocation)
         ]
-        read_kernels((footprint for _, _, footprint, _ in users), self._kernels)
+        read_kernels([footprint for _, _, footprint, _ in users], self._kernels)
         chains = defaultdict[int, list[Use]](list)
         for span, place, footprint, allocation in sorted(users, key=lambda each: (each[0].index, each[1])):
             accesses = filter(_may_set_flag, footprint.accesses[allocation])

@@ -61,7 +61,7 @@ class _Calls(NamedTuple):
         parts = [rows[start:end] for start, end in zip(firsts.tolist(), ends.tolist(), strict=True)]
         columns = [first, *(each[first] for each in (effects, calls.thread, calls.stream, calls.end_ns))]
         columns += [
-            batch.argument(calls, "event")[0][first],
+            batch.argument(calls[first], "event")[0],
             calls.begin_ns[rows[ends - 1]],
             np.maximum.reduceat(gpu_ends[rows], firsts),
         ]
