@@ -16,8 +16,6 @@ _TEXTURE_POOLS = [f"SET_TEX_{pool}_POOL_{word}" for pool in ("HEADER", "SAMPLER"
 _ADDRESSES = ["SET_SHADER_SHARED_MEMORY_WINDOW", "SET_SHADER_LOCAL_MEMORY_WINDOW", "SET_SHADER_LOCAL_MEMORY"]
 _SETTINGS = {*_TEXTURE_POOLS, *(f"{name}_{half}" for name in _ADDRESSES for half in "AB")}
 _MAKES_CHANNELS = ("cuCtxCreate", "cuDevicePrimaryCtx", "cuStreamCreate", "cuGreenCtx")
-_LOW_ADDRESSES = 1 << 41
-"""libcuda keeps its rings and texture pools below this, and modules' variables above."""
 _SCHEDULER_PAGE = 4096
 """The size of the one mapping that is no memory: kernels write to it to start other kernels."""
 _DEVICE_LAUNCH = 4
@@ -60,6 +58,7 @@ class MemoryMap:
         """Rows of the mappings that have held commands, QMDs, semaphores, or copies on their way."""
         self._holds_arguments: set[int] = set()
         self._holds_code: set[int] = set()
+        self._was_given_data: set[int] = set()
         self._settings: dict[str, int] = {}
         self._unusual_calls: dict[int, str] = {}
         """By their numbers, the calls that made managed memory or imported memory."""
@@ -112,6 +111,8 @@ class MemoryMap:
         self._holds_commands.update(rows_at(batch.entries.address, range(len(batch.entries))))
         self._holds_commands.update(rows_at(launches.address, launches.entry))
         self._holds_arguments.update(rows_at(constants.address, constants.entry))
+        writes = ops[np.isin(ops.op, (Op.COPY, Op.WRITE, Op.UPLOAD))]
+        self._was_given_data.update(rows_at(writes.address, writes.entry))
         self._holds_code.update(rows_at(launches.source, launches.entry))
 
     def _follow_settings(self, batch: Batch) -> None:
@@ -167,8 +168,6 @@ class MemoryMap:
         ]
         rows = self._mappings[spans.mapping]
         is_programs = Ranges.of(self.allocations(first_row)).meets(spans.start, spans.end)
-        is_for_channels = np.array([name.startswith(_MAKES_CHANNELS) for name in self._makers], bool)
-        is_for_channels = lookup(is_for_channels, rows.signature, False) & (spans.start < _LOW_ADDRESSES)
 
         def is_among(chosen: set[int]) -> Mask:
             return np.isin(spans.mapping, list(chosen)) & ~is_programs
@@ -176,6 +175,9 @@ class MemoryMap:
         def ranges(chosen: Mask) -> Ranges:
             return Ranges(spans.start[chosen], spans.end[chosen])
 
+        # A context's first mappings hold its rings, the state of preempted kernels, and the first variables.
+        is_contexts = np.array([name.startswith(_MAKES_CHANNELS) for name in self._makers], bool)
+        is_for_channels = lookup(is_contexts, rows.signature, False) & ~is_among(self._was_given_data)
         is_local_memory = (spans.start == self.address("SET_SHADER_LOCAL_MEMORY")) & ~is_programs
         is_mapped = (rows.memory != MemoryKind.UNKNOWN) & ~is_local_memory
         # Without the record of its allocation, a mapping is one of UVM's own pools.

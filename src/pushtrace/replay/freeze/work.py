@@ -1,5 +1,6 @@
 """Turning what a step sent into a capsule's operations, or refusing what a replay could not reproduce."""
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -11,6 +12,7 @@ from pushtrace.errors import PushtraceError
 from pushtrace.hw.constant_bank import ARGUMENTS_OFFSET, HopperField
 from pushtrace.hw.qmd import VERSIONS
 from pushtrace.replay.freeze.calls import CallNames
+from pushtrace.replay.freeze.host_functions import HostFunctions
 from pushtrace.replay.freeze.memory_map import Layout
 from pushtrace.replay.freeze.sent import Sent, sent_in
 from pushtrace.replay.freeze.snapshots import Snapshot
@@ -23,7 +25,6 @@ from pushtrace.trace.signature import Kind
 HEAD_BYTES = ARGUMENTS_OFFSET["hopper"]
 _MOVE_IT = "move it out of the step"
 _REFUSED_CALLS = {
-    ("cuLaunchHostFunc", "cuStreamAddCallback"): "runs a host function",
     ("cuSignalExternalSemaphores", "cuWaitExternalSemaphores"): "uses a semaphore from outside CUDA",
     ("cuCtxDestroy", "cuDevicePrimaryCtxReset"): "destroys a context",
     ("cuMemBatchDecompress",): "uses the decompression engine",
@@ -71,6 +72,7 @@ class Work:
         """The `order` of the first such wait, and its call."""
         self._pointers: list[tuple[int, list[int]]] = []
         """For each launch, its call and the addresses among its arguments."""
+        self._host_functions = HostFunctions()
         self._own_writes: dict[int, Sent] = {}
         """libcuda's latest write to each address."""
         self.copied_to_host = Ranges()
@@ -82,6 +84,7 @@ class Work:
     ) -> None:
         """Add a batch. `read` gives the GPU's memory as it is after the batch's last copy."""
         self._follow_calls(batch, names)
+        layout = functools.cache(layout)
         for sent in sent_in(batch, names):
             if sent.is_load:
                 self._own_writes[sent.row.address] = sent
@@ -100,6 +103,8 @@ class Work:
             )
 
     def _follow_calls(self, batch: Batch, names: CallNames) -> None:
+        if call := self._host_functions.first_in_work(batch, names):
+            raise refusal(call, "runs a host function")
         for functions, problem in _REFUSED_CALLS.items():
             is_refused = np.array(
                 [each.name.startswith(functions) for each in batch.catalog.signatures], bool
