@@ -162,10 +162,9 @@ class MemoryMap:
     def layout(self, own: range, first_row: int | None = None) -> Layout:
         """`own` is the memory of `freeze` itself. This raises if any memory cannot be frozen."""
         spans = self._since(first_row)
+        spans = spans[~Ranges.of([own]).meets(spans.start, spans.end)]
         self._require_freezable(spans)
-        spans = spans[
-            ~self._mappings.is_allocation[spans.mapping] & ~Ranges.of([own]).meets(spans.start, spans.end)
-        ]
+        spans = spans[~self._mappings.is_allocation[spans.mapping]]
         rows = self._mappings[spans.mapping]
         is_programs = Ranges.of(self.allocations(first_row)).meets(spans.start, spans.end)
 

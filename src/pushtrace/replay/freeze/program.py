@@ -110,7 +110,10 @@ class StoppedProgram:
         """Wait until the GPU is idle, and keep the other threads out of libcuda, if there is a context."""
         if self.is_capturing:
             raise PushtraceError(_PROBLEMS[-3])
-        self.is_held = self.is_held or self._ask(_HOLD, 0, [self._shared.descriptor]) != _NO_CONTEXT
+        if not self.is_held and self._ask(_HOLD, 0, [self._shared.descriptor]) != _NO_CONTEXT:
+            self.is_held = True
+            # A launch may make libcuda map or free memory, which must happen before the mappings are listed.
+            self.read(self.own_addresses[-_WORD:])
 
     def _run(self, request: int, starts: Addresses, ends: Addresses) -> Digests:
         table = np.frombuffer(self._shared.view, _PIECE, len(starts))
