@@ -15,6 +15,7 @@
 enum { KIB = 1 << 10, MIB = 1 << 20, PAGE = 4 * KIB, VIDEO_PAGE = 2 * MIB };
 
 enum rm_escape {
+    ESC_RM_ALLOC_MEMORY = 0x27,
     ESC_RM_FREE = 0x29,
     ESC_RM_CONTROL = 0x2a,
     ESC_RM_ALLOC = 0x2b,
@@ -42,6 +43,7 @@ enum rm_class {
     CLASS_HOST_MEMORY = 0x3e,
     CLASS_VIDEO_MEMORY = 0x40,
     CLASS_CLIENT = 0x41,
+    CLASS_REGISTERED_MEMORY = 0x71,
     CLASS_DEVICE = 0x80,
     CLASS_SUBDEVICE = 0x2080,
     CLASS_DEBUGGER = 0x83de,
@@ -78,6 +80,15 @@ struct rm_short_alloc {
     uint32_t client, parent, handle, class;
     void *params;
     uint32_t params_size, status;
+};
+
+/* NVOS02 and a descriptor. With it, the GPU gets pages that the process already has. */
+struct rm_alloc_memory {
+    uint32_t client, parent, handle, class, flags;
+    void *memory;
+    uint64_t limit;
+    uint32_t status, unused;
+    int32_t fd;
 };
 
 enum { HEAP_FREE = 3, HEAP_HANDLE_PROVIDED = 1 };
@@ -302,6 +313,7 @@ enum uvm_command {
     UVM_MAP_EXTERNAL_ALLOCATION = 33,
     UVM_FREE = 34,
     UVM_REGISTER_GPU = 37,
+    UVM_VALIDATE_VA_RANGE = 72,
     UVM_CREATE_EXTERNAL_RANGE = 73,
     UVM_MM_INITIALIZE = 75,
     UVM_INITIALIZE = 0x30000001,
@@ -327,6 +339,7 @@ static inline struct uvm_layout uvm_layout(unsigned long command, unsigned relea
     case UVM_MAP_EXTERNAL_ALLOCATION: return (layout){map_size, map_size - sizeof(uint32_t)};
     case UVM_FREE: return release >= 590 ? (layout){16, 8} : (layout){24, 16};
     case UVM_REGISTER_GPU: return (layout){40, 36};
+    case UVM_VALIDATE_VA_RANGE:
     case UVM_CREATE_EXTERNAL_RANGE: return (layout){24, 16};
     case UVM_MM_INITIALIZE: return (layout){8, 4};
     case UVM_INITIALIZE: return (layout){16, 8};

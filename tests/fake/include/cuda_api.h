@@ -68,6 +68,8 @@ CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device);
 CUresult cuCtxDestroy_v2(CUcontext context);
 CUresult cuCtxSetCurrent(CUcontext context);
 CUresult cuCtxGetCurrent(CUcontext *context);
+CUresult cuCtxPushCurrent_v2(CUcontext context);
+CUresult cuCtxPopCurrent_v2(CUcontext *context);
 CUresult cuCtxSynchronize(void);
 CUresult cuProfilerStart(void);
 CUresult cuProfilerStop(void);
@@ -90,6 +92,8 @@ CUresult cuEventDestroy_v2(CUevent event);
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size);
 CUresult cuMemAllocHost_v2(void **address, size_t size);
+CUresult cuMemHostRegister_v2(void *memory, size_t size, unsigned flags);
+CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *address, void *memory, unsigned flags);
 CUresult cuMemFree_v2(CUdeviceptr address);
 CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t size);
 CUresult cuMemcpyHtoD_v2_ptds(CUdeviceptr to, const void *from, size_t size);

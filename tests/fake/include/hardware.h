@@ -52,8 +52,10 @@ enum compute_method {
     INLINE_OFFSET_OUT_UPPER = 0x188,
     INLINE_LAUNCH_DMA = 0x1b0,
     INLINE_LOAD_DATA = 0x1b4,
+    SHARED_MEMORY_WINDOW_A = 0x2a0,
     SEND_PCAS_A = 0x2b4,
     SEND_SIGNALING_PCAS2_B = 0x2c0,
+    LOCAL_MEMORY_WINDOW_A = 0x7b0,
     REPORT_SEMAPHORE_A = 0x1b00,
     REPORT_SEMAPHORE_C = 0x1b08,
     REPORT_SEMAPHORE_D = 0x1b0c,
@@ -101,6 +103,7 @@ enum {
     QMD_LINKS = 11,
     QMD_BANKS_VALID = 13,
     QMD_DEPENDENTS = 14,
+    QMD_LOCAL_HIGH_SIZE = 17,
     QMD_VERSION = 18,
     QMD_RELEASES = 20, /* four words for each: the address and the payload, with their lower halves first */
     QMD_GRID = 32,
@@ -125,6 +128,7 @@ enum {
     QMD_REGISTERS_SHIFT = 16
 };
 enum { QMD_COUNTER_MASK = 0xffff, QMD_REQUIRE_SCHEDULING = 1 << 30, QMD_SELF_COPY = 1 << 26 };
+enum { QMD_PROGRAM_UPPER_MASK = 0x1ffffff };
 enum { QMD_ARRIVES = 1 << 28, QMD_WAITS = 1 << 29 };
 enum { QMD_RELEASE_COUNT = 3, RELEASE_ENABLE = 1, RELEASE_ONE_WORD = 2, RELEASE_SIZE_MASK = 6, RELEASE_ADD = 1 << 4 };
 /* Each dependent has a bit that enables it, and then its action. */
@@ -133,9 +137,9 @@ enum { DEPENDENT_SCHEDULE = 1, DEPENDENT_DECREMENT = 4 };
 enum { QMD_BANK_ADDRESS_SHIFT = 6, QMD_BANK_UPPER_BITS = 19, QMD_BANK_SIZE_SHIFT = 4 };
 
 /* Constant bank 0, in bytes. */
-enum { BANK_BLOCK = 0, BANK_GRID = 12, BANK_PROGRAM = 0x118, BANK_ARGUMENTS = 0x210 };
+enum { BANK_BLOCK = 0, BANK_GRID = 12, BANK_SMS = 0x10c, BANK_PROGRAM = 0x118, BANK_ARGUMENTS = 0x210 };
 
-/* The fake GPU cannot run machine code. Every kernel takes these arguments and computes
+/* The fake GPU cannot run machine code. A kernel without a tag takes these arguments and computes
  * `*cell = *cell * KERNEL_MULTIPLIER + value + threads`, so a lost, repeated or reordered launch
  * changes the result. The demo's kernel differs: it multiplies `floats` floats by `value`. And with
  * ONLY_COUNTS there, a kernel just adds its threads, as those that take one pointer do. */
@@ -146,5 +150,22 @@ struct kernel_arguments {
 enum { KERNEL_MULTIPLIER = 31 };
 #define ONLY_COUNTS UINT32_MAX
 #define SCALE_KERNEL_NAME "_Z5scalePffi"
+
+/* A kernel has a tag if one of its first instructions has it as its immediate operand. */
+enum kernel_tag {
+    TAG_READER = 0xfa4e000, /* the recorder's `pushtrace_read` */
+    TAG_MIX,                /* this and the rest are in kernels/arrays.cu, and take `array_arguments` */
+    TAG_GATHER,
+    TAG_FOLLOW,
+    TAG_CLOCK,
+    TAGS_END,
+};
+enum { INSTRUCTION_SIZE = 16, TAGGED_INSTRUCTIONS = 64 };
+
+struct array_arguments {
+    uint64_t target;
+    uint32_t factor, count;
+    uint64_t source;
+};
 
 #endif

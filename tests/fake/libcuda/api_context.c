@@ -4,7 +4,7 @@
 
 #include "driver.h"
 
-enum { CUDA_VERSION = 13000, SMS = 132 };
+enum { CUDA_VERSION = 13000, MAX_PUSHED = 8 };
 enum { ATTRIBUTE_SMS = 16, ATTRIBUTE_CAPABILITY_MAJOR = 75, ATTRIBUTE_CAPABILITY_MINOR = 76 };
 
 CUresult cuInit(unsigned flags)
@@ -116,6 +116,25 @@ CUresult cuCtxGetCurrent(CUcontext *context)
 {
     *context = current_context;
     return CUDA_SUCCESS;
+}
+
+static _Thread_local struct context *pushed[MAX_PUSHED];
+static _Thread_local size_t pushed_count;
+
+CUresult cuCtxPushCurrent_v2(CUcontext context)
+{
+    if (!context || pushed_count == MAX_PUSHED)
+        return CUDA_ERROR_INVALID_VALUE;
+    pushed[pushed_count++] = current_context;
+    current_context = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent_v2(CUcontext *context)
+{
+    *context = current_context;
+    current_context = pushed_count ? pushed[--pushed_count] : NULL;
+    return *context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
 }
 
 CUresult cuCtxSynchronize(void)

@@ -8,6 +8,9 @@
 
 enum { MAX_FUNCTIONS = 1024, LONGEST_NAME = 1024, CODE_SIZE = 0x100, LARGEST_CODE = 8 * MIB };
 
+#define READER_NAME "pushtrace_read"
+#define ARRAY_PREFIX "array_"
+
 struct module {
     char unused;
 };
@@ -15,7 +18,7 @@ struct module {
 struct function {
     const struct module *module; /* NULL while the handle is free */
     bool is_kernel;              /* a CUkernel, not a CUfunction */
-    uint64_t code;               /* where FAKE_CODE had it uploaded, or 0 */
+    uint64_t code;               /* where it was uploaded, or 0 */
     char name[LONGEST_NAME];
 };
 
@@ -151,26 +154,46 @@ uint64_t upload_code(struct stream *stream, const char *name)
     return place->address;
 }
 
+/* In place of its PTX, the recorder's reader gets one instruction, which moves its tag to a register. */
+static uint64_t upload_reader(struct stream *stream, uint64_t place)
+{
+    const uint32_t code[CODE_SIZE / sizeof(uint32_t)] = {0x7802, TAG_READER, 0xf00, 0xfe200};
+
+    copy_in(place, code, sizeof code, stream, true);
+    return place;
+}
+
 static uint64_t program_of(struct function *function, struct stream *stream)
 {
-    if (!fake_config()->code)
-        return stream->channel->context->code->address + (size_t)(function - functions) * CODE_SIZE;
-    if (!function->code)
+    uint64_t place = stream->channel->context->code->address + (size_t)(function - functions) * CODE_SIZE;
+
+    if (!function->code && strcmp(function->name, READER_NAME) == 0)
+        function->code = upload_reader(stream, place);
+    if (!function->code && fake_config()->code)
         function->code = upload_code(stream, function->name);
-    return function->code;
+    return function->code ? function->code : place;
 }
 
 static struct node node_of(const CUlaunchConfig *config, struct stream *stream, CUfunction function,
                            void **parameters)
 {
-    struct node node = {*config, program_of(function, stream), {.cell = *(const CUdeviceptr *)parameters[0]}};
+    const char *name = function->name;
+    struct node node = {*config, program_of(function, stream), {{.cell = *(const CUdeviceptr *)parameters[0]}},
+                        sizeof node.arguments.plain};
+    bool is_on_arrays = strncmp(name, ARRAY_PREFIX, strlen(ARRAY_PREFIX)) == 0;
 
-    if (strcmp(function->name, "_Z13count_threadsPj") == 0 || strcmp(function->name, "signal_start") == 0)
-        node.arguments.floats = ONLY_COUNTS;
+    if (strcmp(name, "_Z13count_threadsPj") == 0 || strcmp(name, "signal_start") == 0)
+        node.arguments.plain.floats = ONLY_COUNTS;
+    else if (strcmp(name, READER_NAME) == 0)
+        node.arguments.reader[1] = *(const uint64_t *)parameters[1];
     else
-        node.arguments.value = *(const uint32_t *)parameters[1];
-    if (strcmp(function->name, SCALE_KERNEL_NAME) == 0)
-        node.arguments.floats = *(const uint32_t *)parameters[2];
+        node.arguments.plain.value = *(const uint32_t *)parameters[1];
+    if (is_on_arrays || strcmp(name, SCALE_KERNEL_NAME) == 0)
+        node.arguments.plain.floats = *(const uint32_t *)parameters[2];
+    if (is_on_arrays) {
+        node.arguments.arrays.source = *(const CUdeviceptr *)parameters[3];
+        node.argument_bytes = sizeof node.arguments.arrays;
+    }
     return node;
 }
 

@@ -56,6 +56,30 @@ static bool is_pinned(const struct stream *stream, const void *host)
     return fake_config()->pinned_inline && allocation_at(stream, (uintptr_t)host);
 }
 
+CUresult cuMemHostRegister_v2(void *memory, size_t size, unsigned flags)
+{
+    struct context *context = current_context;
+
+    (void)flags;
+    if (!context)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if ((uintptr_t)memory % PAGE || size % PAGE || context->allocation_count == MAX_ALLOCATIONS)
+        return CUDA_ERROR_INVALID_VALUE;
+    pthread_mutex_lock(&allocation_lock);
+
+    struct allocation *allocation = &context->allocations[context->allocation_count++];
+    *allocation = (struct allocation){rm_register(context->device, memory, size), 0, (uintptr_t)memory, size, 0};
+    uvm_map(allocation);
+    pthread_mutex_unlock(&allocation_lock);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *address, void *memory, unsigned flags)
+{
+    *address = (uintptr_t)memory;
+    return !flags && allocation_at(stream_of(NULL, false), *address) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuMemFree_v2(CUdeviceptr address)
 {
     struct context *context = current_context;

@@ -16,7 +16,8 @@ _Static_assert((int)PARAMS_ROOM >= (int)UVM_LARGEST_PARAMS, "the largest paramet
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int control_fd = -1, uvm_fd = -1;
-static uint32_t client, next_handle = FIRST_HANDLE;
+static uint32_t client;
+static _Atomic uint32_t next_handle = FIRST_HANDLE;
 static uint8_t *guard_page;
 
 static int open_node(const char *path)
@@ -64,6 +65,21 @@ uint32_t rm_allocate(uint32_t parent, uint32_t class, void *params, size_t size)
     request.handle = class == CLASS_CLIENT ? 0 : next_handle++;
     send_and_unlock(control_fd, RM_REQUEST(ESC_RM_ALLOC, sizeof request), &request, params, size);
     expect_ok(request.status, "allocating class", class);
+    return request.handle;
+}
+
+uint32_t rm_register(const struct device *device, void *memory, size_t size)
+{
+    char path[32];
+    struct rm_alloc_memory request = {
+        client, device->handle, next_handle++, CLASS_REGISTERED_MEMORY, .memory = memory, .limit = size - 1, .fd = -1};
+
+    snprintf(path, sizeof path, "/dev/nvidia%u", device->index);
+
+    int fd = open_node(path);
+    escape(fd, ESC_RM_ALLOC_MEMORY, &request, sizeof request);
+    close(fd);
+    expect_ok(request.status, "registering", request.handle);
     return request.handle;
 }
 

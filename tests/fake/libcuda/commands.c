@@ -5,7 +5,7 @@
 
 #include "driver.h"
 
-enum { KERNEL_REGISTERS = 16, QMD_OFFSET = 0x400 };
+enum { KERNEL_REGISTERS = 16, KERNEL_LOCAL_BYTES = 0x240, QMD_OFFSET = 0x400 };
 
 /* Who sent an entry, as the operands of host NOPs. log.py reads it back. */
 struct tag {
@@ -115,11 +115,12 @@ void push_qmd(struct submission *submission, uint64_t area, const struct node *n
 {
     const CUlaunchConfig *shape = &node->shape;
     uint64_t shifted = area >> QMD_BANK_ADDRESS_SHIFT;
-    uint32_t bank_size = (BANK_ARGUMENTS + sizeof node->arguments) >> QMD_BANK_SIZE_SHIFT;
+    uint32_t bank_size = (uint32_t)round_up(BANK_ARGUMENTS + node->argument_bytes, 16) >> QMD_BANK_SIZE_SHIFT;
     uint8_t bank[BANK_ARGUMENTS] = {0};
 
     qmd[QMD_TYPE] |= QMD_GRID_CTA << QMD_TYPE_SHIFT;
     qmd[QMD_BANKS_VALID] = 1;
+    qmd[QMD_LOCAL_HIGH_SIZE] = KERNEL_LOCAL_BYTES;
     qmd[QMD_VERSION] = QMD_V04_00;
     memcpy(&qmd[QMD_GRID], shape->grid, sizeof shape->grid);
     qmd[QMD_BLOCK_XY] = shape->block[0] | shape->block[1] << 16;
@@ -130,9 +131,10 @@ void push_qmd(struct submission *submission, uint64_t area, const struct node *n
 
     memcpy(bank + BANK_BLOCK, shape->block, sizeof shape->block);
     memcpy(bank + BANK_GRID, shape->grid, sizeof shape->grid);
+    memcpy(bank + BANK_SMS, &(uint32_t){SMS}, sizeof(uint32_t));
     memcpy(bank + BANK_PROGRAM, &node->program, sizeof node->program);
     push_inline(submission, area, bank, sizeof bank);
-    push_inline(submission, area + BANK_ARGUMENTS, &node->arguments, sizeof node->arguments);
+    push_inline(submission, area + BANK_ARGUMENTS, &node->arguments, node->argument_bytes);
     push_inline(submission, area + QMD_OFFSET, qmd, QMD_WORDS * sizeof *qmd);
 }
 

@@ -7,6 +7,7 @@
 #include "witness.h"
 
 enum { LARGEST_RM_PARAMS = 376, ENGINE_PARAMS_SIZE = 16, LAUNCH_AREA_SIZE = PAGE };
+enum { SHARED_WINDOW_UPPER = 0x7e00, LOCAL_WINDOW_UPPER = 0x7e02 };
 
 _Thread_local struct context *current_context;
 
@@ -137,8 +138,11 @@ void channel_open(struct channel *channel)
     channel->extended_base = 0;
 
     struct submission submission = submission_begin_for(NULL, channel);
-    if (!channel->copy_only)
+    if (!channel->copy_only) {
         PUSH(&submission, SUBCHANNEL_COMPUTE, SET_OBJECT, generation->compute_class);
+        PUSH(&submission, SUBCHANNEL_COMPUTE, SHARED_MEMORY_WINDOW_A, SHARED_WINDOW_UPPER, 0);
+        PUSH(&submission, SUBCHANNEL_COMPUTE, LOCAL_MEMORY_WINDOW_A, LOCAL_WINDOW_UPPER, 0);
+    }
     PUSH(&submission, SUBCHANNEL_COPY, SET_OBJECT, generation->copy_class);
     event_wait(submission_end(&submission));
 }

@@ -11,7 +11,7 @@
 #include "cuda_api.h"
 #include "hardware.h"
 
-enum { MAX_CONTEXTS = 4, CONTEXT_SPAN = 1024 * MIB, MAX_ALLOCATIONS = 256, USERMODES = 2 };
+enum { MAX_CONTEXTS = 4, CONTEXT_SPAN = 1024 * MIB, MAX_ALLOCATIONS = 256, USERMODES = 2, SMS = 132 };
 enum { PUSHBUFFER_SIZE = 512 * KIB, LARGEST_SUBMISSION = 128 * KIB, STAGING_SIZE = MIB };
 
 /* CPU and GPU addresses are equal, as they are under the real libcuda. */
@@ -83,7 +83,12 @@ struct graph {
     struct node {
         CUlaunchConfig shape;
         uint64_t program;
-        struct kernel_arguments arguments;
+        union {
+            struct kernel_arguments plain;
+            struct array_arguments arrays;
+            uint64_t reader[2];
+        } arguments;
+        size_t argument_bytes;
     } nodes[MAX_NODES];
 };
 
@@ -131,6 +136,7 @@ static inline uint64_t round_up(uint64_t value, uint64_t unit)
 uint32_t client_open(void);
 void client_close(void);
 uint32_t rm_allocate(uint32_t parent, uint32_t class, void *params, size_t size);
+uint32_t rm_register(const struct device *device, void *memory, size_t size);
 void rm_control(uint32_t handle, uint32_t command, void *params, size_t size);
 void rm_free(uint32_t parent, uint32_t handle);
 void rm_map(struct allocation *allocation, uint32_t through, int gpu, int protection);

@@ -49,8 +49,10 @@ void memory_destroy(struct memory *memory)
     memory_revoke(memory);
     gpu_forget(memory);
     uvm_forget(memory);
-    syscall(SYS_munmap, memory->view, memory->size);
-    close(memory->fd);
+    if (!memory->is_registered) {
+        syscall(SYS_munmap, memory->view, memory->size);
+        close(memory->fd);
+    }
     memory->view = NULL;
 }
 

@@ -21,6 +21,7 @@ struct memory {
     uint64_t size;
     bool behind_bar;
     bool is_recorders;
+    bool is_registered; /* the pages are the process's own, and `view` is where it has them */
     struct {
         ino_t node;      /* the descriptor named by NV_ESC_RM_MAP_MEMORY; 0 if not mapped */
         uint32_t device; /* the object that it was made through */
@@ -132,6 +133,9 @@ uint64_t gpu_time(void);
 bool engines_consume(struct channel *channel, uint32_t word);
 /* With a time that is not 0, it writes four words in one piece. */
 void engines_release(const struct channel *channel, uint64_t address, uint32_t payload, uint64_t time);
+
+/* kernels.c: `bank` is the address of constant bank 0. */
+void kernels_run(unsigned gpu, uint64_t code, uint64_t bank, uint32_t blocks, uint32_t threads);
 
 /* scheduler.c */
 extern struct mmu_faults kernel_faults[MAX_GPUS];

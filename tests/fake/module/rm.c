@@ -139,6 +139,12 @@ static uint32_t construct(struct object *object, void *params)
         return construct_channel(object, params);
     if (class == CLASS_HOST_MEMORY || class == CLASS_VIDEO_MEMORY)
         return construct_memory(object, params);
+    if (class == CLASS_REGISTERED_MEMORY) {
+        const struct rm_alloc_memory *pages = params;
+
+        object->memory = (struct memory){.view = pages->memory, .size = pages->limit + 1, .is_registered = true};
+        return NV_OK;
+    }
     if (class == CLASS_DEVICE) {
         object->gpu = ((const struct device_params *)params)->device_id;
         return object->gpu < fake_config()->gpus ? NV_OK : NV_ERR_INVALID_ARGUMENT;
@@ -295,6 +301,14 @@ int rm_ioctl(unsigned long request, void *argument, struct ioctl_note *note)
         note->subject = given->class;
         note->status = given->status = allocate(&whole, note->is_recorders);
         given->handle = whole.handle;
+        return 0;
+    }
+    case RM_REQUEST(ESC_RM_ALLOC_MEMORY, sizeof(struct rm_alloc_memory)): {
+        struct rm_alloc_memory *given = argument;
+        struct rm_alloc whole = {given->client, given->parent, given->handle, given->class, .params = given};
+
+        note->subject = given->class;
+        note->status = given->status = allocate(&whole, note->is_recorders);
         return 0;
     }
     case RM_REQUEST(ESC_RM_CONTROL, sizeof(struct rm_control)):

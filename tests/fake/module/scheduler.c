@@ -1,4 +1,4 @@
-/* QMDs: arming and starting them, the one kind of kernel, and their releases and dependents. */
+/* QMDs: arming and starting them, and their releases and dependents. */
 #include <stdatomic.h>
 #include <string.h>
 
@@ -15,15 +15,6 @@ void fake_set_kernel_runner(kernel_runner *runner)
 void *fake_translate(unsigned gpu, uint64_t address, uint64_t size)
 {
     return uvm_translate(gpu, address, size);
-}
-
-static void scale(const struct channel *channel, const struct kernel_arguments *arguments)
-{
-    float factor, *values = uvm_translate(channel->gpu, arguments->cell, arguments->floats * sizeof *values);
-
-    memcpy(&factor, &arguments->value, sizeof factor);
-    for (size_t i = 0; values && i < arguments->floats; i++)
-        values[i] *= factor;
 }
 
 /* 0 if it runs no kernel. */
@@ -46,18 +37,10 @@ static void run_kernel(const struct channel *channel, const uint32_t *qmd)
     if (tests_runner && tests_runner(channel->gpu, uvm_translate(channel->gpu, bank, BANK_ARGUMENTS)))
         return;
 
-    const struct kernel_arguments *arguments =
-        uvm_translate(channel->gpu, bank + BANK_ARGUMENTS, sizeof *arguments);
-    uint32_t *cell = arguments ? uvm_translate(channel->gpu, arguments->cell, sizeof *cell) : NULL;
-    uint32_t threads =
-        blocks_of(qmd) * (qmd[QMD_BLOCK_XY] & 0xffff) * (qmd[QMD_BLOCK_XY] >> 16) * (qmd[QMD_BLOCK_Z] & 0xffff);
+    uint32_t threads = (qmd[QMD_BLOCK_XY] & 0xffff) * (qmd[QMD_BLOCK_XY] >> 16) * (qmd[QMD_BLOCK_Z] & 0xffff);
+    uint64_t code = (uint64_t)(qmd[QMD_PROGRAM + 1] & QMD_PROGRAM_UPPER_MASK) << 32 | qmd[QMD_PROGRAM];
 
-    if (cell && arguments->floats == ONLY_COUNTS)
-        *cell += threads;
-    else if (cell && arguments->floats)
-        scale(channel, arguments);
-    else if (cell)
-        *cell = *cell * KERNEL_MULTIPLIER + arguments->value + threads;
+    kernels_run(channel->gpu, code, bank, blocks_of(qmd), blocks_of(qmd) * threads);
 }
 
 /* No kernel starts early here, so a wait on a latch only needs a grid to have arrived there. */
