@@ -11,13 +11,12 @@ from pushtrace.replay.model import not_repeatable
 from pushtrace.text.parameters import example
 from pushtrace.text.terminal import warn
 from pushtrace.text.units import counted, size
-from pushtrace.text.wrapping import listed
 from pushtrace.verbs.options import cleaning_up_if_terminated
 
 
 def _tell(frozen: Frozen, output: Path) -> None:
     manifest = frozen.manifest
-    steps = listed(f"{each.name!r} ({counted(len(each.launches), 'kernel')})" for each in manifest.steps)
+    steps = ", ".join(f"{each.name!r} ({counted(len(each.launches), 'kernel')})" for each in manifest.steps)
     warn(
         f"froze {steps} into {output}, {size(sum(each.size for each in manifest.blobs()))}. It holds the "
         "program's data and its libraries' code"
