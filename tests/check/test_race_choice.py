@@ -47,6 +47,12 @@ def test_only_kernels_of_one_line_with_other_pointers_go_unread(program, tmp_pat
     assert result.to_dict()["races"]["unseen"] == 2 * (not is_found)
 
 
+def test_all_kernels_reads_those_that_the_note_says_were_skipped(program, tmp_path):
+    write, read = program.kernel_in(FIRST, (WRITE, HEAP)), program.kernel_in(SECOND, (READ, HEAP + 64))
+    assert "--all-kernels" in races(program.check(tmp_path / "usual"), "unseen")[0]["message"]
+    assert pairs(program.check(tmp_path / "all", all_kernels=True)) == [(write, read)]
+
+
 def test_small_kernels_are_read_within_the_budget(program, tmp_path, monkeypatch):
     def prices(footprint):
         return {footprint.kernel: 1 if footprint.kernel == "small" else 2 * choosing.LEAST_BUDGET}

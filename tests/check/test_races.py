@@ -1,5 +1,7 @@
 """The `race` rule, one case at a time. test_race_oracle.py has the common ways of ordering."""
 
+import re
+
 import pytest
 from click.testing import CliRunner
 
@@ -99,7 +101,7 @@ def test_the_answer_leads_and_the_advice_names_the_default_stream(program, tmp_p
     program.kernel_in(LEGACY, (WRITE, HEAP), name=TORCH_KERNEL)
     program.read(FIRST, stack=1)
     first, *lines = str(program.check(tmp_path)).splitlines()
-    assert first == "wrong (race): cuMemcpyAsync races with native::fill"
+    assert first == "wrong (race): native::fill races with cuMemcpyAsync"
     assert (
         "  before the call at train.py:14 in step, make its stream wait for the other: "
         "side_stream.wait_stream(torch.cuda.default_stream())"
@@ -334,6 +336,7 @@ def test_a_missing_edge_counts_each_launch(program, tmp_path):
     (race,) = races(program.check(tmp_path))
     assert (race["other_call"], race["call"], race["details"]["count"]) == (first, first, 4)
     assert "lacks an edge" in race["message"]
+    assert re.findall(r"kernel (\d) of a graph's launch", race["message"]) == ["2", "3"]
 
 
 def test_a_graphs_kernel_has_the_line_that_captured_it(program, tmp_path):

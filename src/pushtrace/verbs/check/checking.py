@@ -20,7 +20,7 @@ from pushtrace.trace.selection import Selection, Selector
 from pushtrace.verbs.bare_sources import bare_pass
 from pushtrace.verbs.check.failures.builder import FailureBuilder
 from pushtrace.verbs.check.failures.finding import FailureFinding
-from pushtrace.verbs.check.races.results import Coverage
+from pushtrace.verbs.check.races.results import Coverage, Effort
 from pushtrace.verbs.check.races.rule import RaceCheck
 from pushtrace.verbs.stats.totals import launches_without_entries
 
@@ -139,7 +139,7 @@ class _FindingsOfChosenEntries:
 
 
 def _check_process(
-    process: ProcessReader, selection: Selection, checked: Checked, failures: FailureBuilder
+    process: ProcessReader, selection: Selection, checked: Checked, failures: FailureBuilder, effort: Effort
 ) -> tuple[int, int]:
     """Returns how many chosen launch calls left no entries, and in how many places commands are missing."""
     selector = Selector(selection, process, hidden=not selection.narrows_calls)
@@ -155,7 +155,7 @@ def _check_process(
         silent_launches += launches_without_entries(batch.calls, chosen.calls)
         for judged in of_chosen.feed(batch, chosen.entries) if selection.narrows_calls else [batch]:
             checked.add_findings(judged, process.pid)
-    for finding, details in races.finish() if races else ():
+    for finding, details in races.finish(effort) if races else ():
         checked.add(PlacedFinding(finding, process.pid, details=details))
     name = f"process {process.pid}"
     if gaps := int(batch.summary.gaps[0]):
@@ -195,14 +195,14 @@ def _note_missing_parts(run: Run, checked: Checked, silent_launches: int, unexpl
     checked.limits[:0] = [*health.caveats(run), *health.omissions(run), *silent]
 
 
-def check_recording(run: Run, selection: Selection, *, races: bool = True) -> Checked:
+def check_recording(run: Run, selection: Selection, effort: Effort = Effort.USUAL) -> Checked:
     """Run the whole of each process, since any part may matter, and report the selected findings."""
     checked = Checked(entries=0, lost=run.lost, is_selection=selection.narrows_calls)
-    checked.races = Coverage() if races else None
+    checked.races = None if effort is Effort.NONE else Coverage()
     silent_launches = unexplained_gaps = 0
     failures = FailureBuilder(run, selection)
     for process in run.processes:
-        silent, gaps = _check_process(process, selection, checked, failures)
+        silent, gaps = _check_process(process, selection, checked, failures, effort)
         silent_launches += silent
         unexplained_gaps += 0 if process.lost or process.file.flags & _EXPLAINS_GAPS else gaps
     checked.lead_with(failures.finish())
@@ -215,19 +215,18 @@ def check_files(
     arch: str,
     memory: Mapping[int, bytes],
     mappings: Mapping[int, int],
-    *,
-    races: bool = True,
+    effort: Effort = Effort.USUAL,
 ) -> Checked:
     """Each file is a channel's name and commands. Addresses are checked only if there are `mappings`."""
     checked = Checked()
     for batch in bare_pass(arch, _WANT, memory, mappings).run_files(files):
         checked.add_entries(batch, np.ones(len(batch.entries), bool))
         checked.add_findings(batch, files=[name for name, _ in files])
-    if races and len(files) > 1:
+    if effort is not Effort.NONE and len(files) > 1:
         from pushtrace.verbs.check.races.judging import races_in_files
 
         checked.races = Coverage()
-        for finding, details in races_in_files(files, arch, memory, checked.races):
+        for finding, details in races_in_files(files, arch, memory, checked.races, effort):
             checked.add(PlacedFinding(finding, None, files[finding.origin.channel - 1][0], details))
     if not mappings:
         checked.limits.append("addresses were not checked against mappings: declare those with --map")

@@ -9,6 +9,7 @@ from pushtrace.trace.selection import Selection
 from pushtrace.trace.selection_options import selects_calls
 from pushtrace.verbs.bare_options import map_option, memory_option
 from pushtrace.verbs.check.function import answer_check, check_sources
+from pushtrace.verbs.check.races.results import Effort
 from pushtrace.verbs.printing import print_verdict
 
 
@@ -36,6 +37,11 @@ from pushtrace.verbs.printing import print_verdict
 @click.option(
     "--no-races", is_flag=True, help="Do not look for races, which takes longer than the other rules."
 )
+@click.option(
+    "--all-kernels",
+    is_flag=True,
+    help="Look for races in the kernels that are otherwise skipped to save time.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 @selects_calls
 def command(
@@ -46,6 +52,7 @@ def command(
     form: Form | None,
     allow_loss: bool,
     no_races: bool,
+    all_kernels: bool,
     as_json: bool,
     selection: Selection,
 ) -> int:
@@ -54,5 +61,6 @@ def command(
     The status is 0 without findings, 1 with findings, and 2 for trouble. A recording without findings that
     lost commands is trouble, since the fault may be among those.
     """
-    checked, runs = check_sources(paths, selection, arch, memory, mappings, form, races=not no_races)
+    effort = Effort.of(races=not no_races, all_kernels=all_kernels)
+    checked, runs = check_sources(paths, selection, arch, memory, mappings, form, effort)
     return print_verdict(answer_check(checked, runs, must_be_whole=not allow_loss), as_json)

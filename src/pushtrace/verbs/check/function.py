@@ -11,6 +11,7 @@ from pushtrace.trace.selection import Selection
 from pushtrace.verbs.answer import Answer, warn_caller
 from pushtrace.verbs.bare_sources import named_commands, refuse_form_without_arch
 from pushtrace.verbs.check.checking import Checked, check_files, check_recording
+from pushtrace.verbs.check.races.results import Effort
 from pushtrace.verbs.check.result import CheckResult
 from pushtrace.verbs.check.text import check_json, check_lines
 from pushtrace.verbs.selecting import (
@@ -44,8 +45,7 @@ def check_sources(
     memory: Mapping[int, bytes],
     mappings: Mapping[int, int],
     form: Form | None,
-    *,
-    races: bool = True,
+    effort: Effort = Effort.USUAL,
 ) -> tuple[Checked, list[Run]]:
     """The result, and the run that was read for it unless the sources are bare."""
     refuse_form_without_arch(form, arch)
@@ -56,12 +56,12 @@ def check_sources(
         ]
         if not any(data for _, data in files):
             raise PushtraceError("there is nothing to check: the files hold no commands")
-        return check_files(files, arch, memory, mappings, races=races), []
+        return check_files(files, arch, memory, mappings, effort), []
     trace, *others = sources
     if others or memory or mappings or isinstance(trace, bytes):
         raise PushtraceError("name one recording, or add --arch to check bare pushbuffer files")
     run = selection.processes_in(opened(trace))
-    checked = check_recording(run, selection, races=races)
+    checked = check_recording(run, selection, effort)
     if checked.is_clean and (reason := nothing_recorded(checked.entries or 0, checked.setup_entries)):
         require_unbroken(run)
         if selection.narrows_calls and not checked.entries:
@@ -78,17 +78,19 @@ def check(
     mappings: Mapping[int, int] | None = None,
     form: Form | None = None,
     races: bool = True,
+    all_kernels: bool = False,
     **select: Unpack[Select],
 ) -> CheckResult:
     """Check a recording or, with `arch`, bare pushbuffers, one a channel.
 
     For those, `memory` has the bytes that the CPU put at each address, and `mappings` each range's size.
-    `form` is as for `decode`. `races=False` leaves out the rule `race`.
+    `form` is as for `decode`. `races=False` leaves out the rule `race`, and with `all_kernels` that rule
+    reads even the kernels that it would skip to save time.
     Raises `PushtraceError` if there is nothing to check.
     """
-    selection = selection_of(select)
+    selection, effort = selection_of(select), Effort.of(races=races, all_kernels=all_kernels)
     checked, runs = check_sources(
-        [source, *more], selection, arch, memory or {}, mappings or {}, form, races=races
+        [source, *more], selection, arch, memory or {}, mappings or {}, form, effort
     )
     result = CheckResult(answer_check(checked, runs, must_be_whole=False))
     if not result.complete:

@@ -117,7 +117,9 @@ def call_text(state: ProcessState, call: Call) -> str:
     if call.result is not None:
         return f"thread {call.thread} keeps polling with {call}"
     waited_ns = (state.now_ns or 0) - call.begin_ns
-    return f"thread {call.thread} has been in {call}{f' for {duration(waited_ns)}' * (waited_ns > 0)}"
+    if waited_ns <= 0:
+        return f"thread {call.thread} is in {call}"
+    return f"thread {call.thread} has been in {call} for {duration(waited_ns)}"
 
 
 def waiting_lines(hang: Hang) -> Iterator[str]:

@@ -29,11 +29,9 @@ _Work = Mapping[Span, Sequence[Work]]
 # The budget counts instructions that are analysed or evaluated, and takes about as long as the other rules.
 LEAST_BUDGET = 30_000
 _OPERATIONS_PER_INSTRUCTION = 4
-_SHARE_KEPT_FOR_OPTIONAL = 3
-"""However much the needed launches cost, the optional ones get this part of the budget."""
 _LEAST_COST_OF_A_SHAPE = 300
-_OVER_BUDGET = (
-    "its code was not read, since its partners come from the same thread and line, with other pointers"
+OVER_BUDGET = (
+    "to save time, code is not read if all the work beside it is from the same line and has other pointers"
 )
 
 
@@ -99,7 +97,9 @@ def _prices(footprint: Footprint) -> dict[object, int]:
 
 
 class Choice:
-    def __init__(self, shared: Sequence[tuple[Allocation, Repeats, _Work]], origins: list[int]) -> None:
+    def __init__(
+        self, shared: Sequence[tuple[Allocation, Repeats, _Work]], origins: list[int], *, reads_all: bool
+    ) -> None:
         """`shared` has the spans with an unordered partner in each allocation, and their scope's work.
 
         `origins` has a number for each place, which is the same for the same thread and stack.
@@ -117,23 +117,26 @@ class Choice:
             for _, footprint in group.users_of(allocation)
             if footprint.unread
         }
-        if sum(price for each in every for price in _prices(each).values()) <= self._budget:
+        if reads_all or sum(price for each in every for price in _prices(each).values()) <= self._budget:
             self._needed = every
             return
         for each in shared:
             self._classify(*each)
 
     def read(self, also_needed: list[Footprint], kernels: KernelAccesses) -> None:
-        """Read the needed launches, and then optional ones until the budget is spent."""
+        """Read the needed launches, and then optional ones until the budget is spent.
+
+        The optional ones get half of it even if the needed ones have taken more than the rest.
+        """
         needed, affordable = [*self._needed, *also_needed], self._affordable()
         prepare_kernels([*needed, *affordable], kernels)
         read_kernels(needed, kernels)
-        limit = max(self._budget, kernels.work + self._budget // _SHARE_KEPT_FOR_OPTIONAL)
+        limit = max(self._budget, kernels.work + self._budget // 2)
         for footprint in itertools.takewhile(lambda _: kernels.work < limit, affordable):
             footprint.read(kernels)
         self.skipped = [each for each in self._optional if each.unread]
         for footprint in self.skipped:
-            footprint.unseen = _OVER_BUDGET
+            footprint.unseen = OVER_BUDGET
 
     def _classify(self, allocation: Allocation, spans: Repeats, work: _Work) -> None:
         users_in = functools.cache(lambda group: _users(group, allocation))
@@ -167,7 +170,7 @@ class Choice:
     def _affordable(self) -> list[Footprint]:
         """Return the optional launches that are worth disassembling, from the cheapest for each operation."""
         paid = dict(part for each in self._needed for part in _prices(each).items())
-        left = max(self._budget - sum(paid.values()), self._budget // _SHARE_KEPT_FOR_OPTIONAL)
+        left = max(self._budget - sum(paid.values()), self._budget // 2)
         prices, operations = {each: _prices(each) for each in self._optional}, Counter[object]()
         for footprint, spans in self._optional.items():
             operations.update(dict.fromkeys(prices[footprint], len(spans)))

@@ -71,12 +71,15 @@ class Concurrency:
 
     def add(self, span: Span) -> list[Span]:
         """Take the next span by index, and return those that have just got their first partner."""
-        found, has_partner = [], False
+        found, clock, has_partner = [], span.clock, False
         for chain, tip in self._tips.items():
-            if tip > (done := span.clock.get(chain, -1)):
-                has_partner, alone = True, self._alone[chain]
-                while alone and alone[-1].index > done:
-                    found.append(alone.pop())
+            if has_partner := tip > clock.get(chain, -1):
+                break
+        for chain, alone in list(self._alone.items()) if has_partner else ():
+            while alone and alone[-1].index > clock.get(chain, -1):
+                found.append(alone.pop())
+            if not alone:
+                del self._alone[chain]
         self._tips[span.chain] = span.index
         (found if has_partner else self._alone[span.chain]).append(span)
         return found

@@ -26,8 +26,8 @@ from pushtrace.verbs.check.races.transfers import ADDRESS_LIMIT, Transfer
 Action = Literal["kernel", "copy", "fill", "allocation", "free"]
 GraphTransfers = frozenset[Transfer]
 """The copies and fills that the calls which built an operation's graph named. Outside a graph, none."""
-_NO_ARGUMENTS = "its arguments are redacted, or not in the commands"
-_CONDITIONAL = "the GPU decides whether it runs"
+_NO_ARGUMENTS = "the arguments are redacted, or are not in the commands"
+_CONDITIONAL = "the GPU decides whether a conditional node runs"
 _DRIVERS_KERNEL = "a kernel of the driver's copies or fills a range that no call gives"
 _AllocationOf = Mapping[int, Allocation | None]
 

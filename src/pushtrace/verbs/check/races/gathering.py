@@ -26,7 +26,7 @@ from pushtrace.verbs.check.races.stream_order import StreamOrder
 from pushtrace.verbs.check.races.transfers import Transfer, transfer_of
 
 WANT = Want.OPERATIONS | Want.ARGUMENTS | Want.CODE | Want.EDGES
-_NO_COMMANDS = Named("kernel", unseen="its commands are missing, or cannot be tied to its call")
+_NO_COMMANDS = Named("kernel", unseen="the commands are missing, or cannot be tied to their call")
 
 
 @dataclass
@@ -194,7 +194,8 @@ class Gatherer:
         self.streams.work[span].append(work)
         for allocation in work.group.allocations:
             self._touched[allocation, span.chain] = span.index
-        for allocation in filter(self._frees.__contains__, work.group.allocations):
+            if allocation not in self._frees:
+                continue
             (freed, free_span, free), gaps = self._frees[allocation], self._order.gaps
             if free_span.is_before(span) and bisect.bisect(gaps, freed) == bisect.bisect(gaps, number):
                 self.late_uses.append(LateUse(allocation, (free_span, free), (span, work)))

@@ -21,7 +21,7 @@ from pushtrace.verbs.check.races.groups import Groups, Work
 from pushtrace.verbs.check.races.places import Places
 from pushtrace.verbs.check.races.polling import HostFlags
 from pushtrace.verbs.check.races.reporting import Reporter
-from pushtrace.verbs.check.races.results import Coverage, RaceFinding
+from pushtrace.verbs.check.races.results import Coverage, Effort, RaceFinding
 from pushtrace.verbs.check.races.stream_order import StreamOrder
 
 
@@ -31,6 +31,7 @@ def races_in_process(
     graph_launches: Mapping[int, NodeOrder | None],
     chosen_calls: Container[int] | None,
     coverage: Coverage,
+    effort: Effort,
 ) -> list[RaceFinding]:
     batches = process.batches(WANT)
     batch = next(batches)
@@ -40,11 +41,15 @@ def races_in_process(
         gatherer.feed(following)
     coverage.unordered += gatherer.harmless
     judge = _Judge(Reporter(gatherer.places, batch.catalog, process), gatherer.places, chosen_calls, coverage)
-    return judge.findings([gatherer.streams, *gatherer.graphs.values()], gatherer.late_uses)
+    return judge.findings([gatherer.streams, *gatherer.graphs.values()], gatherer.late_uses, effort)
 
 
 def races_in_files(
-    files: Sequence[tuple[str, bytes]], arch: str, memory: Mapping[int, bytes], coverage: Coverage
+    files: Sequence[tuple[str, bytes]],
+    arch: str,
+    memory: Mapping[int, bytes],
+    coverage: Coverage,
+    effort: Effort,
 ) -> list[RaceFinding]:
     order, places = CommandOrder(), Places()
     scope = Scope(unknown_waits=order.unknown_waits)
@@ -60,7 +65,7 @@ def races_in_files(
         for index, (_, span) in enumerate(order.follow(batch, np.arange(len(batch.entries)))):
             scope.work[span].append(Work(groups.of((numbers[index],)), first + index))
     reporter = Reporter(places, reading.catalog, None, [name for name, _ in files])
-    return _Judge(reporter, places, None, coverage).findings([scope], [])
+    return _Judge(reporter, places, None, coverage).findings([scope], [], effort)
 
 
 def _doubt_about(conflict: Conflict) -> str | None:
@@ -86,6 +91,7 @@ def _conflicts_of_all(
     late_uses: list[LateUse],
     origins: list[int],
     kernels: KernelAccesses,
+    effort: Effort,
 ) -> list[list[Conflict]]:
     """Read the kernels that the searches need, together, and return each search's conflicts."""
     shared = [
@@ -93,7 +99,7 @@ def _conflicts_of_all(
         for scope, search in zip(scopes, searches, strict=True)
         for allocation, spans in search.shared.items()
     ]
-    choice = Choice(shared, origins)
+    choice = Choice(shared, origins, reads_all=effort is Effort.ALL_KERNELS)
     late = [each for one in late_uses for _, each in one.use[1].group.users_of(one.allocation)]
     choice.read(late, kernels)
     found = [search.conflicts() for search in searches]
@@ -116,11 +122,11 @@ class _Judge:
     def _is_chosen(self, place: int) -> bool:
         return self._chosen_calls is None or self._reporter.place(place).call in self._chosen_calls
 
-    def findings(self, scopes: list[Scope], late_uses: list[LateUse]) -> list[RaceFinding]:
+    def findings(self, scopes: list[Scope], late_uses: list[LateUse], effort: Effort) -> list[RaceFinding]:
         origins, kernels = self._places.origins(), KernelAccesses()
         flags = HostFlags(scopes[0].work, self._reporter.place, kernels)
         searches = [ConflictSearch(scope.work, scope.unknown_waits, origins) for scope in scopes]
-        found = _conflicts_of_all(scopes, searches, late_uses, origins, kernels)
+        found = _conflicts_of_all(scopes, searches, late_uses, origins, kernels, effort)
         for scope, search, conflicts in zip(scopes, searches, found, strict=True):
             for conflict in conflicts:
                 doubt = _doubt_about(conflict)

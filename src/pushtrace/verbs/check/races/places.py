@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from pushtrace.trace.batch import Batch
-from pushtrace.trace.columns import I32, I64, U64, Columns, Rows, lookup
+from pushtrace.trace.columns import I32, I64, U64, Columns, Rows, lookup, previous, running_total
+from pushtrace.trace.schema import Op
 
 
 class PlaceRows(Columns):
@@ -24,6 +25,8 @@ class PlaceRows(Columns):
     gpu_end_ns: I64
     signature: I32
     stack: I32
+    node: I32
+    """A kernel's number among those of its call, from 1. It is 0 for anything else."""
 
 
 class Places:
@@ -39,6 +42,9 @@ class Places:
         operations, entries = batch.operations, batch.entries
         entry = lookup(operations.entry, firsts, -1)
         position = lookup(operations.position, firsts, 0).astype(np.int64)
+        is_kernel = (operations.op == Op.LAUNCH) & ~operations.is_internal
+        senders = entries.call[operations.entry]
+        nodes = running_total(is_kernel, senders != previous(senders, -1)) * is_kernel
         self._tables.append(
             PlaceRows.of(
                 call=lookup(batch.calls.number, calls, -1),
@@ -52,6 +58,7 @@ class Places:
                 position=position + (calls < 0) * lookup(entries.address.view(np.int64), entry, 0),
                 gpu_begin_ns=lookup(operations.gpu_begin_ns, firsts, -1),
                 gpu_end_ns=lookup(operations.gpu_end_ns, lasts, -1),
+                node=lookup(nodes, firsts, 0),
             )
         )
         self._count += len(calls)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pushtrace.sass.access import AccessKind
+from pushtrace.sass.access.footprints import Unseen
 from pushtrace.text.names import short_name
 from pushtrace.text.units import counted, size
 from pushtrace.trace.call_sites import Site, Sites, site_name
@@ -23,6 +24,7 @@ from pushtrace.trace.steps import StepRows, steps_of
 from pushtrace.trace.stream_work import stream_name
 from pushtrace.verbs.check.failures.graphs import GraphLaunch, Graphs
 from pushtrace.verbs.check.races.advice import Caller, Cause, advice
+from pushtrace.verbs.check.races.choosing import OVER_BUDGET
 from pushtrace.verbs.check.races.conflicts import Conflict, Use
 from pushtrace.verbs.check.races.footprints import Footprint
 from pushtrace.verbs.check.races.places import Places
@@ -34,6 +36,11 @@ _VERBS = {
     AccessKind.ATOMIC: "updates atomically",
     AccessKind.SIGNAL: "signals through",
     AccessKind.UNKNOWN: "has a pointer to",
+}
+_CURES: dict[str, str] = {
+    Unseen.NO_CODE: "`record --code` keeps the code of every kernel",
+    Unseen.NO_NVDISASM: "`pip install 'pushtrace[sass]'` installs nvdisasm",
+    OVER_BUDGET: "`check --all-kernels` reads all such code",
 }
 _MOST_CAPTURE_LINES = 3
 _POOL_VERBS = {"allocation": "allocates", "free": "frees"}
@@ -136,6 +143,7 @@ class Reporter:
             f"{counted(count, 'operation')} could not be fully checked for races: {reason}; "
             f"{'the first is' if count > 1 else 'it is'} {self._described(row, footprint)}"
         )
+        message += f"; {_CURES[reason]}" if reason in _CURES else ""
         origin = self._origin(place)
         return RaceFinding(
             Finding("unseen", "race", message, origin, place.position, kernel=footprint.kernel)
@@ -145,12 +153,12 @@ class Reporter:
         conflict, allocation = repeats.first, repeats.first.allocation
         uses = conflict.earlier, conflict.later
         first, second = (self._name(use.place, use.footprint) for use in uses)
-        relation = "may race with" if repeats.doubt else "races with"
+        verdict = f"{first} {'may race' if repeats.doubt else 'races'} with {second}"
         if conflict.earlier.span.is_before(conflict.later.span):
-            relation = f"{'may use' if repeats.doubt else 'uses'} memory after its"
+            verdict = f"{second} {'may use' if repeats.doubt else 'uses'} memory after its {first}"
         times = "" if race.count == 1 else f" {counted(race.count, 'time')}"
         step = "" if race.step is None else f"{', first' if times else ''} in step {race.step}"
-        yield f"{second} {relation} {first}{times}{step}"
+        yield f"{verdict}{times}{step}"
         memory = f"{size(race.bytes) if race.bytes else 'memory'} at {address:#x}"
         for use, target in zip(uses, (memory, "it"), strict=True):
             verb = _POOL_VERBS.get(use.footprint.action, _VERBS[use.access.kind])
@@ -210,7 +218,9 @@ class Reporter:
         if not self._process:
             return f"{name} at byte {place.position:#x} of {self._files[place.channel - 1]}"
         signature = self._catalog.signatures[place.signature]
-        call = f"{'graph launch, ' * (signature.kind == Kind.GRAPH_LAUNCH)}call {place.call}"
+        call = f"call {place.call}"
+        if signature.kind == Kind.GRAPH_LAUNCH:
+            call = f"{f'kernel {place.node} of' if place.node else 'in'} a graph's launch, {call}"
         stream = stream_name(
             place.stream * (place.stream != 1), place.thread * (place.stream == PER_THREAD_STREAM)
         )

@@ -1,5 +1,6 @@
 """What the `race` rule gives: its findings, and how much of the work it could judge."""
 
+import enum
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,6 +12,19 @@ from pushtrace.trace.findings import Finding
 class RaceFinding(NamedTuple):
     finding: Finding
     details: Mapping[str, object] | None = None
+
+
+class Effort(enum.Enum):
+    """How far to look for races."""
+
+    NONE = enum.auto()
+    USUAL = enum.auto()
+    ALL_KERNELS = enum.auto()
+    """Optional kernels are read too, however long that takes."""
+
+    @classmethod
+    def of(cls, *, races: bool, all_kernels: bool) -> "Effort":
+        return cls.NONE if not races else cls.ALL_KERNELS if all_kernels else cls.USUAL
 
 
 @dataclass

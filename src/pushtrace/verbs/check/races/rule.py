@@ -14,7 +14,7 @@ from pushtrace.trace.schema import Op
 from pushtrace.trace.signature import Kind
 from pushtrace.verbs.check.races.command_order import NodeOrder
 from pushtrace.verbs.check.races.graphs import Graph
-from pushtrace.verbs.check.races.results import Coverage, RaceFinding
+from pushtrace.verbs.check.races.results import Coverage, Effort, RaceFinding
 from pushtrace.verbs.check.races.stream_order import StreamOrder
 
 
@@ -53,7 +53,7 @@ class RaceCheck:
             if self._has_branches[graph]:
                 self._branched_launches[number] = order
 
-    def finish(self) -> list[RaceFinding]:
+    def finish(self, effort: Effort) -> list[RaceFinding]:
         self._coverage.has_unknown_streams |= self._order.streams.has_unknown_streams
         if not (self._order.chosen or self._branched_launches):
             return []
@@ -61,5 +61,5 @@ class RaceCheck:
         from pushtrace.verbs.check.races.judging import races_in_process
 
         return races_in_process(
-            self._process, self._order, self._branched_launches, self._chosen_calls, self._coverage
+            self._process, self._order, self._branched_launches, self._chosen_calls, self._coverage, effort
         )

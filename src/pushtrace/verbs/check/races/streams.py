@@ -13,13 +13,21 @@ _NON_BLOCKING = 1
 
 class Context:
     def __init__(self) -> None:
-        self.everything: Clock = NOTHING
+        self._everything: Clock = NOTHING
+        self.advanced: dict[Stream, None] = {}
+        """The streams that have gone on since `everything` was last asked for."""
         self.awaited: Clock = NOTHING
         """What all of its streams wait for."""
         self.blocking: Clock = NOTHING
         """The work of its blocking streams, which the legacy stream waits for."""
         self.legacy = Stream(self, is_blocking=True)
         self.per_thread: dict[int, Stream] = {}
+
+    @property
+    def everything(self) -> Clock:
+        while self.advanced:
+            self._everything = join(self.advanced.popitem()[0].clock, self._everything)
+        return self._everything
 
 
 class Stream:
@@ -43,7 +51,7 @@ class Stream:
         if clock is self.clock:
             return
         context, self.clock = self.context, clock
-        context.everything = join(clock, context.everything)
+        context.advanced[self] = None
         if self.is_blocking:
             context.blocking = clock if self is context.legacy else join(clock, context.blocking)
 
