@@ -1,7 +1,7 @@
 """Naming a call for the user: its function, and the line that made it."""
 
 from pushtrace.trace.batch import Batch
-from pushtrace.trace.call_sites import Sites, site_name
+from pushtrace.trace.call_sites import Sites, is_installed_python, site_name
 
 
 class CallNames:
@@ -13,5 +13,7 @@ class CallNames:
         if row < 0:
             return "an unknown call"
         function = batch.catalog.signatures[batch.calls.signature[row]].name
-        site = self._sites.of(batch.catalog.frames(int(batch.calls.stack[row])))
+        # A framework's own libraries have no line of the user's, and their symbols take long to read.
+        frames = batch.catalog.frames(int(batch.calls.stack[row]))
+        site = self._sites.of(tuple(each for each in frames if not is_installed_python(each.file)))
         return f"{function} at {site_name(site)}" if site else function
