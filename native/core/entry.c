@@ -3,7 +3,8 @@
 /* An entry that held more than this does not keep its buffers in the pool. */
 enum { LARGEST_POOLED_BYTES = 16 << 10 };
 
-#define BYTE_VECTORS(X) X(commands, uint8_t) X(joined, uint8_t) X(messages, uint8_t) X(details, uint8_t)
+#define BYTE_VECTORS(X) \
+    X(commands, uint8_t) X(joined, uint8_t) X(messages, uint8_t) X(details, uint8_t) X(compared, uint8_t)
 
 struct entry *entry_take(struct entry_pool *pool, const uint8_t *commands, size_t size)
 {
@@ -112,6 +113,27 @@ void entry_set_inline_category(struct entry *entry, const struct tables *tables,
             entry->methods.at[i].category = (uint8_t)category;
 }
 
+static int64_t share_qmd(struct tables *tables, const uint8_t *data, uint8_t version)
+{
+    const struct qmd_layout *layout = &qmd_layouts[version];
+    uint32_t words[LARGE_QMD_BYTES / WORD];
+    for (size_t i = 0; i < layout->size / WORD; i++)
+        words[i] = load_word(data + i * WORD) & ~layout->volatile_bits[i];
+    return (int64_t)tables_share(tables, &tables->shared_qmds, words, layout->size);
+}
+
+/* The first entry's commands follow the key that it shares with the others: its layout and its compared words. */
+static int64_t share_commands(struct entry *entry, struct tables *tables)
+{
+    int64_t layout[] = {entry->row.first_method, entry->row.method_count, entry->row.bytes};
+    bytes_append(&entry->compared, layout, sizeof layout);
+    size_t size = entry->compared.count;
+    size_t at = tables_share(tables, &tables->shared_commands, entry->compared.at, size) + size;
+    if (entry->commands.count > tables->data.count - at)
+        at = bytes_append(&tables->data, entry->commands.at, entry->commands.count);
+    return (int64_t)at;
+}
+
 static void emit_methods(struct entry *entry, struct tables *tables, int32_t row)
 {
     FOR_EACH(const struct step, step, &entry->steps)
@@ -120,24 +142,32 @@ static void emit_methods(struct entry *entry, struct tables *tables, int32_t row
                                       step->write.category);
     entry->row.first_method = tables_add_layout(tables, entry->methods.at, entry->methods.count);
     entry->row.method_count = (int32_t)entry->methods.count;
+    bool shares = tables->want & WANT_SHARED_DATA;
+    if (shares)
+        entry->row.data_at = share_commands(entry, tables);
     FOR_EACH(const struct shown_qmd, shown, &entry->shown) {
-        size_t at = bytes_append(&tables->data, shown->data, qmd_layouts[shown->version].size);
-        vector_add(&tables->qmds,
-                   (struct qmds_row){(int64_t)at, row, (int32_t)shown->method, shown->version, shown->runs_kernel});
+        if (shares && shown->runs_kernel)
+            continue;
+        int64_t at = shares ? share_qmd(tables, shown->data, shown->version)
+                            : (int64_t)bytes_append(&tables->data, shown->data, qmd_layouts[shown->version].size);
+        vector_add(&tables->qmds, (struct qmds_row){at, row, (int32_t)shown->method, shown->version, shown->runs_kernel});
     }
 }
 
 static void emit_operations(struct entry *entry, struct tables *tables, int32_t row)
 {
-    int64_t details_at = (int64_t)bytes_append(&tables->data, entry->details.at, entry->details.count);
+    bool shares = tables->want & WANT_SHARED_DATA;
+    int64_t details_at = (int64_t)bytes_append(&tables->data, entry->details.at, shares ? 0 : entry->details.count);
     entry->row.first_operation = (int32_t)tables->operations.count;
     FOR_EACH(const struct operation, operation, &entry->operations) {
         if (operation->is_void)
             continue;
         struct operations_row *added = vector_add(&tables->operations, operation->row);
         added->entry = row;
-        added->qmd_at += added->qmd_at == NONE ? 0 : details_at;
         added->content_at += added->content_at == NONE ? 0 : details_at;
+        if (added->qmd_at != NONE)
+            added->qmd_at = shares ? share_qmd(tables, entry->details.at + added->qmd_at, added->qmd_version)
+                                   : added->qmd_at + details_at;
         added->arguments_at += added->arguments_at == NONE ? 0 : details_at;
         entry->row.operation_count++;
     }

@@ -15,6 +15,7 @@ sys.path.insert(0, str(SOURCE))
 
 from pushtrace.hw import classes, constant_bank, packets, qmd, tables  # noqa: E402
 from pushtrace.hw.fields import Field, covered_bits, fields_from_table  # noqa: E402
+from pushtrace.hw.volatile_fields import has_compared_words, volatile_qmd_bits  # noqa: E402
 
 SCHEMA = SOURCE / "pushtrace/trace/schema.py"
 C_TYPES = {
@@ -111,7 +112,8 @@ class HardwareTables:
             specs.append(
                 f"{{{self._fields(fields)}, {self._name(name)}, METHOD_{prefix}{name}, {row['offset']}, "
                 f"{row.get('stride', 0)}, {spare:#x}u, CATEGORY_{category}, "
-                f"{int(any(is_closed(field, fields) for field in fields))}}}"
+                f"{int(any(is_closed(field, fields) for field in fields))}, "
+                f"{int(not has_compared_words(name, False, False))}}}"
             )
             for index in range(row.get("length", 1)):
                 slots[(row["offset"] + index * row.get("stride", 0)) // packets.WORD] = len(specs)
@@ -124,11 +126,14 @@ class HardwareTables:
         fields, covered = qmd.layout_of(version)
         self.qmd_keys |= dict.fromkeys(fields)
         size, stamp_offset, stamp, first_class = qmd.VERSION_FACTS[version]
-        words = (f"{covered >> low & 0xFFFF_FFFF:#x}u" for low in range(0, 8 * size, WORD_BITS))
+        masks = (
+            ", ".join(f"{bits >> low & 0xFFFF_FFFF:#x}u" for low in range(0, 8 * size, WORD_BITS))
+            for bits in (covered, volatile_qmd_bits(version))
+        )
         slots = (f"[QMD_{identifier(name)}] = {slot}" for slot, name in enumerate(fields, 1))
         return (
             f'{{"{version}", {size}, {stamp_offset}, {stamp}, {first_class:#x}, '
-            f"{self._fields(tuple(fields.values()))}, {{{', '.join(words)}}}, {{{', '.join(slots)}}}}}"
+            f"{self._fields(tuple(fields.values()))}, {{{'}, {'.join(masks)}}}, {{{', '.join(slots)}}}}}"
         )
 
     def _architecture(self, name: str) -> str:

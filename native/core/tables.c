@@ -2,7 +2,7 @@
 
 void tables_start(struct tables *tables, enum want want)
 {
-    tables->want = want;
+    tables->want = want & WANT_SHARED_DATA ? want & ~(unsigned)(WANT_DATA | WANT_ARGUMENTS | WANT_REPLAY) : want;
     vector_add(&tables->texts, (struct texts_row){0});
     vector_add(&tables->text_data, 0);
     vector_add(&tables->ranges, (struct ranges_row){.parent = NONE});
@@ -14,17 +14,19 @@ void tables_clear_batch(struct tables *tables)
     BATCH_TABLES(EMPTY)
     tables->data.count = 0;
     map_clear(&tables->layouts_by_hash);
+    map_clear(&tables->shared_commands);
+    map_clear(&tables->shared_qmds);
 }
 
 void tables_free(struct tables *tables)
 {
+    tables_clear_batch(tables);
 #define FREE(name, row) free(tables->name.at);
     BATCH_TABLES(FREE)
     CATALOG_TABLES(FREE)
     free(tables->data.at);
     free(tables->text_data.at);
     map_clear(&tables->texts_by_hash);
-    map_clear(&tables->layouts_by_hash);
 }
 
 size_t tables_batch_bytes(const struct tables *tables)
@@ -75,6 +77,16 @@ text_id text_of(struct tables *tables, const char *text)
 const char *text_string(const struct tables *tables, text_id text)
 {
     return (const char *)tables->text_data.at + tables->texts.at[text].start;
+}
+
+size_t tables_share(struct tables *tables, struct map *known, const void *bytes, size_t size)
+{
+    /* A slot holds the place plus 1, or 0. Other bytes with the same hash take the slot over. */
+    struct map_slot *slot = map_put(known, hash_bytes(bytes, size));
+    size_t at = slot->number - 1;
+    if (!slot->number || size > tables->data.count - at || memcmp(tables->data.at + at, bytes, size) != 0)
+        slot->number = bytes_append(&tables->data, bytes, size) + 1;
+    return slot->number - 1;
 }
 
 /* Rows are compared as bytes, so whoever makes them must zero their padding. */

@@ -55,6 +55,7 @@ struct tables {
     struct map texts_by_hash;
     text_id method_names[METHOD_KEYS]; /* each is added on its first use */
     struct map layouts_by_hash; /* the first row and the count of each distinct layout in `methods` */
+    struct map shared_commands, shared_qmds; /* for `tables_share` */
 };
 
 void tables_start(struct tables *tables, enum want want);
@@ -70,5 +71,7 @@ text_id text_of(struct tables *tables, const char *text);
 /* Ends with a NUL, and lasts until the next text is added. */
 const char *text_string(const struct tables *tables, text_id text);
 
+/* The place of these bytes in `data`. They are appended unless `known` has them from earlier in the batch. */
+size_t tables_share(struct tables *tables, struct map *known, const void *bytes, size_t size);
 /* Adds an entry's methods, unless the batch has the same rows already. Returns the first row. */
 int32_t tables_add_layout(struct tables *tables, const struct methods_row *methods, size_t count);

@@ -34,6 +34,7 @@ struct method_spec {
     uint32_t unknown_bits; /* those that no field covers */
     enum category category;
     bool has_closed_field;
+    bool is_volatile; /* its words differ between two runs of one program */
 };
 
 struct gpu_class {
@@ -52,6 +53,7 @@ struct qmd_layout {
     const struct field *fields;
     uint16_t field_count;
     uint32_t covered[LARGE_QMD_BYTES / WORD];
+    uint32_t volatile_bits[LARGE_QMD_BYTES / WORD]; /* those that differ between two runs of one program */
     uint16_t field_by_key[QMD_KEYS]; /* from 1; 0 where there is none */
 };
 

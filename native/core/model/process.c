@@ -106,10 +106,15 @@ static void follow_role(struct process *process, const struct call *call)
     }
 }
 
-void process_follow_call(struct process *process, struct call *call)
+void process_note_call(struct process *process, int64_t begin_ns)
 {
     process->labeller.has_seen_calls = true;
-    settle_awaited(process, call->row.begin_ns);
+    settle_awaited(process, begin_ns);
+}
+
+void process_follow_call(struct process *process, struct call *call)
+{
+    process_note_call(process, call->row.begin_ns);
     if (!call->row.depth) {
         struct map_slot *latest = map_put(&process->latest_calls, (uint64_t)call->row.thread);
         if (latest->pointer)

@@ -31,6 +31,8 @@ void process_start(struct process *process, struct tables *tables, const struct 
 void process_free(struct process *process);
 
 void process_follow_call(struct process *process, struct call *call);
+/* In place of that, for a call that does nothing but show what time it is. */
+void process_note_call(struct process *process, int64_t begin_ns);
 void process_follow_ioctl(struct process *process, const struct ioctl *ioctl);
 /*
  * Runs an entry that its channel has read. One that waits for a later entry of its own call is held back until

@@ -7,6 +7,7 @@
 
 #define LONGEST_ENTRY_NS ((int64_t)1 << 56)
 #define EARLIEST_TIME_NS 1000000
+#define QUICK_QUERY_NS 10000
 
 enum { GPFIFO_LENGTH_SHIFT = 42, GPFIFO_LENGTH_MASK = 0x1FFFFF };
 
@@ -266,6 +267,20 @@ static void describe_call(struct scan *scan, struct call *call, const struct cal
     describe_return(scan, call, fixed);
 }
 
+/* Follows a call that WANT_NO_QUICK_QUERIES leaves out. False, having done nothing, for any other. */
+static bool pass_quick_query(struct scan *scan, const struct call_record *fixed, const struct signature *signature)
+{
+    if (!(scan->tables->want & WANT_NO_QUICK_QUERIES) || signature->kind != API_QUERY || signature->role != ROLE_NONE ||
+        !fixed->end_ticks || fixed->entry_count ||
+        duration_ns(scan, (double)(fixed->end_ticks - fixed->begin_ticks)) > QUICK_QUERY_NS)
+        return false;
+    scan->latest_call_ns = time_ns(scan, fixed->begin_ticks);
+    take_stack(scan, fixed->number);
+    if (scan->timeline.model)
+        process_note_call(&scan->model, scan->latest_call_ns);
+    return true;
+}
+
 static bool read_call(struct scan *scan, const struct record_view *record)
 {
     struct call_record fixed;
@@ -277,6 +292,8 @@ static bool read_call(struct scan *scan, const struct record_view *record)
     bool has_polls = record->flags & CALL_HAS_POLLS;
     if (record->size < end + (has_polls ? sizeof polls : 0))
         return false;
+    if (!has_polls && pass_quick_query(scan, &fixed, signature))
+        return true;
     struct call *call = allocate_unset(sizeof *call + count * sizeof *call->arguments);
     memset(call, 0, sizeof *call);
     call->signature = signature;

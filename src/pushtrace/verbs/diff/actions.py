@@ -7,12 +7,11 @@ from numpy.typing import NDArray
 
 from pushtrace.hw.qmd import VERSIONS, Qmd
 from pushtrace.trace.batch import Batch
-from pushtrace.trace.columns import Mask
+from pushtrace.trace.columns import Mask, distinct
 from pushtrace.trace.operations import Conditional, Copy, Fill, Launch, Operation, Upload, Write
 from pushtrace.trace.rows import operations_in
 from pushtrace.trace.schema import Op, Operations
 from pushtrace.verbs.diff.numbering import Numbering, Numbers, row_keys
-from pushtrace.verbs.diff.volatile_fields import compared_qmd_bits
 
 Value = int | str | tuple[int, ...] | None
 Fields = tuple[tuple[str, Value], ...]
@@ -40,7 +39,7 @@ def is_action(operations: Operations) -> Mask:
     return found
 
 
-def _action_of(op: Operation, qmd: Qmd | None) -> Action:
+def _action_of(op: Operation, qmd: Qmd | None, is_direct: bool) -> Action:
     match op:
         case Launch():
             execution = (
@@ -48,7 +47,7 @@ def _action_of(op: Operation, qmd: Qmd | None) -> Action:
                 ("registers", op.registers),
                 ("shared_bytes", op.shared_bytes),
                 ("argument_bytes", op.argument_bytes),
-                ("starts_at", "the kernel" if op.qmd.program == op.code else "a stub"),
+                ("starts_at", "the kernel" if is_direct else "a stub"),
             )
             return Action(op.op, op.kernel, (("grid", op.grid), ("block", op.block)), execution, qmd)
         case Copy():
@@ -83,21 +82,13 @@ class ActionReader:
         columns = [kernels, qmds, is_direct, *(operations.rows[name] for name in _KEY_COLUMNS)]
 
         def make(row: int) -> Action:
-            return _action_of(operations_in(batch, operations[row : row + 1])[0], self.qmds[qmds[row]])
+            (operation,) = operations_in(batch, operations[row : row + 1])
+            return _action_of(operation, self.qmds[qmds[row]], is_direct[row])
 
         return self.actions.of_rows(row_keys(np.column_stack(columns)), make)
 
     def read_qmds(self, batch: Batch, data_at: Numbers, versions: NDArray[Any]) -> Numbers:
-        """Number the QMDs at these places of the batch's data, with their volatile fields cleared."""
-        numbers = np.empty(len(data_at), np.int64)
-        for version in np.flatnonzero(np.bincount(versions)).tolist():
-            rows = versions == version
-            numbers[rows] = self._read_version(batch.data, data_at[rows], VERSIONS[version])
-        return numbers
-
-    def _read_version(self, data: bytes, data_at: Numbers, version: str) -> Numbers:
-        bits = compared_qmd_bits(version)
-        qmd_at = np.ndarray(len(data) - len(bits) + 1, f"V{len(bits)}", data, strides=(1,))
-        qmds = qmd_at[data_at].view(np.uint64).reshape(len(data_at), -1)
-        qmds &= np.frombuffer(bits, np.uint64)
-        return self.qmds.of_rows(row_keys(qmds), lambda row: Qmd(version, qmds[row].tobytes()))
+        """Number the QMDs at these places of the batch's data."""
+        firsts, groups = distinct(data_at * len(VERSIONS) + versions)
+        places = zip(data_at[firsts].tolist(), versions[firsts].tolist(), strict=True)
+        return np.array([self.qmds.number(batch.qmd_at(*place)) for place in places], np.int64)[groups]

@@ -10,10 +10,11 @@ import numpy as np
 from pushtrace.hw.classes import Kind, is_kind
 from pushtrace.hw.methods import FIRST_ENGINE_OFFSET, Method
 from pushtrace.hw.packets import WORD
+from pushtrace.hw.volatile_fields import has_compared_words
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import Mask, distinct, rows_from
+from pushtrace.trace.schema import Entries
 from pushtrace.verbs.diff.numbering import Keys, Numbering, Numbers, mapped, run_keys
-from pushtrace.verbs.diff.volatile_fields import has_compared_words
 
 _LOAD_INLINE_DATA = 0x1B4
 _MOST_PACKET_WORDS = 0x1FFF
@@ -124,25 +125,24 @@ class MethodReader:
 
     def read(self, batch: Batch, keeps_waits: Mask) -> Numbers:
         """Entries have the same methods if they have the same layout and the same compared words."""
-        entries = batch.entries
-        columns = [self._read_layouts(batch), entries.bytes, keeps_waits]
-        keys = run_keys(columns, *self._compared_words(batch))
-        return self.methods.of_rows(keys, lambda entry: self._make(batch, entry, keeps_waits[entry]))
+        firsts, groups = distinct(2 * batch.entries.data_at + keeps_waits)
+        entries, keeps_waits = batch.entries[firsts], keeps_waits[firsts]
+        columns = [self._read_layouts(batch, entries), entries.bytes, keeps_waits]
+        keys = run_keys(columns, *self._compared_words(batch, entries))
+        return self.methods.of_rows(keys, lambda row: self._make(batch, firsts[row], keeps_waits[row]))[groups]
 
-    def _read_layouts(self, batch: Batch) -> Numbers:
-        entries = batch.entries
-        firsts, layouts = distinct(entries.first_method, entries.method_count)
-        counts = entries.method_count[firsts]
-        methods = batch.methods[rows_from(entries.first_method[firsts], counts)].rows
+    def _read_layouts(self, batch: Batch, entries: Entries) -> Numbers:
+        counts = entries.method_count
+        methods = batch.methods[rows_from(entries.first_method, counts)].rows
         data = np.column_stack([methods[name] for name in _LAYOUT_COLUMNS]).astype(np.int32, copy=False)
         keys = Keys(
             data.ravel().view(np.uint8), np.append(0, np.cumsum(counts)) * data.shape[1] * data.itemsize
         )
-        return self._layouts.of_rows(keys, lambda _row: object())[layouts]
+        return self._layouts.of_rows(keys, lambda _row: object())
 
-    def _compared_words(self, batch: Batch) -> tuple[Numbers, Numbers]:
-        """The words of all entries, and how many each has. A word inside a header is a part of the layout."""
-        entries, methods, texts = batch.entries, batch.methods, batch.catalog.texts
+    def _compared_words(self, batch: Batch, entries: Entries) -> tuple[Numbers, Numbers]:
+        """The words of the entries, and how many each has. A word inside a header is a part of the layout."""
+        methods, texts = batch.methods, batch.catalog.texts
         is_compared = mapped(
             methods.name * 2 + (methods.offset < 0),
             lambda key: has_compared_words(texts[key // 2], bool(key % 2), self._is_redacted),

@@ -3,8 +3,9 @@
 import functools
 import re
 
+from pushtrace.hw.fields import covered_bits
 from pushtrace.hw.packets import Form
-from pushtrace.hw.qmd import VERSION_FACTS, layout_of
+from pushtrace.hw.qmd import layout_of
 
 _UNCOMPARED_WORDS = re.compile(
     "|".join(
@@ -17,9 +18,9 @@ _UNCOMPARED_WORDS = re.compile(
             r"SET_(TEX_HEADER_POOL|TEX_SAMPLER_POOL|VALID_SPAN_OVERFLOW_AREA|RENDER_ENABLE|NOTIFY)_[AB]",
             r"SET_MME_MEM_ADDRESS_[AB]",
             # The program's data
-            r"LOAD_INLINE_DATA|SET_REMAP_CONST_[AB]|CALL_MME_(MACRO|DATA)\(\d+\)|NOP|NO_OPERATION",
+            r"LOAD_INLINE_DATA|SET_REMAP_CONST_[AB]|CALL_MME_(MACRO|DATA)|NOP|NO_OPERATION",
             # Compared as a part of the operation
-            r"LOAD_INLINE_QMD_DATA\(\d+\)|PITCH_(IN|OUT)|LINE_COUNT|LINE_LENGTH_IN",
+            r"LOAD_INLINE_QMD_DATA|PITCH_(IN|OUT)|LINE_COUNT|LINE_LENGTH_IN",
         )
     )
 )
@@ -36,15 +37,10 @@ def has_compared_words(method: str, is_control: bool, is_redacted: bool) -> bool
         return method not in ("", Form.END_PB_SEGMENT.name)
     if is_redacted and method in _BLANKED_BY_REDACTION:
         return False
-    return not _UNCOMPARED_WORDS.fullmatch(method)
+    return not _UNCOMPARED_WORDS.fullmatch(method.partition("(")[0])
 
 
-@functools.cache
-def compared_qmd_bits(version: str) -> bytes:
-    """A mask as long as the QMD. The bits that no field covers are compared too."""
-    size = VERSION_FACTS[version].size
-    bits = (1 << 8 * size) - 1
-    for name, field in layout_of(version).fields.items():
-        if _UNCOMPARED_FIELDS.search(name):
-            bits &= ~(field.mask << field.low)
-    return bits.to_bytes(size, "little")
+def volatile_qmd_bits(version: str) -> int:
+    """The bits that no field covers are not among them."""
+    fields = layout_of(version).fields
+    return covered_bits(field for name, field in fields.items() if _UNCOMPARED_FIELDS.search(name))
