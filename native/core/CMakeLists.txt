@@ -16,4 +16,8 @@ add_library(pushtrace_core MODULE ${sources} hw_tables.c hw_names.h schema.h)
 set_target_properties(pushtrace_core PROPERTIES C_EXTENSIONS OFF PREFIX "lib" SUFFIX ".so")
 target_include_directories(pushtrace_core PRIVATE . .. ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_options(pushtrace_core PRIVATE -Wno-missing-field-initializers)
+# GCC clears and copies rows with `rep` instructions, whose start takes longer than the C library's whole work.
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  target_compile_options(pushtrace_core PRIVATE -mstringop-strategy=libcall)
+endif()
 pushtrace_library(pushtrace_core)

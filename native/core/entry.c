@@ -92,7 +92,11 @@ struct operations_row blank_operation(enum op op, uint32_t position)
 
 struct operations_row *entry_add_operation(struct entry *entry, enum op op, uint32_t position)
 {
-    return &vector_add(&entry->operations, (struct operation){.row = blank_operation(op, position)})->row;
+    vector_reserve(&entry->operations, 1);
+    struct operation *added = &entry->operations.at[entry->operations.count++];
+    added->row = blank_operation(op, position);
+    added->is_void = false;
+    return &added->row;
 }
 
 struct calls_row *call_emit(const struct call *call, struct tables *tables, bool is_candidate)
@@ -129,7 +133,7 @@ static int64_t share_commands(struct entry *entry, struct tables *tables)
     bytes_append(&entry->compared, layout, sizeof layout);
     size_t size = entry->compared.count;
     size_t at = tables_share(tables, &tables->shared_commands, entry->compared.at, size) + size;
-    if (entry->commands.count > tables->data.count - at)
+    if (entry->commands.count > tables->data.count - at) /* the key is new, so nothing follows it yet */
         at = bytes_append(&tables->data, entry->commands.at, entry->commands.count);
     return (int64_t)at;
 }

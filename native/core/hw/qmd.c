@@ -199,7 +199,11 @@ static size_t count_unknown_bits(const struct qmd_layout *layout, const uint8_t 
 
 int qmd_first_unknown_bit(const struct qmd *qmd)
 {
-    for (int i = 0; i < qmd->layout->size / WORD; i++) {
+    /* There is mostly none, and the compiler makes vector code of this loop. */
+    uint32_t any = 0;
+    for (size_t i = 0; i < qmd->layout->size / WORD; i++)
+        any |= load_word(qmd->data + i * WORD) & ~qmd->layout->covered[i];
+    for (int i = 0; any && i < qmd->layout->size / WORD; i++) {
         uint32_t unknown = load_word(qmd->data + i * WORD) & ~qmd->layout->covered[i];
         for (int bit = 0; unknown; bit++)
             if (unknown >> bit & 1)
@@ -219,7 +223,7 @@ static void read_as(struct qmd *qmd, const uint8_t *data, const struct qmd_layou
     read_releases(qmd);
 }
 
-bool qmd_read(struct qmd *qmd, const uint8_t *data, size_t size, int32_t compute_class)
+static const struct qmd_layout *layout_of(const uint8_t *data, size_t size, int32_t compute_class)
 {
     const struct qmd_layout *best = NULL;
     for (const struct qmd_layout *layout = qmd_layouts; layout < qmd_layouts + qmd_layouts_count; layout++)
@@ -227,9 +231,22 @@ bool qmd_read(struct qmd *qmd, const uint8_t *data, size_t size, int32_t compute
             (compute_class <= 0 || (uint32_t)compute_class >= layout->first_class) &&
             (!best || count_unknown_bits(layout, data) < count_unknown_bits(best, data)))
             best = layout;
-    if (best)
-        read_as(qmd, data, best);
-    return best != NULL;
+    return best;
+}
+
+bool qmd_read(struct qmd *qmd, const uint8_t *data, size_t size, int32_t compute_class)
+{
+    const struct qmd_layout *layout = layout_of(data, size, compute_class);
+    if (layout)
+        read_as(qmd, data, layout);
+    return layout != NULL;
+}
+
+bool qmd_read_sizes(struct qmd *qmd, size_t size, int32_t compute_class)
+{
+    if ((qmd->layout = layout_of(qmd->data, size, compute_class)))
+        read_sizes(qmd);
+    return qmd->layout != NULL;
 }
 
 bool qmd_read_without_version(struct qmd *qmd, const uint8_t *data, size_t size, const struct qmd_layout *layout)

@@ -65,6 +65,9 @@ struct qmd {
  */
 bool qmd_read(struct qmd *qmd, const uint8_t *data, size_t size, int32_t compute_class);
 
+/* The same for the `size` bytes that are in `qmd->data`, but it reads only the sizes and `runs_kernel`. */
+bool qmd_read_sizes(struct qmd *qmd, size_t size, int32_t compute_class);
+
 /* Reads a QMD whose version field is 0 with this layout. False unless it then is a kernel's, with no unknown bit. */
 bool qmd_read_without_version(struct qmd *qmd, const uint8_t *data, size_t size, const struct qmd_layout *layout);
 

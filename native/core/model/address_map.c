@@ -9,6 +9,8 @@ enum { REQUEST_NUMBER_MASK = 0xFF, REQUEST_SIZE_SHIFT = 16, REQUEST_SIZE_MASK = 
 enum { UVM_RANGE_BYTES = 16, UVM_CLIENT_FROM_END = 12, UVM_MEMORY_FROM_END = 8 };
 /* A value of `memory_kinds` has the kind in its low byte, and above it the record that allocated the memory. */
 enum { MEMORY_RECORD_SHIFT = 8 };
+/* The driver maps memory in pages of 2 MiB. */
+enum { PAGE_SHIFT = 21 };
 
 void address_map_free(struct address_map *map)
 {
@@ -19,8 +21,14 @@ void address_map_free(struct address_map *map)
     map_clear(&map->memory_kinds);
 }
 
+static void forget_places(struct address_map *map)
+{
+    memset(map->located, 0, sizeof map->located);
+}
+
 static void put(struct address_map *map, struct mappings_row row)
 {
+    forget_places(map);
     range_put(row.is_allocation ? &map->allocations : &map->mappings, row.start, row.size, map->tables->mappings.count);
     row.mapping = NONE;
     vector_add(&map->tables->mappings, row);
@@ -34,15 +42,27 @@ void address_map_declare(struct address_map *map, uint64_t start, uint64_t size)
 
 struct span address_map_unmap(struct address_map *map, uint64_t start, uint64_t size)
 {
+    forget_places(map);
     range_remove(&map->mappings, start, size);
     range_remove(&map->allocations, start, size);
     return (struct span){start, size};
 }
 
-int32_t address_map_locate(struct address_map *map, uint64_t address)
+/* The range that holds the place's start, or NULL. The place is cut where that answer would change. */
+static const struct range *range_of_place(const struct range_map *ranges, struct place *place)
 {
-    const struct range *allocation = range_holding(&map->allocations, address),
-                       *mapping = range_holding(&map->mappings, address);
+    const struct range *range = range_from(ranges, place->start);
+    if (!range)
+        return NULL;
+    bool holds = range->start <= place->start;
+    place->end = smaller(place->end, holds ? range->end : range->start);
+    return holds ? range : NULL;
+}
+
+static int32_t row_of_place(struct address_map *map, struct place *place)
+{
+    const struct range *allocation = range_of_place(&map->allocations, place),
+                       *mapping = range_of_place(&map->mappings, place);
     if (!allocation || !mapping)
         return allocation ? (int32_t)allocation->number : mapping ? (int32_t)mapping->number : NONE;
     struct map_slot *joined = map_put(&map->mapped_allocations, allocation->number << 32 | mapping->number);
@@ -54,6 +74,16 @@ int32_t address_map_locate(struct address_map *map, uint64_t address)
         vector_add(&map->tables->mappings, row);
     }
     return (int32_t)joined->number;
+}
+
+int32_t address_map_locate(struct address_map *map, uint64_t address)
+{
+    struct place *place = &map->located[(address >> PAGE_SHIFT) % REMEMBERED_PLACES];
+    if (address < place->start || address >= place->end) {
+        *place = (struct place){address, UINT64_MAX};
+        place->row = row_of_place(map, place);
+    }
+    return place->row;
 }
 
 bool address_map_find_hole(const struct address_map *map, uint64_t start, uint64_t size, uint64_t *hole)
@@ -96,6 +126,7 @@ void address_map_follow_call(struct address_map *map, const struct call *call)
                               : role == ROLE_ALLOCATES_MANAGED ? MEMORY_KIND_MANAGED
                                                                : MEMORY_KIND_UNKNOWN;
     uint64_t whole = size_at(map, &map->allocations, start);
+    forget_places(map);
     if (role != ROLE_FREES)
         put(map, (struct mappings_row){start, size, call->row.number, call->row.record, call->signature->row,
                                        .memory = (uint8_t)memory, .is_allocation = true});

@@ -4,12 +4,21 @@
 #include "base/range_map.h"
 #include "call.h"
 
+enum { REMEMBERED_PLACES = 64 };
+
+/* Addresses from `start` up to `end`, which `address_map_locate` has found to have this row. */
+struct place {
+    uint64_t start, end;
+    int32_t row;
+};
+
 struct address_map {
     struct tables *tables;
     struct range_map mappings, allocations; /* with their rows of `mappings` */
     struct map mapped_allocations;          /* by the rows of an allocation and a mapping, the row that joins them */
     struct map reserved;                    /* the length of each UVM range, by its base */
     struct map memory_kinds;                /* by client and handle */
+    struct place located[REMEMBERED_PLACES]; /* by page; any change of the ranges empties it */
     uint8_t first_gpu[16];
     size_t gpu_count; /* it stops at 2 */
     bool has_mappings, has_holes;

@@ -217,32 +217,40 @@ static bool take_header(struct channel *channel)
     return true;
 }
 
-static void find_shown_qmds(struct entry *entry, struct memory *recent)
+/* It notes only the writes that reach into the addresses from `first` to `last`. */
+static void find_shown_qmds(struct entry *entry, struct memory *recent, uint64_t first, uint64_t last)
 {
     const struct qmd_pointer *pointer = entry->pointers.at;
     size_t pointers_left = entry->pointers.count;
     entry->has_shown = true;
     for (size_t done = 0; done <= entry->steps.count; done++) {
         for (; pointers_left && pointer->steps_before == done; pointer++, pointers_left--) {
-            uint8_t data[LARGE_QMD_BYTES];
             struct qmd qmd;
-            if (!qmd_read(&qmd, data, memory_read(recent, pointer->address, data, sizeof data), pointer->compute_class))
+            size_t known = memory_read(recent, pointer->address, qmd.data, sizeof qmd.data);
+            if (!qmd_read_sizes(&qmd, known, pointer->compute_class))
                 continue;
             struct shown_qmd shown = {pointer->method, qmd_version(&qmd), qmd.runs_kernel,
                                       .sizes = sizes_of(qmd.grid, qmd.block)};
-            memcpy(vector_add(&entry->shown, shown)->data, data, qmd.layout->size);
+            memcpy(vector_add(&entry->shown, shown)->data, qmd.data, qmd.layout->size);
         }
         const struct step *step = done < entry->steps.count ? &entry->steps.at[done] : NULL;
-        if (step && step->kind == STEP_WRITE && step->is_linear && step->lines == 1)
+        if (step && step->kind == STEP_WRITE && step->is_linear && step->lines == 1 && step->address <= last &&
+            end_of(step->address, step->size) > first)
             memory_write(recent, step->address, write_data(entry, step), step->size);
     }
 }
 
 void entry_find_shown_qmds(struct entry *entry)
 {
+    if (entry->has_shown || !entry->pointers.count)
+        return;
+    uint64_t first = UINT64_MAX, last = 0;
+    FOR_EACH(const struct qmd_pointer, pointer, &entry->pointers) {
+        first = smaller(first, pointer->address);
+        last = larger(last, end_of(pointer->address, LARGE_QMD_BYTES - 1));
+    }
     struct memory recent = {0};
-    if (!entry->has_shown && entry->pointers.count)
-        find_shown_qmds(entry, &recent);
+    find_shown_qmds(entry, &recent, first, last);
     memory_clear(&recent);
 }
 
@@ -251,7 +259,7 @@ static void follow_recent_writes(struct channel *channel, struct entry *entry)
     bool is_listed = channel->tables->want & WANT_METHODS;
     bool goes_on = channel->is_bare ? is_listed : packets_pending_words(&channel->packets) != 0;
     if (goes_on || channel->recent.bytes)
-        find_shown_qmds(entry, &channel->recent);
+        find_shown_qmds(entry, &channel->recent, 0, UINT64_MAX);
     else if (is_listed)
         entry_find_shown_qmds(entry);
     if (channel->recent.bytes > (goes_on ? MOST_RECENT_BYTES : 0))

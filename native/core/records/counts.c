@@ -54,10 +54,17 @@ static void pass_edge(struct counts *counts, const struct call_record *call)
         count_call(counts, *number);
 }
 
+static struct map_slot *note_thread(struct counts *counts, uint64_t thread)
+{
+    if (!counts->latest || counts->latest->key != thread)
+        counts->latest = map_put(&counts->last_calls, thread);
+    return counts->latest;
+}
+
 static void add_call(struct counts *counts, const struct call_record *call)
 {
     counts->entries_begun = larger(counts->entries_begun, call->first_entry);
-    map_put(&counts->last_calls, call->thread)->number = call->number;
+    note_thread(counts, call->thread)->number = call->number;
     if (counts->knows_first_call)
         count_call(counts, call->number);
     else
@@ -87,9 +94,9 @@ static void add_record(struct counts *counts, const struct record_view *record)
     else if (record->type == RECORD_ENTRY && !counts->is_before_window && RECORD_READ(record, &entry))
         add_entry(counts, entry.number);
     else if (record->type == RECORD_MARK && RECORD_READ(record, &mark))
-        map_put(&counts->last_calls, mark.thread);
+        note_thread(counts, mark.thread);
     else if (record->type == RECORD_IOCTL && RECORD_READ(record, &ioctl))
-        map_put(&counts->last_calls, ioctl.thread);
+        note_thread(counts, ioctl.thread);
     counts->is_before_window &= record->type != RECORD_WINDOW;
     counts->unfinished += record->type == RECORD_UNFINISHED;
 }

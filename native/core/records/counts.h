@@ -23,6 +23,7 @@ struct counts {
     number_vector edge_calls;     /* the calls of a flight recorder's window, until `first_call` is known */
     struct map edge_threads;
     struct map last_calls; /* of each thread that was seen */
+    struct map_slot *latest; /* of `last_calls`: the last that was put, or NULL */
     uint64_t zero_bytes, largest_record, unfinished;
     byte_vector damage; /* the reason, with a NUL, once damage is found */
 };

@@ -74,7 +74,9 @@ class Batch:
         """One numeric argument of each of these calls or candidates (or 0), and whether the call has it."""
         indexes = [s.numbers.index(name) if name in s.numbers else -1 for s in self.catalog.signatures]
         index = np.array(indexes, np.intp)[calls.signature]
-        return lookup(self.arguments, np.where(index < 0, -1, calls.first_argument + index), 0), index >= 0
+        values, has_it = np.zeros(len(calls), np.uint64), index >= 0
+        values[has_it] = self.arguments[(calls.first_argument + index)[has_it]]
+        return values, has_it
 
     def arguments_of(self, calls: schema.Calls, row: int) -> dict[str, int | str]:
         """All arguments of one call or candidate."""

@@ -8,6 +8,8 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pushtrace.trace.core import library
+
 Bool = Annotated[NDArray[np.bool_], "?"]
 U8 = Annotated[NDArray[np.uint8], "u1"]
 I32 = Annotated[NDArray[np.int32], "i4"]
@@ -43,7 +45,9 @@ class Columns:
     @classmethod
     def concatenate(cls, tables: Sequence[Self]) -> Self:
         """Columns that refer to rows of another table keep the numbers that they had in their own batch."""
-        return cls(np.concatenate([table.rows for table in tables], dtype=cls.dtype) if tables else None)
+        # NumPy would copy rows field by field.
+        opaque = [table.rows.view(f"V{cls.dtype.itemsize}") for table in tables]
+        return cls(np.concatenate(opaque).view(cls.dtype) if tables else None)
 
     def tuples(self) -> Iterator[Any]:
         """Each row as a named tuple, for code that takes them one by one."""
@@ -87,9 +91,14 @@ def any_by(rows: NDArray[Any], count: int) -> Mask:
     return mask[:count]
 
 
+def is_among(column: NDArray[np.uint8], members: Sequence[int]) -> Mask:
+    """`np.isin` for a column of an enumeration, in a tenth of its time."""
+    return any_by(np.array(members, np.intp), 256).take(column)
+
+
 def lookup(column: NDArray[Any], rows: NDArray[Any], missing: int | bool) -> NDArray[Any]:
     """A join: the column's value at each of `rows`, and `missing` where that is -1."""
-    values: NDArray[Any] = np.append(column, np.array(missing, column.dtype))[rows]
+    values: NDArray[Any] = np.append(column, np.array(missing, column.dtype)).take(rows)
     return values
 
 
@@ -125,30 +134,43 @@ def next_where(mask: Mask) -> Rows:
 
 def next_alike(column: NDArray[Any]) -> Rows:
     """For each row, the next row that has the same value, or -1."""
-    order = np.argsort(column, kind="stable")
+    order = stable_order(column)
     following = np.full(len(column), -1)
     following[order[:-1]] = np.where(column[order[:-1]] == column[order[1:]], order[1:], -1)
     return following
 
 
+def _narrowed(numbers: NDArray[Any]) -> NDArray[Any]:
+    """NumPy sorts small integers in linear time, but only if their type is small too."""
+    is_small = len(numbers) and numbers.min() >= -(1 << 15) and numbers.max() < 1 << 15
+    return numbers.astype(np.int16) if is_small else numbers
+
+
+def stable_order(column: NDArray[Any]) -> Rows:
+    """The rows by rising value. Those with the same value keep their order."""
+    return np.argsort(_narrowed(column), kind="stable")
+
+
 def rows_by_value(column: NDArray[Any]) -> Iterator[tuple[int, Rows]]:
     """Each distinct value, from the least, with its rows in their order."""
-    order = np.argsort(column, kind="stable")
-    values, firsts = np.unique(column[order], return_index=True)
-    return zip(values.tolist(), np.split(order, firsts)[1:], strict=True)
+    order = stable_order(column)
+    ordered = column[order]
+    firsts = np.flatnonzero(np.append(len(column) > 0, ordered[1:] != ordered[:-1]))
+    return zip(ordered[firsts].tolist(), np.split(order, firsts)[1:], strict=True)
+
+
+def distinct_keys(keys: NDArray[Any], bounds: NDArray[Any] | None = None) -> tuple[Rows, Rows]:
+    """`distinct` for the rows of a matrix, or for the runs `keys[bounds[i] : bounds[i + 1]]`."""
+    keys, count = np.ascontiguousarray(keys), len(keys) if bounds is None else len(bounds) - 1
+    places = None if bounds is None else (bounds * keys.itemsize).astype(np.uint64).ctypes
+    firsts, groups = np.empty(count, np.int64), np.empty(count, np.int64)
+    found = library().core_group_keys(keys.ctypes, keys.nbytes, places, count, firsts.ctypes, groups.ctypes)
+    return firsts[:found].copy(), groups
 
 
 def distinct(*columns: NDArray[Any]) -> tuple[Rows, Rows]:
-    """Groups rows by their values in all of these columns, numbering the groups in order of appearance.
+    """Groups rows by their values in these integer columns, numbering the groups in order of appearance.
 
     It gives the first row of each group, and the group of each row.
     """
-    order = np.lexsort(columns)
-    opens_group = np.arange(len(order)) == 0
-    for column in columns:
-        ordered = column[order]
-        opens_group[1:] |= ordered[1:] != ordered[:-1]
-    firsts = order[opens_group]
-    groups = np.empty(len(order), np.intp)
-    groups[order] = np.argsort(np.argsort(firsts))[np.cumsum(opens_group) - 1]
-    return np.sort(firsts), groups
+    return distinct_keys(np.stack(columns, axis=1, dtype=np.int64))

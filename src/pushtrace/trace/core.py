@@ -41,6 +41,7 @@ class PacketCounts(ctypes.Structure):
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "schema_checksum": (c_uint32,),
     "find_records": (None, c_char_p, c_size_t, c_void_p, POINTER(FoundRecords)),
+    "group_keys": (c_int64, c_void_p, c_size_t, c_void_p, c_size_t, c_void_p, c_void_p),
     "open_counts": (c_void_p, c_char_p),
     "count_records": (c_int64, c_void_p, c_char_p, c_size_t),
     "counted_damage": (c_char_p, c_void_p),

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.trace.batch import Batch
-from pushtrace.trace.columns import I64, U64, Bool, any_by, lookup, next_alike
+from pushtrace.trace.columns import I64, U64, Bool, Mask, Rows, any_by, lookup, next_alike
 from pushtrace.trace.gpu_clock import Times
 from pushtrace.trace.idle_intervals import IdleIntervals, synchronisations
 from pushtrace.trace.intervals import NEVER
@@ -25,13 +25,10 @@ CLOCK_LEAD_NS = 10_000
 _NO_STREAM = np.uint64(2**64 - 1)
 
 
-def _without_commands(progress: Progress) -> IdleIntervals:
-    """The intervals in which no channel had commands left. `certain_ns` is not filled in."""
+def _busy_spans(progress: Progress, rows: Rows, is_followed: Mask) -> tuple[Times, Mask, Mask]:
+    """For these entries: until when some channel was busy, whose end is unknown, and which never pass."""
     samples = progress.samples
-    is_followed = progress.advances & ~samples.is_setup
-    rows = np.flatnonzero(is_followed | samples.has_commands)
-    records, begins, is_followed = samples.record[rows], samples.time_ns[rows], is_followed[rows]
-
+    records, begins = samples.record[rows], samples.time_ns[rows]
     # An entry keeps its channel busy until it is passed, or until the next entry is sent behind it.
     following = next_alike(np.where(is_followed, samples.channel[rows], -1))
     following_record = lookup(records, following, NEVER)
@@ -43,18 +40,25 @@ def _without_commands(progress: Progress) -> IdleIntervals:
     passed_ns = progress.passed_ns(rows)
     ends = np.where(is_seen, np.where(passed_record <= following_record, passed_ns, begins[following]), -1)
     is_end_unknown = (ends < 0) | ((interruption <= np.append(records[1:], NEVER)) & (interruption != NEVER))
-
-    busy_until = np.maximum.accumulate(np.maximum(begins, ends))
-    next_begins = np.append(begins, NEVER)[1:]
-    last = np.flatnonzero(next_begins > busy_until)
     # A channel that is never seen to pass its last entry may have been busy from then on.
     is_never_passed = is_followed & ~is_seen & (interruption == NEVER)
+    return np.maximum.accumulate(np.maximum(begins, ends)), is_end_unknown, is_never_passed
+
+
+def _without_commands(progress: Progress) -> IdleIntervals:
+    """The intervals in which no channel had commands left. `certain_ns` is not filled in."""
+    samples = progress.samples
+    is_followed = progress.advances & ~samples.is_setup
+    rows = np.flatnonzero(is_followed | samples.has_commands)
+    busy_until, is_end_unknown, is_never_passed = _busy_spans(progress, rows, is_followed[rows])
+    next_begins = np.append(samples.time_ns[rows], NEVER)[1:]
+    last = np.flatnonzero(next_begins > busy_until)
     unknown_ends = np.diff(np.cumsum(is_end_unknown)[last], prepend=0) + np.cumsum(is_never_passed)[last]
     return IdleIntervals.of(
         begin_ns=busy_until[last],
         end_ns=next_begins[last],
         entry=np.append(samples.entry[rows], NEVER)[last + 1],
-        record=np.append(records, NEVER)[last + 1],
+        record=np.append(samples.record[rows], NEVER)[last + 1],
         is_measured=unknown_ends == 0,
     )
 
@@ -82,13 +86,13 @@ class _Acquires(LongColumns):
 
 def _latest(records: NDArray[np.int64], times_ns: Times, up_to: NDArray[np.int64]) -> Times:
     """For each record number in `up_to`, the latest of the times that the file has given by then."""
-    order = np.argsort(records)
+    order = np.argsort(records, kind="stable")
     latest: Times = np.maximum.accumulate(np.append(0, times_ns[order]))
     return latest[np.searchsorted(records[order], up_to, "right")]
 
 
-def _less_kernels(gaps: IdleIntervals, events: _StreamEvents, acquires: _Acquires) -> IdleIntervals:
-    """A kernel may be running from its launch until the first record that waits for it."""
+def _first_waiters(events: _StreamEvents, acquires: _Acquires) -> tuple[Times, _StreamEvents, _Acquires]:
+    """For each launch, the first record that waits for its kernel; then those events and acquires."""
     launches, of_context = np.flatnonzero(events.is_launch), np.flatnonzero(events.waits_for_context)
     in_stream = next_alike(events.stream)[launches]
     waiter = np.minimum(
@@ -99,31 +103,29 @@ def _less_kernels(gaps: IdleIntervals, events: _StreamEvents, acquires: _Acquire
 
     launched = events.entry[launches]
     acquires = acquires[np.isin(acquires.released_by_entry, launched)]
-    by_number = np.argsort(launched)
+    by_number = np.argsort(launched, kind="stable")
     awaited = by_number[np.searchsorted(launched[by_number], acquires.released_by_entry)]
     is_later = acquires.record > events.record[launches[awaited]]
     running_until = waited_at.copy()
     np.minimum.at(running_until, awaited[is_later], acquires.record[is_later])
     acquires = acquires[acquires.record == running_until[awaited]]
-    waits = events[waiter[(running_until == waited_at) & (waiter < len(events))]]
+    return running_until, events[waiter[(running_until == waited_at) & (waiter < len(events))]], acquires
 
-    busy_until_ns = np.maximum(
-        _latest(waits.record, waits.busy_until_ns, gaps.record),
-        _latest(acquires.record, acquires.busy_until_ns, gaps.record),
-    )
-    begin_ns = np.maximum(gaps.begin_ns, busy_until_ns)
+
+def _less_kernels(gaps: IdleIntervals, events: _StreamEvents, acquires: _Acquires) -> IdleIntervals:
+    """A kernel may be running from its launch until the first record that waits for it. It changes `gaps`."""
+    running_until, waits, acquires = _first_waiters(events, acquires)
+    rows, records = gaps.rows, gaps.record
     done_by_ns = np.maximum(
-        gaps.begin_ns + CLOCK_LEAD_NS, _latest(waits.record, waits.done_by_ns, gaps.record)
+        rows["begin_ns"] + CLOCK_LEAD_NS, _latest(waits.record, waits.done_by_ns, records)
     )
-    may_be_running = _latest(events.record[launches], running_until, gaps.record - 1) >= gaps.record
-    return IdleIntervals.of(
-        begin_ns=begin_ns,
-        certain_ns=np.where(may_be_running, gaps.end_ns, np.clip(done_by_ns, begin_ns, gaps.end_ns)),
-        end_ns=gaps.end_ns,
-        entry=gaps.entry,
-        record=gaps.record,
-        is_measured=gaps.is_measured,
-    )[begin_ns < gaps.end_ns]
+    for each in (waits, acquires):
+        np.maximum(rows["begin_ns"], _latest(each.record, each.busy_until_ns, records), out=rows["begin_ns"])
+    may_be_running = _latest(events.record[events.is_launch], running_until, records - 1) >= records
+    rows["certain_ns"] = np.where(
+        may_be_running, rows["end_ns"], done_by_ns.clip(rows["begin_ns"], rows["end_ns"])
+    )
+    return gaps[rows["begin_ns"] < rows["end_ns"]]
 
 
 class BoundsBuilder:

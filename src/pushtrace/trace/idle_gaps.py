@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pushtrace.trace.batch import Batch
-from pushtrace.trace.columns import I64, U64, Bool, Columns, Mask, distinct, lookup, rows_by_value
+from pushtrace.trace.columns import I64, U64, Bool, Columns, Mask, distinct, is_among, lookup, rows_by_value
 from pushtrace.trace.gpu_clock import Times
 from pushtrace.trace.idle_intervals import IdleIntervals, IdleTimeline, ShortIntervals
 from pushtrace.trace.intervals import NEVER
@@ -56,7 +56,7 @@ def gpu_work(batch: Batch, of_entries: Mask | None = None) -> GpuWork:
     """A batch's work, or that of a mask of its entries. The set-up that a pause keeps is left out."""
     ops, entries, calls = batch.operations, batch.entries, batch.calls
     is_kept = ~entries.is_setup if of_entries is None else ~entries.is_setup & of_entries
-    rows = np.flatnonzero(np.isin(ops.op, WORK_OPS + _UNTIMED_OPS) & is_kept[ops.entry])
+    rows = np.flatnonzero(is_among(ops.op, WORK_OPS + _UNTIMED_OPS) & is_kept[ops.entry])
     unreadable = np.flatnonzero(entries.is_unreadable & is_kept)
     entry = np.concatenate([ops.entry[rows], unreadable], dtype=np.int64)
     rows = np.append(rows, np.full(len(unreadable), -1))
@@ -64,7 +64,7 @@ def gpu_work(batch: Batch, of_entries: Mask | None = None) -> GpuWork:
     has_times, sent_ns = (begin_ns >= 0) & (end_ns >= 0), entries.time_ns[entry]
     done_by_ns = np.where(end_ns >= 0, end_ns, NEVER)
     begin_ns = np.where(begin_ns >= 0, begin_ns, np.minimum(sent_ns, done_by_ns))
-    is_asked_for = lookup(np.isin(calls.kind, WORKING), entries.call, False)[entry]
+    is_asked_for = lookup(is_among(calls.kind, WORKING), entries.call, False)[entry]
     is_kernel = lookup(ops.op, rows, Op.UNRESOLVED) == Op.LAUNCH
     is_own = ~lookup(ops.is_internal, rows, True) & (is_kernel | (entries.call[entry] < 0))
     return GpuWork.of(

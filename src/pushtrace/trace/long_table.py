@@ -7,6 +7,10 @@ from numpy.typing import NDArray
 
 from pushtrace.trace.columns import Columns, Rows
 
+_SMALL_BYTES, _OWN_MAPPING_BYTES = 2 << 20, 32 << 20
+"""Buffers that grow side by side leave holes in the heap. So one that is not small takes a size for which
+malloc maps new pages, and those cost no memory until they are written."""
+
 
 class LongColumns(Columns):
     """Choosing rows keeps only their numbers, and a column is fetched each time that it is used."""
@@ -39,19 +43,28 @@ _Table = TypeVar("_Table", bound=LongColumns)
 
 
 class Collector(Generic[_Table]):
-    """Rows from every batch, in one buffer that grows in place."""
+    """Rows from every batch, in one buffer."""
 
     def __init__(self, kind: type[_Table]) -> None:
-        self._kind, self._buffer = kind, bytearray()
+        self._kind, self._buffer, self._used = kind, np.empty(0, np.uint8), 0
 
     def add(self, table: _Table) -> None:
-        self._buffer += table.rows.tobytes()
+        added = np.ascontiguousarray(table.rows).view(np.uint8)
+        start, self._used = self._used, self._used + len(added)
+        if self._used > len(self._buffer):
+            room = 2 * self._used if self._used < _SMALL_BYTES else max(2 * self._used, _OWN_MAPPING_BYTES)
+            earlier, self._buffer = self._buffer[:start], np.empty(room, np.uint8)
+            self._buffer[:start] = earlier
+        self._buffer[start : self._used] = added
 
     def take(self, sorted_by: str | None = None) -> _Table:
         """All rows so far, which it then forgets."""
-        rows, self._buffer = np.frombuffer(self._buffer, self._kind.dtype), bytearray()
+        rows = self._buffer[: self._used].view(self._kind.dtype)
+        self._buffer, self._used = np.empty(0, np.uint8), 0
         if sorted_by:
-            order = np.argsort(rows[sorted_by])
+            # They come nearly in order, so few have to move.
+            order = np.argsort(rows[sorted_by], kind="stable")
+            moved = np.flatnonzero(order != np.arange(len(order)))
             for name in rows.dtype.names or ():
-                rows[name] = rows[name][order]
+                rows[name][moved] = rows[name][order[moved]]
         return self._kind(rows)

@@ -41,10 +41,10 @@ class Want(enum.IntFlag):
     REPLAY = 1 << 10
     """With `OPERATIONS` and `DATA`: `Operations.content_at`, and the `mapped` table."""
     SHARED_DATA = 1 << 11
-    """With `METHODS`, and in place of `DATA`: the commands and QMDs, apart from what `hw.volatile_fields` lists.
+    """With `METHODS`, and in place of `DATA`: the commands and QMDs, for comparing them.
 
-    A batch's entries that differ in nothing else all have the first one's `data_at`. A QMD's volatile fields
-    are 0, and equal QMDs have the same place. `qmds` has only those that run no kernel.
+    A batch's entries that differ only in `hw.volatile_fields` all have the first one's `data_at`. A QMD's
+    volatile fields are 0, and equal QMDs have the same place. `qmds` has only those that run no kernel.
     """
     NO_QUICK_QUERIES = 1 << 12
     """Leaves out the queries that returned within 10 µs, and during which no entry appeared."""

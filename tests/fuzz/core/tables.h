@@ -62,6 +62,8 @@ static inline void take_batch(struct pass *pass)
         REQUIRE(is_run(operation->entry, 1, tables->entries.count));
         REQUIRE(is_row_or_none(operation->mapping, tables->mappings.count));
         REQUIRE(is_row_or_none(operation->code, tables->code.count));
+        REQUIRE(operation->qmd_at == NONE ||
+                is_run(operation->qmd_at, qmd_layouts[operation->qmd_version].size, tables->data.count));
         REQUIRE(operation->arguments_at == NONE ||
                 is_run(operation->arguments_at, operation->bytes, tables->data.count));
     }

@@ -11,7 +11,7 @@ from pushtrace.trace.columns import Mask, distinct
 from pushtrace.trace.operations import Conditional, Copy, Fill, Launch, Operation, Upload, Write
 from pushtrace.trace.rows import operations_in
 from pushtrace.trace.schema import Op, Operations
-from pushtrace.verbs.diff.numbering import Numbering, Numbers, row_keys
+from pushtrace.verbs.diff.numbering import Keys, Numbering, Numbers
 
 Value = int | str | tuple[int, ...] | None
 Fields = tuple[tuple[str, Value], ...]
@@ -85,7 +85,7 @@ class ActionReader:
             (operation,) = operations_in(batch, operations[row : row + 1])
             return _action_of(operation, self.qmds[qmds[row]], is_direct[row])
 
-        return self.actions.of_rows(row_keys(np.column_stack(columns)), make)
+        return self.actions.of_rows(Keys(np.column_stack(columns)), make)
 
     def read_qmds(self, batch: Batch, data_at: Numbers, versions: NDArray[Any]) -> Numbers:
         """Number the QMDs at these places of the batch's data."""

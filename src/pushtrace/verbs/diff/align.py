@@ -7,9 +7,10 @@ import itertools
 import operator
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pushtrace.trace.columns import Rows, any_by, rows_from
 from pushtrace.verbs.diff.numbering import Numbers, groups_of, joined
@@ -118,7 +119,9 @@ def rows_in_turn(a: Numbers, b: Numbers, taken_a: Rows, taken_b: Rows) -> tuple[
     return rows_a[found], rows_b[partners[found]]
 
 
-def pair_rows(keys: Iterable[tuple[Numbers, Numbers]], threads_a: Numbers, threads_b: Numbers) -> RowPairing:
+def pair_rows(
+    keys: Iterable[tuple[NDArray[Any], NDArray[Any]]], threads_a: NDArray[Any], threads_b: NDArray[Any]
+) -> RowPairing:
     """`pair_up` for two tables, with each key as a column of both. A negative key equals nothing.
 
     Order holds only within a thread, and threads need not have the same ids on both sides.

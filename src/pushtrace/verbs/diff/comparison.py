@@ -94,7 +94,9 @@ def compare_recordings(
     def read(process: ProcessReader) -> tuple[Side, Profile]:
         side, profile = SideReader(shared, process, selection), ProfileReader(process, selection)
         _feed(process, side, profile)
-        return side.finish(), profile.finish()
+        # The account takes the most memory, and the side's tables then fit in what it has freed.
+        times = profile.finish()
+        return side.finish(), times
 
     def sides() -> Iterator[tuple[Side, Side]]:
         for pair in pairs:

@@ -13,7 +13,7 @@ from pushtrace.trace.batch import Batch
 from pushtrace.trace.catalog import Catalog
 from pushtrace.trace.columns import distinct
 from pushtrace.trace.schema import Op, Operations
-from pushtrace.verbs.diff.numbering import Numbering, Numbers, mapped, row_keys
+from pushtrace.verbs.diff.numbering import Keys, Numbering, Numbers, mapped
 
 _INSTRUCTION_BYTES = 16
 _GIVING_ADDRESSES = ("cuMemAlloc", "cuMemHostAlloc", "cuModuleGetGlobal", "cuLibraryGetGlobal")
@@ -117,7 +117,7 @@ class CodeReader:
         kernels = mapped(launches.kernel, lambda text: numbering.number(catalog.texts[text]))
         is_unnamed = launches.kernel == 0
         sizes = np.column_stack([launches.rows[name][is_unnamed] for name in ("grid", "block")])
-        kernels[is_unnamed] = numbering.of_rows(row_keys(sizes), lambda row: tuple(sizes[row].tolist()))
+        kernels[is_unnamed] = numbering.of_rows(Keys(sizes), lambda row: tuple(sizes[row].tolist()))
         firsts, groups = distinct(launches.code, launches.kernel)
         pairs = zip(launches.code[firsts].tolist(), launches.kernel[firsts].tolist(), strict=True)
         return kernels, np.array([self._description(catalog, *pair) for pair in pairs], np.int64)[groups]

@@ -129,15 +129,14 @@ class MethodReader:
         entries, keeps_waits = batch.entries[firsts], keeps_waits[firsts]
         columns = [self._read_layouts(batch, entries), entries.bytes, keeps_waits]
         keys = run_keys(columns, *self._compared_words(batch, entries))
-        return self.methods.of_rows(keys, lambda row: self._make(batch, firsts[row], keeps_waits[row]))[groups]
+        numbers = self.methods.of_rows(keys, lambda row: self._make(batch, firsts[row], keeps_waits[row]))
+        return numbers[groups]
 
     def _read_layouts(self, batch: Batch, entries: Entries) -> Numbers:
         counts = entries.method_count
         methods = batch.methods[rows_from(entries.first_method, counts)].rows
         data = np.column_stack([methods[name] for name in _LAYOUT_COLUMNS]).astype(np.int32, copy=False)
-        keys = Keys(
-            data.ravel().view(np.uint8), np.append(0, np.cumsum(counts)) * data.shape[1] * data.itemsize
-        )
+        keys = Keys(data.ravel(), np.append(0, np.cumsum(counts)) * data.shape[1])
         return self._layouts.of_rows(keys, lambda _row: object())
 
     def _compared_words(self, batch: Batch, entries: Entries) -> tuple[Numbers, Numbers]:

@@ -1,43 +1,29 @@
 """Giving each distinct thing one number, so that a run is a few arrays of numbers."""
 
-import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from ctypes import CDLL, c_bool, c_size_t, c_void_p
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pushtrace.trace import core
-from pushtrace.trace.columns import Rows, distinct, rows_from
+from pushtrace.trace.columns import Rows, distinct, distinct_keys, rows_from, stable_order
 
 Numbers = NDArray[np.int64]
 NO_NUMBER = -1
 _Item = TypeVar("_Item", bound=Hashable)
 
 
-@functools.cache
-def _library() -> CDLL:
-    prototype = c_bool, c_void_p, c_size_t, c_void_p, c_size_t, c_void_p
-    return core.declare(core.library(), {"find_equal_keys": prototype})
-
-
 class Keys(NamedTuple):
-    """Some bytes for each row of a table: those of `data` from `bounds[row]` up to `bounds[row + 1]`."""
+    """A key for each row: `values[row]`, or with bounds `values[bounds[row] : bounds[row + 1]]`."""
 
-    data: NDArray[np.uint8]
-    bounds: Numbers
+    values: NDArray[Any]
+    bounds: Numbers | None = None
 
-    def first_equal(self) -> Numbers:
-        """For each row, the first row that has the same key."""
-        bounds = np.ascontiguousarray(self.bounds, np.uint64)
-        firsts = np.empty(len(bounds) - 1, np.int64)
-        find = _library().core_find_equal_keys
-        if not find(
-            self.data.ctypes.data, len(self.data), bounds.ctypes.data, len(firsts), firsts.ctypes.data
-        ):
-            raise MemoryError
-        return firsts
+    def of(self, rows: Rows) -> list[bytes]:
+        if self.bounds is None:
+            return [key.tobytes() for key in self.values[rows]]
+        places = map(slice, self.bounds[rows].tolist(), self.bounds[rows + 1].tolist())
+        return [self.values[place].tobytes() for place in places]
 
 
 class Numbering(Generic[_Item]):
@@ -63,17 +49,14 @@ class Numbering(Generic[_Item]):
 
         A key must hold all that its item depends on. Several keys may give the same item.
         """
-        firsts = keys.first_equal()
-        rows, numbers = np.flatnonzero(firsts == np.arange(len(firsts))), np.empty(len(firsts), np.int64)
-        places = map(slice, keys.bounds[rows].tolist(), keys.bounds[rows + 1].tolist())
-        own, known = list(map(bytes, map(keys.data.data.__getitem__, places))), self._by_key
+        firsts, groups = distinct_keys(*keys)
+        own, known = keys.of(firsts), self._by_key
         known |= {
             key: self.number(make(row))
-            for row, key in zip(rows.tolist(), own, strict=True)
+            for row, key in zip(firsts.tolist(), own, strict=True)
             if key not in known
         }
-        numbers[rows] = list(map(known.__getitem__, own))
-        return numbers[firsts]
+        return np.fromiter(map(known.__getitem__, own), np.int64, len(own))[groups]
 
     def column(self, value_of: Callable[[_Item], int]) -> Numbers:
         """A value for each number. The values of each function are kept, so do not pass a lambda."""
@@ -84,12 +67,6 @@ class Numbering(Generic[_Item]):
         return known
 
 
-def row_keys(matrix: NDArray[Any]) -> Keys:
-    return Keys(
-        matrix.ravel().view(np.uint8), np.arange(len(matrix) + 1) * (matrix.shape[1] * matrix.itemsize)
-    )
-
-
 def run_keys(columns: Sequence[NDArray[Any]], values: NDArray[Any], counts: NDArray[Any]) -> Keys:
     """A row's key is its value in each column, and the next `counts[row]` of `values`."""
     bounds = np.append(0, np.cumsum(counts + len(columns)))
@@ -97,7 +74,7 @@ def run_keys(columns: Sequence[NDArray[Any]], values: NDArray[Any], counts: NDAr
     for index, column in enumerate(columns):
         words[bounds[:-1] + index] = column
     words[rows_from(bounds[:-1] + len(columns), counts)] = values
-    return Keys(words.view(np.uint8), bounds * words.itemsize)
+    return Keys(words, bounds)
 
 
 def mapped(indexes: NDArray[Any], value_of: Callable[[int], int]) -> Numbers:
@@ -112,7 +89,7 @@ def mapped(indexes: NDArray[Any], value_of: Callable[[int], int]) -> Numbers:
 def groups_of(*columns: NDArray[Any]) -> list[Rows]:
     """The rows of each group that has the same values in these columns, in order of appearance."""
     groups = distinct(*columns)[1]
-    return np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups)))[:-1]
+    return np.split(stable_order(groups), np.cumsum(np.bincount(groups)))[:-1]
 
 
 def joined(arrays: Iterable[Rows]) -> Rows:

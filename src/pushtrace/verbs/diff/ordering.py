@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pushtrace.text.units import counted
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import (
+    I32,
     I64,
     U8,
     U64,
@@ -22,6 +23,7 @@ from pushtrace.trace.columns import (
     latest_where,
     lookup,
 )
+from pushtrace.trace.long_table import Collector, LongColumns
 from pushtrace.trace.signature import LEGACY_STREAM, PER_THREAD_STREAM, Kind, Signature
 from pushtrace.trace.steps import WORKING
 from pushtrace.verbs.diff.align import pair_up
@@ -62,15 +64,15 @@ class _Role(enum.IntEnum):
     DESTROY_EVENT = 5
 
 
-class _Followed(Columns):
+class _Followed(LongColumns):
     """The calls that have a role."""
 
     number: I64
-    thread: I64
-    api: I64
-    kernel: I64
     handle: U64
     event: U64
+    thread: I32
+    api: I32
+    kernel: I32
     role: U8
     has_stream: Bool
     is_non_blocking: Bool
@@ -83,14 +85,14 @@ class OrderedCalls(Columns):
     """The chosen calls that put work on a stream, record an event or wait."""
 
     number: I64
-    thread: I64
-    api: I64
-    kernel: I64
+    thread: I32
+    api: I32
+    kernel: I32
     """Both are numbers of `Numberings.names`."""
-    stream: I64
-    awaited: I64
+    stream: I32
+    awaited: I32
     """The stream that the awaited event was recorded on. Its handle says nothing, since events are pooled."""
-    later_work: I64
+    later_work: I32
     """How many calls the waiting thread has put on that stream since it recorded the event."""
     is_wait: Bool
     is_silent_launch: Bool
@@ -136,7 +138,7 @@ class OrderReader:
     def __init__(self, numberings: Numberings, *, knows_history: bool) -> None:
         """`knows_history` says that both sides hold the calls before the chosen ones."""
         self._numberings, self._knows_history = numberings, knows_history
-        self._followed: list[_Followed] = []
+        self._followed = Collector(_Followed)
         self._has_device = False
 
     def feed(self, batch: Batch, is_chosen: Mask, device: int | None) -> None:
@@ -163,12 +165,10 @@ class OrderReader:
             is_silent_launch=is_launch & (calls.entry_count == 0) & ~may_be_silent,
         )
         has_failed = calls.has_returned & (calls.result != 0)
-        self._followed.append(followed[~has_failed & (calls.depth == 0) & (is_chosen | self._knows_history)])
+        self._followed.add(followed[~has_failed & (calls.depth == 0) & (is_chosen | self._knows_history)])
 
     def finish(self) -> OrderedCalls:
-        calls = _Followed.concatenate(self._followed)
-        self._followed.clear()
-        calls = calls[np.argsort(calls.number, kind="stable")]
+        calls = self._followed.take(sorted_by="number")
         role, streams = calls.role, _streams_of(calls)
         is_record = (role == _Role.RECORD) & calls.has_stream
         record = _latest(calls.event, is_record | (role == _Role.DESTROY_EVENT))
@@ -196,7 +196,8 @@ def _uses(calls: OrderedCalls, name_count: int) -> list[tuple[int, Numbers]]:
     """What each created stream was used for. Its uses are listed thread by thread, since threads race."""
     calls = calls[np.argsort(distinct(calls.thread)[1], kind="stable")]
     streams = np.column_stack([calls.stream, calls.awaited]).ravel()
-    uses = np.column_stack([calls.api * name_count + calls.kernel, np.full(len(calls), NO_NUMBER)]).ravel()
+    names = calls.api * np.int64(name_count) + calls.kernel
+    uses = np.column_stack([names, np.full(len(calls), NO_NUMBER)]).ravel()
     streams, uses = streams[streams >= len(_BUILT_IN)], uses[streams >= len(_BUILT_IN)]
     return [(int(streams[rows[0]]), uses[rows]) for rows in groups_of(streams)]
 

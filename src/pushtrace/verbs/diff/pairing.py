@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pushtrace.trace.columns import Mask, Rows, distinct
 from pushtrace.verbs.diff.align import aligned_rows, pair_rows, pair_up, rows_in_turn
@@ -96,7 +97,7 @@ class Pairer:
         found = pair_rows(((self.keys(a, key), self.keys(b, key)) for key in keys), a.thread, b.thread)
         return Pairs("changed", a[found.a], b[found.b]), a[found.only_a], b[found.only_b]
 
-    def _segments(self, sent: Numbers) -> Counter[Segment]:
+    def _segments(self, sent: NDArray[np.int32]) -> Counter[Segment]:
         counts: Counter[Segment] = Counter()
         for number, count in Counter(sent.tolist()).items():
             for segment in self._sent[number].segments:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pushtrace.hw.qmd import Qmd
 from pushtrace.trace.batch import Batch
-from pushtrace.trace.columns import I64, Columns, Mask
+from pushtrace.trace.columns import I32, I64, Columns, Mask
 from pushtrace.trace.schema import Engine, Op
 from pushtrace.verbs.diff.actions import Action, ActionReader, Fields, is_action
 from pushtrace.verbs.diff.methods import MethodReader, Methods
@@ -61,9 +61,9 @@ NOTHING_SENT = Sent()
 class Sends(Columns):
     """The calls of one side that sent something, its entries of no call, or the stretches of a bare file."""
 
-    sent: I64
+    sent: I32
     """The number of a `Sent`."""
-    thread: I64
+    thread: I32
     call: I64
     entry: I64
     """For an entry of no call."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pushtrace.trace.batch import Batch
-from pushtrace.trace.columns import I64, Columns, Mask, Rows, lookup, rows_from
+from pushtrace.trace.columns import I32, Columns, Mask, Rows, lookup, rows_from
 from pushtrace.trace.reader import ProcessReader
 from pushtrace.trace.schema import Attribution, Calls, Engine, Op, Want
 from pushtrace.trace.selection import Selection, Selector
@@ -26,11 +26,11 @@ Head = tuple[str | None, str | None]
 class Launches(Columns):
     """The launches of the program's own kernels, and the kernels of its conditional nodes."""
 
-    send: I64
+    send: I32
     """A row of the side's `sends`."""
-    kernel: I64
+    kernel: I32
     """A number of `Codes.kernels`."""
-    code: I64
+    code: I32
     """A number of `Codes.descriptions`."""
 
 
@@ -130,6 +130,7 @@ class SideReader:
     def finish(self) -> Side:
         side = self._side
         side.sends, side.launches = Sends.concatenate(self._sends), Launches.concatenate(self._launches)
+        self._sends, self._launches = [], []
         side.ordered = self._order.finish()
         side.totals["waits"] = int(side.ordered.is_wait.sum())
         side.totals["silent_launches"] = int(side.ordered.is_silent_launch.sum())

@@ -9,6 +9,7 @@ from pushtrace.text.names import demangle
 from pushtrace.text.terminal import printable
 from pushtrace.text.units import counted, measured_duration, moment, size
 from pushtrace.trace.batch import Batch
+from pushtrace.trace.columns import Rows, distinct_keys
 from pushtrace.trace.operations import (
     Acquire,
     Conditional,
@@ -27,7 +28,16 @@ from pushtrace.trace.operations import (
 from pushtrace.trace.rows import operations_in
 from pushtrace.trace.schema import Op, Operations
 
-_NEVER_SHOWN = ("entry", "position", "qmd_at", "arguments_at", "after", "mapping", "source_mapping")
+_NEVER_SHOWN = (
+    "entry",
+    "position",
+    "qmd_run",
+    "qmd_at",
+    "arguments_at",
+    "after",
+    "mapping",
+    "source_mapping",
+)
 _TIMES = ("gpu_begin_ns", "gpu_end_ns", "is_begin_derived")
 _OP_WIDTH = 11
 _LONGEST_NAME = 100
@@ -39,13 +49,18 @@ def op_lines(ops: Iterable[Operation], indent: str = "") -> Iterator[str]:
     return (f"{indent}{op.op:{_OP_WIDTH}} {op_text(op)}" for op in ops)
 
 
-def operation_lines(batch: Batch, ops: Operations, indent: str = "") -> list[str]:
-    """`op_lines` for many rows. A line is made once for all rows that differ only in what it leaves out."""
-    shown = np.frombuffer(bytearray(ops.rows.tobytes()), Operations.dtype)
+def distinct_texts(ops: Operations) -> tuple[Rows, Rows]:
+    """Groups the operations that differ only in what `op_text` leaves out, as `distinct` does."""
+    shown = np.frombuffer(bytearray(np.ascontiguousarray(ops.rows).view(np.uint8)), Operations.dtype)
     for column in _NEVER_SHOWN + _TIMES:
         shown[column] = 0
     shown["address"][ops.op == Op.LAUNCH] = 0
-    _, firsts, groups = np.unique(shown.view(f"V{shown.itemsize}"), return_index=True, return_inverse=True)
+    return distinct_keys(shown)
+
+
+def operation_lines(batch: Batch, ops: Operations, indent: str = "") -> list[str]:
+    """`op_lines` for many rows. A line is made once for all the rows that share it."""
+    firsts, groups = distinct_texts(ops)
     lines = list(op_lines(operations_in(batch, ops[firsts]), indent))
     return [lines[group] for group in groups.tolist()]
 

@@ -6,7 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.trace.batch import Batch, Chosen
-from pushtrace.trace.columns import I32, I64, U8, U64, Bool, Mask, Rows, any_by, latest_where, lookup, sum_by
+from pushtrace.trace.columns import (
+    I32,
+    I64,
+    U8,
+    U64,
+    Bool,
+    Mask,
+    Rows,
+    any_by,
+    is_among,
+    latest_where,
+    lookup,
+    sum_by,
+)
 from pushtrace.trace.intervals import NEVER
 from pushtrace.trace.long_table import Collector, LongColumns
 from pushtrace.trace.progress import queue_depth
@@ -133,7 +146,7 @@ class WorkTables(NamedTuple):
 
 def sends_work(work: Work) -> Mask:
     """The rows that gave the GPU a kernel, a copy or a fill of the program's."""
-    sends: Mask = (work.record >= 0) & ((work.kernels > 0) | np.isin(work.kind, WORKING))
+    sends: Mask = (work.record >= 0) & ((work.kernels > 0) | is_among(work.kind, WORKING))
     return sends
 
 
@@ -275,5 +288,6 @@ def _add_operations(rows: NDArray[np.void], batch: Batch, row_of_entry: Rows) ->
     np.minimum.at(begins_ns, row_of_op[is_timed], ops.gpu_begin_ns[is_timed])
     np.maximum.at(ends_ns, row_of_op[is_timed], ops.gpu_end_ns[is_timed])
     rows["gpu_begin_ns"], rows["gpu_end_ns"] = np.where(ends_ns < 0, -1, begins_ns), ends_ns
-    filling_ns = (ops.gpu_end_ns - ops.gpu_begin_ns) * _share_of_gpu(ops)
-    rows["filling_ns"] = total(is_timed & is_launch, filling_ns)
+    launches = ops[is_timed & is_launch]
+    filling_ns = (launches.gpu_end_ns - launches.gpu_begin_ns) * _share_of_gpu(launches)
+    rows["filling_ns"] = sum_by(row_of_entry[launches.entry], filling_ns, len(rows))

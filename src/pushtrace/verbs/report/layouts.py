@@ -35,8 +35,8 @@ class Layouts(NamedTuple):
 
     def kept_words(self, layout: int) -> Rows:
         """Which of an entry's words are stored: all up to its last method's, but the rest of a long run."""
-        methods = self.methods[self.first_method[layout] :][: self.method_count[layout]]
-        starts, ends = methods.rows["start"], methods.rows["start"] + methods.rows["bytes"]
+        own = slice(self.first_method[layout], self.first_method[layout] + self.method_count[layout])
+        starts, ends = self.methods.start[own], self.methods.start[own] + self.methods.bytes[own]
         is_kept = np.ones(ends.max(initial=0) // WORD, bool)
         for row in np.flatnonzero(ends - starts > LONGEST_RUN).tolist():
             is_kept[(starts[row] + LONGEST_RUN) // WORD : ends[row] // WORD] = False

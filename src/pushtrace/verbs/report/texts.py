@@ -18,15 +18,11 @@ from pushtrace.trace.rows import CONDITIONS, operations_in
 from pushtrace.trace.schema import Calls, Op, Operations, Releaser
 from pushtrace.verbs.dump.calls import call_title, distinct_titles
 from pushtrace.verbs.dump.entries import orphan_lines
-from pushtrace.verbs.dump.operation_text import op_text
+from pushtrace.verbs.dump.operation_text import distinct_texts, op_text
 from pushtrace.verbs.report.timeline import Senders
 from pushtrace.verbs.report.tracks import Column, Numbering, mapped
 
 _LONGEST_KERNEL_IN_LINE = 60
-_NOT_IN_TEXT = (
-    *("entry", "position", "qmd_at", "arguments_at", "after", "mapping", "source_mapping"),
-    *("gpu_begin_ns", "gpu_end_ns", "is_begin_derived"),
-)
 
 
 def _frame_text(frame: Frame) -> str:
@@ -101,14 +97,6 @@ def semaphore_columns(batch: Batch, semaphores: Operations, strings: Numbering) 
 
 def operation_texts(batch: Batch, operations: Operations, strings: Numbering) -> Column:
     """The number of each operation's string. It is for all but semaphores, of which no two are alike."""
-    alike = Operations(operations.rows.copy())
-    for column in _NOT_IN_TEXT:
-        alike.rows[column] = 0
-    alike.rows["address"][operations.op == Op.LAUNCH] = 0
-    _, firsts, groups = np.unique(alike.rows.view(f"V{alike.dtype.itemsize}"), True, True)
-    order = np.argsort(firsts)
-    numbers = np.empty(len(firsts), np.int64)
-    numbers[order] = [
-        strings[_operation_text(each)] for each in operations_in(batch, operations[firsts[order]])
-    ]
-    return numbers[groups]
+    firsts, groups = distinct_texts(operations)
+    numbers = [strings[_operation_text(each)] for each in operations_in(batch, operations[firsts])]
+    return np.array(numbers, np.int64)[groups]

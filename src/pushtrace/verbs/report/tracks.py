@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pushtrace.trace.columns import sum_by
+from pushtrace.trace.columns import distinct, sum_by
 from pushtrace.trace.objects import Channel
 from pushtrace.verbs.explain.account.causes import Cause
 
@@ -40,9 +40,11 @@ class Launch(enum.IntEnum):
 
 
 def mapped(column: NDArray[Any], number_of: Callable[[int], int]) -> Column:
-    """Apply a function to a column, calling it once for each distinct value."""
-    values, rows = np.unique(column, return_inverse=True)
-    return np.fromiter(map(number_of, values.tolist()), np.int64, len(values))[rows]
+    """Apply a function to a column, calling it once for each distinct value, from the least."""
+    firsts, groups = distinct(column)
+    numbers, order = np.empty(len(firsts), np.int64), np.argsort(column[firsts])
+    numbers[order] = list(map(number_of, column[firsts[order]].tolist()))
+    return numbers[groups]
 
 
 class Numbering(dict[str, int]):

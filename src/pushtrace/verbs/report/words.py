@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pushtrace.hw.packets import WORD
 from pushtrace.hw.qmd import VERSION_FACTS, VERSIONS
 from pushtrace.trace.batch import Batch
-from pushtrace.trace.columns import Rows, rows_from
+from pushtrace.trace.columns import Rows, distinct_keys, rows_from
 from pushtrace.trace.schema import Operations
 from pushtrace.verbs.report.layouts import Layouts
 from pushtrace.verbs.report.tracks import NONE, Column
@@ -28,10 +28,6 @@ def _words_at(batch: Batch, starts: NDArray[Any], size: int) -> _Words:
     """A row of `size` bytes of the batch's data from each start."""
     at_every_byte = np.ndarray(len(batch.data) - size + 1, f"V{size}", batch.data, strides=1)
     return np.frombuffer(at_every_byte[starts], "<u4").reshape(len(starts), size // WORD)
-
-
-def _as_keys(rows: _Words) -> NDArray[np.void]:
-    return rows.view(f"V{rows.shape[1] * WORD}").ravel()
 
 
 class Words:
@@ -87,7 +83,7 @@ class Words:
             qmds = _words_at(self._batch, np.append(held_at, launches.qmd_at[own]), size)
             owners = np.append(entries[held], launches.entry[own]).astype("<u4")
             # The methods come first, so the first of equal QMDs of an entry is a method's, if any is.
-            _, first, same = np.unique(_as_keys(np.column_stack([owners, qmds])), True, True)
+            first, same = distinct_keys(np.column_stack([owners, qmds]))
             source = first[same[len(held_at) :]]
             is_held = source < len(held_at)
             places.method[own[is_held]] = methods[held][source[is_held]]
@@ -97,7 +93,7 @@ class Words:
         return places
 
     def _add_distinct(self, qmds: _Words, kernels: NDArray[Any]) -> Rows:
-        _, firsts, same = np.unique(_as_keys(qmds), True, True)
+        firsts, same = distinct_keys(qmds)
         order = np.lexsort((firsts, kernels[firsts]))
         self._add_group(qmds[firsts[order]])
         return np.argsort(order)[same]

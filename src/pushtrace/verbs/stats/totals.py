@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pushtrace.errors import PushtraceError
 from pushtrace.trace.batch import Batch, Chosen
 from pushtrace.trace.call_sites import Site, Sites
-from pushtrace.trace.columns import Mask, any_by, distinct, lookup, rows_by_value, rows_from, sum_by
+from pushtrace.trace.columns import Mask, any_by, distinct, is_among, lookup, rows_by_value, rows_from, sum_by
 from pushtrace.trace.idle_gaps import WORK_OPS
 from pushtrace.trace.reader import ProcessReader, Run
 from pushtrace.trace.schema import Attribution, Calls, EventKind, Op, Operations, Want
@@ -235,7 +235,7 @@ class TotalsBuilder:
 
     def _add_work(self, batch: Batch, values: _Values, key_of: _KeyOf, is_counted: Mask | None) -> None:
         """By kernel, `is_counted` has the entries whose kernels `_add_kernel_runs` counted."""
-        is_work = np.isin(batch.operations.op, (*WORK_OPS, Op.CONDITIONAL, Op.UNRESOLVED))
+        is_work = is_among(batch.operations.op, (*WORK_OPS, Op.CONDITIONAL, Op.UNRESOLVED))
         work, by_attribution = batch.operations[is_work], self._totals.gpu_by_attribution
         durations_ns, call = durations_of(work), batch.entries.call[work.entry]
         attribution = batch.entries.attribution[work.entry]

@@ -99,10 +99,10 @@ def _compared(a: Costs, b: Costs, change: StepChange) -> Compared:
 
 def _notes(a: Profile, b: Profile) -> Iterator[str]:
     sides = {"A": a, "B": b}
-    if lacking := [label for label, each in sides.items() if not each.scope.has_times]:
+    if lacking := [label for label, each in sides.items() if not each.has_times]:
         who = f"{lacking[0]} has no" if len(lacking) == 1 else "neither side has"
         yield f"{who} GPU times, so causes and kernels' times are not compared, and only the calls are timed"
-    if len(lacking := [label for label, each in sides.items() if not len(each.scope.catalog.stacks)]) == 1:
+    if len(lacking := [label for label, each in sides.items() if not len(each.catalog.stacks)]) == 1:
         yield f"{lacking[0]} has no source lines, so lines are not compared"
     if len(counting := [label for label, each in sides.items() if each.counted_queries]) == 1:
         yield f"only {counting[0]} leaves out queries, which makes its calls faster; queries are not compared"
@@ -123,7 +123,7 @@ def _times(
 
 
 def _has_times(a: Profile, b: Profile) -> bool:
-    return a.scope.has_times and b.scope.has_times
+    return a.has_times and b.has_times
 
 
 class _Steps:

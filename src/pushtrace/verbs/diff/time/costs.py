@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pushtrace.trace.columns import Rows, lookup
+from pushtrace.trace.columns import Rows, distinct, lookup
 from pushtrace.verbs.diff.sends import plain_name
 from pushtrace.verbs.diff.time.noise import Measure, middle_half, spreads, standard_errors
-from pushtrace.verbs.diff.time.profile import Profile, rows_of_calls
+from pushtrace.verbs.diff.time.profile import Profile, Sums
 from pushtrace.verbs.explain.account.causes import Cause
-from pushtrace.verbs.explain.periods import periods_of_calls
 
 _MOST_STEPS = 256
 """Of more, an even sample is measured."""
@@ -60,56 +59,49 @@ class _Amounts(NamedTuple):
 
     table: By
     slots: Rows
-    amounts: NDArray[Any] | None
-    """None counts the rows."""
+    amounts: NDArray[Any]
     keys: tuple[_Column, ...]
 
 
 def _amounts(profile: Profile, slots: Rows) -> Iterator[_Amounts]:
     """`slots` has a number for each period that is wanted, and -1 for the others."""
-    scope, catalog = profile.scope, profile.scope.catalog
-    ledger, work = scope.ledger, scope.work
+    catalog = profile.catalog
 
-    def wanted(periods: Rows) -> tuple[Rows, Rows]:
-        own = lookup(slots, periods, -1)
-        return np.flatnonzero(own >= 0), own[own >= 0]
+    def wanted(sums: Sums) -> tuple[Sums, Rows]:
+        own = lookup(slots, sums.period, -1)
+        return sums[own >= 0], own[own >= 0]
 
     def lines(stacks: NDArray[Any]) -> _Column:
-        return _Column(stacks, lambda stack: scope.site_of(stack) if stack >= 0 else None)
+        return _Column(stacks, lambda stack: profile.site_of(stack) if stack >= 0 else None)
 
     def apis(signatures: NDArray[Any]) -> _Column:
         return _Column(signatures, lambda row: plain_name(catalog.signatures[row].name))
 
-    rows, own = wanted(np.arange(len(slots)))
+    rows = np.flatnonzero(slots >= 0)
     causes = _Column(np.tile(np.arange(len(Cause)), len(rows)), Cause)
-    yield _Amounts(By.CAUSE_NS, own.repeat(len(Cause)), ledger.amounts_ns[rows].ravel(), (causes,))
+    yield _Amounts(By.CAUSE_NS, slots[rows].repeat(len(Cause)), profile.amounts_ns[rows].ravel(), (causes,))
 
-    rows, own = wanted(periods_of_calls(scope.periods, profile.calls.number))
-    calls = profile.calls[rows]
+    calls, own = wanted(profile.calls)
     api, line = apis(calls.signature), lines(calls.stack)
-    yield _Amounts(By.API_NS, own, calls.host_ns, (api,))
-    yield _Amounts(By.API_CALLS, own, None, (api,))
-    yield _Amounts(By.API_SENDING_CALLS, own, calls.sends, (api,))
-    yield _Amounts(By.LINE_HOST_NS, own, calls.host_ns, (line,))
-    yield _Amounts(By.LINE_CALLS, own, None, (line,))
-    yield _Amounts(By.LINE_API_CALLS, own, None, (line, api))
+    yield _Amounts(By.API_NS, own, calls.time_ns, (api,))
+    yield _Amounts(By.API_CALLS, own, calls.members, (api,))
+    yield _Amounts(By.API_SENDING_CALLS, own, calls.count, (api,))
+    yield _Amounts(By.LINE_HOST_NS, own, calls.time_ns, (line,))
+    yield _Amounts(By.LINE_CALLS, own, calls.members, (line,))
+    yield _Amounts(By.LINE_API_CALLS, own, calls.members, (line, api))
 
-    rows, own = wanted(periods_of_calls(scope.periods, work.call))
-    keys = _Column(ledger.calls.cause[rows], Cause), apis(work.signature[rows])
-    yield _Amounts(By.CAUSE_API_CALLS, own, work.is_chosen[rows], keys)
+    calls, own = wanted(profile.causes)
+    yield _Amounts(By.CAUSE_API_CALLS, own, calls.count, (_Column(calls.cause, Cause), apis(calls.signature)))
 
-    rows, of_runs = wanted(periods_of_calls(scope.periods, scope.kernel_runs.call))
-    runs = scope.kernel_runs[rows]
+    runs, of_runs = wanted(profile.kernels)
     kernel = _Column(runs.kernel, catalog.texts.__getitem__)
-    stacks = lookup(calls.stack, rows_of_calls(calls, runs.call), -1)
-    yield _Amounts(By.KERNEL_NS, of_runs, runs.gpu_ns, (kernel,))
-    yield _Amounts(By.KERNEL_LAUNCHES, of_runs, runs.timed + runs.untimed, (kernel,))
-    yield _Amounts(By.LINE_KERNEL_LAUNCHES, of_runs, None, (lines(stacks), kernel))
+    yield _Amounts(By.KERNEL_NS, of_runs, runs.time_ns, (kernel,))
+    yield _Amounts(By.KERNEL_LAUNCHES, of_runs, runs.count, (kernel,))
+    yield _Amounts(By.LINE_KERNEL_LAUNCHES, of_runs, runs.members, (lines(runs.stack), kernel))
 
-    rows, own = wanted(ledger.windows.holding(ledger.losses.time_ns))
-    losses = ledger.losses[rows]
-    own, amounts_ns = np.append(own, of_runs), np.append(losses.lost_ns, runs.gpu_ns)
-    line = lines(np.append(lookup(work.stack, losses.row, -1), stacks))
+    losses, own = wanted(profile.losses)
+    own, amounts_ns = np.append(own, of_runs), np.append(losses.time_ns, runs.time_ns)
+    line = lines(np.append(losses.stack, runs.stack))
     causes = _Column(np.append(losses.cause, np.full(len(runs), Cause.KERNELS)), Cause)
     yield _Amounts(By.LINE_NS, own, amounts_ns, (line,))
     yield _Amounts(By.CAUSE_LINE_NS, own, amounts_ns, (causes, line))
@@ -117,13 +109,14 @@ def _amounts(profile: Profile, slots: Rows) -> Iterator[_Amounts]:
 
 def _tabulated(each: _Amounts, count: int) -> tuple[list[tuple[Any, ...]], NDArray[np.float64]]:
     """The keys, and a matrix with a row for each of `count` slots and a column for each key."""
-    columns = [column.values.astype(np.int64) + 1 for column in each.keys]
-    shape = [int(column.max(initial=0)) + 1 for column in columns]
-    codes, groups = np.unique(np.ravel_multi_index(columns, shape), return_inverse=True)
-    parts = zip(each.keys, np.unravel_index(codes, shape), strict=True)
-    names = zip(*(map(column.name_of, (values - 1).tolist()) for column, values in parts), strict=True)
+    firsts, groups = distinct(*(column.values for column in each.keys))
+    order = np.lexsort([column.values[firsts] for column in reversed(each.keys)])
+    names = zip(
+        *(map(column.name_of, column.values[firsts[order]].tolist()) for column in each.keys), strict=True
+    )
     numbers: dict[tuple[Any, ...], int] = {}
-    merged = np.array([numbers.setdefault(name, len(numbers)) for name in names], np.intp)
+    merged = np.empty(len(firsts), np.intp)
+    merged[order] = [numbers.setdefault(name, len(numbers)) for name in names]
     cells = np.bincount(each.slots * len(numbers) + merged[groups], each.amounts, count * len(numbers))
     matrix = cells.reshape(count, len(numbers)).astype(np.float64)
     kept = [name for name, number in numbers.items() if None not in name and matrix[:, number].any()]

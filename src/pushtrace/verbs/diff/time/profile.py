@@ -1,41 +1,81 @@
-"""What a process's time is compared by: `explain`'s account of it, and every call."""
+"""What a process's time is compared by: `explain`'s account of it, and every call, summed for each period."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pushtrace.trace.batch import Batch
-from pushtrace.trace.columns import I32, I64, Bool, Rows, lookup
+from pushtrace.trace.call_sites import Site
+from pushtrace.trace.catalog import Catalog
+from pushtrace.trace.columns import I32, I64, U8, Bool, Columns, Rows, distinct, lookup, sum_by
 from pushtrace.trace.long_table import Collector, LongColumns
 from pushtrace.trace.reader import ProcessReader
 from pushtrace.trace.selection import Selection, Selector
 from pushtrace.trace.signature import Kind
-from pushtrace.verbs.explain.patterns.pattern import Scope
-from pushtrace.verbs.explain.periods import Periods
+from pushtrace.verbs.explain.periods import Periods, periods_of_calls
 from pushtrace.verbs.explain.scope_builder import ScopeBuilder
 
 
-class HostCalls(LongColumns):
+class _HostCalls(LongColumns):
     """The chosen outermost calls but queries. `Scope.work` leaves out the quick ones that send nothing."""
 
     number: I64
     host_ns: I64
-    signature: I32
     stack: I32
+    signature: I32
     sends: Bool
+
+
+class Sums(Columns):
+    """A row stands for all the calls, kernels or losses that have its period and its other keys."""
+
+    time_ns: I64
+    members: I64
+    """How many it stands for."""
+    count: I64
+    """Each table of `Profile` says what it counts."""
+    period: I32
+    """It is -1 for what is in none."""
+    signature: I32
+    kernel: I32
+    stack: I32
+    cause: U8
+
+
+def _summed(time_ns: NDArray[Any] | None, count: NDArray[Any] | None, **keys: NDArray[Any]) -> Sums:
+    firsts, groups = distinct(*keys.values())
+    amounts = {"time_ns": time_ns, "count": count}
+    return Sums.of(
+        **{name: values[firsts] for name, values in keys.items()},
+        **{name: sum_by(groups, each, len(firsts)) for name, each in amounts.items() if each is not None},
+        members=np.bincount(groups),
+    )
 
 
 @dataclass(frozen=True)
 class Profile:
-    process: ProcessReader
-    scope: Scope
-    kinds: list[str]
-    calls: HostCalls
+    """It has no row for each call, so one side's takes little memory while the other side is read."""
 
-    @property
-    def periods(self) -> Periods:
-        return self.scope.periods
+    process: ProcessReader
+    catalog: Catalog
+    site_of: Callable[[int], Site | None]
+    has_times: bool
+    periods: Periods
+    kinds: list[str]
+    amounts_ns: NDArray[np.int64]
+    """For each period and each `Cause`."""
+    calls: Sums
+    """By signature and stack. It counts those that sent something."""
+    causes: Sums
+    """The account's calls, by cause and signature. It counts the chosen ones."""
+    kernels: Sums
+    """Each call's runs of one kernel, by kernel and stack. It counts the launches."""
+    losses: Sums
+    """By cause and stack."""
 
     @property
     def durations_ns(self) -> Rows:
@@ -59,11 +99,10 @@ class Profile:
     @property
     def counted_queries(self) -> set[str]:
         """The APIs whose calls the recorder only counted, as it does without `--queries`."""
-        catalog = self.scope.catalog
-        return {catalog.texts[text] for _, _, text, _ in catalog.queries.rows.tolist()}
+        return {self.catalog.texts[text] for text in self.catalog.queries.api.tolist()}
 
     def without(self, apis: set[str]) -> "Profile":
-        is_dropped = np.array([each.name in apis for each in self.scope.catalog.signatures], bool)
+        is_dropped = np.array([each.name in apis for each in self.catalog.signatures], bool)
         return (
             replace(self, calls=self.calls[~is_dropped[self.calls.signature]]) if is_dropped.any() else self
         )
@@ -76,25 +115,66 @@ class ProfileReader:
 
     def __init__(self, process: ProcessReader, selection: Selection) -> None:
         self._process, self._selector = process, Selector(selection, process)
-        self._scope, self._calls = ScopeBuilder(process), Collector(HostCalls)
+        self._scope, self._calls = ScopeBuilder(process), Collector(_HostCalls)
 
     def feed(self, batch: Batch) -> None:
         chosen, calls = self._selector.choose(batch), batch.calls
         self._scope.add(batch, chosen)
-        kept = chosen.calls & (calls.depth == 0) & (calls.kind != Kind.QUERY)
-        columns = {name: calls.rows[name][kept] for name in ("number", "host_ns", "signature", "stack")}
-        self._calls.add(HostCalls.of(**columns, sends=((calls.entry_count > 0) | calls.is_contested)[kept]))
+        kept = np.flatnonzero(chosen.calls & (calls.depth == 0) & (calls.kind != Kind.QUERY))
+        self._calls.add(
+            _HostCalls.of(
+                number=calls.number[kept],
+                host_ns=calls.host_ns[kept],
+                stack=calls.rows["stack"][kept],
+                signature=calls.signature[kept],
+                sends=((calls.entry_count > 0) | calls.is_contested)[kept],
+            )
+        )
 
     def finish(self) -> Profile:
-        accounted, calls = self._scope.finish(), self._calls.take(sorted_by="number")
+        """Call it only once."""
+        scope, kinds = self._scope.finish()[:2]
+        ledger, work, runs = scope.ledger, scope.work, scope.kernel_runs
+        calls = self._calls.take(sorted_by="number")
+        period_of = functools.partial(periods_of_calls, scope.periods)
         # The account lends the program's lines to threads that have none, such as autograd's.
-        work = accounted.scope.work
-        rows = rows_of_calls(calls, work.call)
+        rows = _rows_of_calls(calls, work.call)
         calls.rows["stack"][rows[rows >= 0]] = work.stack[rows >= 0]
-        return Profile(self._process, accounted.scope, accounted.kinds, calls)
+        causes = _summed(
+            None,
+            work.is_chosen,
+            period=period_of(work.call),
+            cause=ledger.calls.cause,
+            signature=work.signature,
+        )
+        stacks = lookup(calls.stack, _rows_of_calls(calls, runs.call), -1)
+        kernels = _summed(
+            runs.gpu_ns,
+            runs.timed + runs.untimed,
+            period=period_of(runs.call),
+            kernel=runs.kernel,
+            stack=stacks,
+        )
+        losses = _summed(
+            ledger.losses.lost_ns,
+            None,
+            period=ledger.windows.holding(ledger.losses.time_ns),
+            cause=ledger.losses.cause,
+            stack=lookup(work.stack, ledger.losses.row, -1),
+        )
+        of_calls = _summed(
+            calls.host_ns,
+            calls.sends,
+            period=period_of(calls.number),
+            signature=calls.signature,
+            stack=calls.stack,
+        )
+        facts = self._process, scope.catalog, scope.site_of, scope.has_times, scope.periods, kinds
+        return Profile(*facts, ledger.amounts_ns, of_calls, causes, kernels, losses)
 
 
-def rows_of_calls(calls: HostCalls, numbers: Rows) -> Rows:
+def _rows_of_calls(calls: _HostCalls, numbers: Rows) -> Rows:
     """It is -1 for a call that has no row."""
-    rows = np.searchsorted(calls.number, numbers)
-    return np.where(lookup(calls.number, rows, -2) == numbers, rows, -1)
+    known = np.append(calls.number, -2)
+    rows = np.searchsorted(known[:-1], numbers)
+    return np.where(known[rows] == numbers, rows, -1)

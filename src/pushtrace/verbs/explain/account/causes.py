@@ -14,6 +14,7 @@ from pushtrace.trace.columns import (
     Mask,
     Rows,
     any_by,
+    is_among,
     lookup,
     previous,
     rows_by_value,
@@ -116,7 +117,7 @@ class CallCauses(NamedTuple):
 def named(work: Work, catalog: Catalog, *prefixes: str) -> Mask:
     # A loose entry's row has signature 0.
     is_named = np.append(catalog.signatures_where(lambda each: each.name.startswith(prefixes)), False)
-    found: Mask = is_named[work.signature] & (work.call >= 0)
+    found: Mask = is_named.take(work.signature) & (work.call >= 0)
     return found
 
 
@@ -169,7 +170,7 @@ def call_causes(work: Work, catalog: Catalog) -> CallCauses:
     """A wait takes the cause of the copy that it follows, since frameworks block on a copy that way."""
     causes, blocks = _copy_causes(work, catalog)
     waits, polls_again = _waits(work, catalog)
-    sends = sends_work(work) | np.isin(work.kind, (Kind.COPY, Kind.MEMSET))
+    sends = sends_work(work) | is_among(work.kind, (Kind.COPY, Kind.MEMSET))
     copy = previous_of_thread(work, sends | waits)
     of_copy = lookup(causes, copy, Cause.LAUNCHES)
     follows_copy = waits & (of_copy != Cause.LAUNCHES) & ~lookup(waits, copy, True)

@@ -18,6 +18,7 @@ from pushtrace.trace.columns import (
     Bool,
     Mask,
     Rows,
+    is_among,
     latest_where,
     lookup,
     next_where,
@@ -77,7 +78,7 @@ def _causes_before(work: Work, cause: NDArray[np.uint8], in_capture: Mask) -> ND
     sends = sends_work(work)
     earlier = lookup(cause, previous(latest_where(sends), -1), Cause.LAUNCHES)
     later = lookup(cause, next_where(sends), Cause.LAUNCHES)
-    follows_copy = np.isin(earlier, (Cause.READBACKS, Cause.SMALL_UPLOADS))
+    follows_copy = is_among(earlier, (Cause.READBACKS, Cause.SMALL_UPLOADS))
     builds = cause == Cause.GRAPH_BUILDING
     cases: list[tuple[Mask, ArrayLike]] = [
         (in_capture | (builds & previous(builds, False)), Cause.GRAPH_BUILDING),
@@ -111,7 +112,7 @@ def _pieces(work: Work, calls: CallCauses, stall_ns: int) -> _Pieces:
     pieces["row"][-1], pieces["cause"][-1] = -1, Cause.HOST_STALLS
     stretches["row"] = inside["row"] = rows
     inside["cause"], inside["blocks"] = cause, calls.blocks[rows]
-    launches = np.isin(work.kind, (Kind.LAUNCH, Kind.MEMSET)) & (cause == Cause.LAUNCHES)
+    launches = is_among(work.kind, (Kind.LAUNCH, Kind.MEMSET)) & (cause == Cause.LAUNCHES)
     among_launches = launches & previous(launches, False)
     inside["is_among_launches"], stretches["is_among_launches"] = launches, among_launches
 
@@ -132,9 +133,9 @@ def _pieces(work: Work, calls: CallCauses, stall_ns: int) -> _Pieces:
 
 def _blame_other_threads(pieces: _Pieces, work: Work, calls: CallCauses) -> None:
     """A stall or a slow call that ends just after another thread's allocation or load was waiting for it."""
-    holders = np.flatnonzero(np.isin(calls.cause, (Cause.ALLOCATION, Cause.LOADING)))
+    holders = np.flatnonzero(is_among(calls.cause, (Cause.ALLOCATION, Cause.LOADING)))
     holders = holders[np.argsort(work.end_ns[holders], kind="stable")]
-    may_wait = np.isin(pieces.cause, (*_LAUNCHING, Cause.HOST_STALLS, Cause.OTHER_CALLS))
+    may_wait = is_among(pieces.cause, (*_LAUNCHING, Cause.HOST_STALLS, Cause.OTHER_CALLS))
     slow = np.flatnonzero(may_wait[:-1] & (np.diff(pieces.begin_ns) >= SLOW_CALL_NS))
     begins_ns, ends_ns = pieces.begin_ns[slow], pieces.begin_ns[slow + 1]
     holder = lookup(holders, np.searchsorted(work.end_ns[holders], ends_ns, "right") - 1, -1)
@@ -217,7 +218,7 @@ class HostTime:
     def losses(self) -> Losses:
         """Each idle moment has one cause."""
         pieces, unclaimed_ns, found = self._pieces, self._idle_ns.copy(), []
-        is_launching = np.isin(pieces.cause, _LAUNCHING)
+        is_launching = is_among(pieces.cause, _LAUNCHING)
         for cause in _CLAIMS:
             if self._hidden_ns[pieces.cause == cause].any():
                 rows, claimed = self._claimed(cause, unclaimed_ns * is_launching)
@@ -235,7 +236,7 @@ class HostTime:
         The `removed` rows of `Work`, and the host's code that leads to them, would take none either.
         """
         pieces = self._pieces
-        is_own = np.isin(pieces.cause, causes)
+        is_own = is_among(pieces.cause, causes)
         is_own |= lookup(removed, pieces.row, False) & (pieces.cause != Cause.HOST_STALLS)
         if Cause.LAUNCHES in causes:
             # A graph does without all the host's code between its kernels, however long that is.

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.trace.columns import Rows
+from pushtrace.verbs.export.perfetto.serialising import Assignment, serialised_rows
 from pushtrace.verbs.export.tables.values import Values
 from pushtrace.verbs.extras import needing
 
@@ -36,8 +37,6 @@ _COLUMN_FIELDS = {"b": "bool_value", "i": "int_value", "f": "double_value"}
 
 Fields = Mapping[str, NDArray[Any]]
 """For some fields of a message, a column with the value of each of many messages."""
-_Assignment = tuple[Callable[[Any], object], NDArray[Any]]
-"""A function that sets one field of one message, and the values that the field takes in turn."""
 
 
 class Repeated(NamedTuple):
@@ -77,23 +76,11 @@ def _groups(keys: Sequence[NDArray[Any]]) -> list[Rows]:
     return np.split(order, np.flatnonzero(np.any([np.diff(key[order]) for key in varying], axis=0)) + 1)
 
 
-def _assignments(message: object, fields: Fields) -> list[_Assignment]:
-    return [(functools.partial(setattr, message, name), values) for name, values in fields.items()]
-
-
-def _serialised_in_turn(message: Any, assignments: Sequence[_Assignment], count: int) -> list[bytes]:
-    """The message, serialised once for each row of the assignments' values.
-
-    Changing a few fields of one message takes a quarter of the time that building a new message does.
-    """
-    changes = []
-    for assign, values in assignments:
-        assign(values[0].item())
-        if (values != values[0]).any():
-            changes.append(map(assign, values.tolist()))
-    # For each row, zip first advances each of the changes.
-    serialise = message.SerializeToString
-    return [serialise() for _ in zip(range(count), *changes, strict=True)]
+def _assignments(message: object, fields: Fields) -> list[Assignment]:
+    return [
+        Assignment(functools.partial(setattr, message, name), values, is_fixed=values.dtype.kind == "f")
+        for name, values in fields.items()
+    ]
 
 
 class Numbering(dict[Any, int]):
@@ -220,15 +207,16 @@ class PacketWriter:
                 assignments += _assignments(event.debug_annotations.add(), items)
             for index, items in enumerate(items for each in ids for items in each.by_position(rows)):
                 event.flow_ids.append(0)
-                assignments.append((functools.partial(event.flow_ids.__setitem__, index), items["id"]))
+                assign = functools.partial(event.flow_ids.__setitem__, index)
+                assignments.append(Assignment(assign, items["id"], is_fixed=True))
             if ends_ns is not None and has_end[rows[0]]:
                 end = {"type": np.full(len(rows), END), "track_uuid": own["track_uuid"]}
                 assignments += self._add_event(trace, ends_ns.data[rows], end)[1]
             with _in_range():
-                serialised[rows] = np.fromiter(_serialised_in_turn(trace, assignments, len(rows)), object)
+                serialised[rows] = serialised_rows(trace, assignments)
         (write or self._write)(b"".join(serialised.tolist()))
 
-    def _add_event(self, trace: Any, times_ns: NDArray[Any], fields: Fields) -> tuple[Any, list[_Assignment]]:
+    def _add_event(self, trace: Any, times_ns: NDArray[Any], fields: Fields) -> tuple[Any, list[Assignment]]:
         packet = trace.packet.add(**self._common)
         timing = _assignments(packet, {"timestamp": times_ns + self._shift_ns})
         return packet.track_event, timing + _assignments(packet.track_event, fields)
