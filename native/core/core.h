@@ -38,10 +38,10 @@ struct found_records {
 CORE_API void core_find_records(const uint8_t *data, size_t size, uint64_t *starts, struct found_records *found);
 
 /*
- * Groups `count` keys, numbering the groups in order of appearance, and returns how many there are. Key `i` is the bytes
- * of `data` from `bounds[i]` up to `bounds[i + 1]`; or if `bounds` is NULL, the keys divide `size` equally. `groups`
- * gets each key's group, and `firsts`, which has room for as many, each group's first key. A bound that is out of
- * order or past `size` counts as a lack of memory.
+ * Groups `count` keys, numbering the groups in order of appearance, and returns how many there are. Key `i` is the
+ * bytes of `data` from `bounds[i]` up to `bounds[i + 1]`; or if `bounds` is NULL, the keys divide `size` equally.
+ * `groups` gets each key's group, and `firsts`, which has room for as many, each group's first key. A bound that is
+ * out of order or past `size` counts as a lack of memory.
  */
 CORE_API int64_t core_group_keys(const uint8_t *data, size_t size, const uint64_t *bounds, size_t count,
                                  int64_t *firsts, int64_t *groups);

@@ -146,7 +146,7 @@ static void emit_methods(struct entry *entry, struct tables *tables, int32_t row
                                       step->write.category);
     entry->row.first_method = tables_add_layout(tables, entry->methods.at, entry->methods.count);
     entry->row.method_count = (int32_t)entry->methods.count;
-    bool shares = tables->want & WANT_SHARED_DATA;
+    bool shares = tables->want & WANT_COMPARED;
     if (shares)
         entry->row.data_at = share_commands(entry, tables);
     FOR_EACH(const struct shown_qmd, shown, &entry->shown) {
@@ -154,13 +154,14 @@ static void emit_methods(struct entry *entry, struct tables *tables, int32_t row
             continue;
         int64_t at = shares ? share_qmd(tables, shown->data, shown->version)
                             : (int64_t)bytes_append(&tables->data, shown->data, qmd_layouts[shown->version].size);
-        vector_add(&tables->qmds, (struct qmds_row){at, row, (int32_t)shown->method, shown->version, shown->runs_kernel});
+        vector_add(&tables->qmds,
+                   (struct qmds_row){at, row, (int32_t)shown->method, shown->version, shown->runs_kernel});
     }
 }
 
 static void emit_operations(struct entry *entry, struct tables *tables, int32_t row)
 {
-    bool shares = tables->want & WANT_SHARED_DATA;
+    bool shares = tables->want & WANT_COMPARED;
     int64_t details_at = (int64_t)bytes_append(&tables->data, entry->details.at, shares ? 0 : entry->details.count);
     entry->row.first_operation = (int32_t)tables->operations.count;
     FOR_EACH(const struct operation, operation, &entry->operations) {

@@ -121,7 +121,7 @@ struct entry {
     size_t held_bytes; /* what the timeline counted for it */
     bool has_shown;
     byte_vector commands, joined, messages, details;
-    byte_vector compared; /* with WANT_SHARED_DATA: the words of the methods that are not volatile */
+    byte_vector compared; /* with WANT_COMPARED: the words of the methods that are not volatile */
 #define MEMBER(name, type) VECTOR(type) name;
     ENTRY_VECTORS(MEMBER)
 #undef MEMBER

@@ -2,7 +2,8 @@
 
 void tables_start(struct tables *tables, enum want want)
 {
-    tables->want = want & WANT_SHARED_DATA ? want & ~(unsigned)(WANT_DATA | WANT_ARGUMENTS | WANT_REPLAY) : want;
+    unsigned excluded = want & WANT_DATA ? WANT_COMPARED : want & WANT_COMPARED ? WANT_ARGUMENTS | WANT_REPLAY : 0;
+    tables->want = want & ~excluded;
     vector_add(&tables->texts, (struct texts_row){0});
     vector_add(&tables->text_data, 0);
     vector_add(&tables->ranges, (struct ranges_row){.parent = NONE});

@@ -110,7 +110,7 @@ static void list_method(struct channel *channel, const struct method *method)
     row->immediate = form == FORM_IMMD_DATA_METHOD ? (int32_t)packets->header.operand : NONE;
     row->form = packets->is_continued ? NO_FORM : (uint8_t)form;
     row->category = (uint8_t)(method->spec ? method->spec->category : name ? CATEGORY_SETUP : CATEGORY_UNKNOWN);
-    if (channel->tables->want & WANT_SHARED_DATA && !(method->spec && method->spec->is_volatile))
+    if (channel->tables->want & WANT_COMPARED && !(method->spec && method->spec->is_volatile))
         bytes_append(&channel->entry->compared, method->data, method->size);
 }
 

@@ -185,7 +185,7 @@ static void add_launch(struct front_end *front_end, const struct placed_qmd *pla
     launch->qmd_run = placed->run;
     launch->qmd_version = qmd_version(qmd);
     launch->has_address = launch->has_source = true;
-    if (front_end->tables->want & (WANT_DATA | WANT_SHARED_DATA))
+    if (front_end->tables->want & (WANT_DATA | WANT_COMPARED))
         launch->qmd_at = (int64_t)bytes_append(&front_end->entry->details, qmd->data, qmd->layout->size);
     if (!qmd->has_bank || !placed->architecture)
         return;

@@ -267,10 +267,10 @@ static void describe_call(struct scan *scan, struct call *call, const struct cal
     describe_return(scan, call, fixed);
 }
 
-/* Follows a call that WANT_NO_QUICK_QUERIES leaves out. False, having done nothing, for any other. */
+/* Follows a call that WANT_COMPARED leaves out. False, having done nothing, for any other. */
 static bool pass_quick_query(struct scan *scan, const struct call_record *fixed, const struct signature *signature)
 {
-    if (!(scan->tables->want & WANT_NO_QUICK_QUERIES) || signature->kind != API_QUERY || signature->role != ROLE_NONE ||
+    if (!(scan->tables->want & WANT_COMPARED) || signature->kind != API_QUERY || signature->role != ROLE_NONE ||
         !fixed->end_ticks || fixed->entry_count ||
         duration_ns(scan, (double)(fixed->end_ticks - fixed->begin_ticks)) > QUICK_QUERY_NS)
         return false;

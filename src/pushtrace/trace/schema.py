@@ -40,14 +40,13 @@ class Want(enum.IntFlag):
     """With `OPERATIONS`: the arguments of each launch, without the rest of `DATA`."""
     REPLAY = 1 << 10
     """With `OPERATIONS` and `DATA`: `Operations.content_at`, and the `mapped` table."""
-    SHARED_DATA = 1 << 11
-    """With `METHODS`, and in place of `DATA`: the commands and QMDs, for comparing them.
+    COMPARED = 1 << 11
+    """With `METHODS`, and unless `DATA` is wanted: only as much as it takes to compare two runs.
 
     A batch's entries that differ only in `hw.volatile_fields` all have the first one's `data_at`. A QMD's
     volatile fields are 0, and equal QMDs have the same place. `qmds` has only those that run no kernel.
+    `calls` lacks the queries that returned within 10 µs, and during which no entry appeared.
     """
-    NO_QUICK_QUERIES = 1 << 12
-    """Leaves out the queries that returned within 10 µs, and during which no entry appeared."""
 
 
 class Attribution(enum.IntEnum):

@@ -8,7 +8,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const uint8_t *commands = data + WORD, choices = data[1];
     size = (size - WORD) / WORD * WORD;
     size_t cut = WORD * (load_number(data + 2, 2) % (size / WORD + 1));
-    uint32_t want = choices & 8 ? UINT32_MAX : ~(uint32_t)WANT_SHARED_DATA;
+    uint32_t want = choices & 8 ? ~(uint32_t)WANT_DATA : UINT32_MAX;
     struct pass *pass = core_open_bare(architectures[data[0] % architectures_count].name, want);
     if (choices & 1) {
         core_map(pass, 0x200000000, 0x10000000);

@@ -22,8 +22,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     core_find_records(records, size - HEADER_BYTES, NULL, &found);
     size = smaller(size - HEADER_BYTES, found.end);
     count(data, records, size);
-    /* With no bit set, the pass gives all that it can. */
-    uint32_t want = ~(spare[0] | (uint32_t)(spare[3] >> 1) << 8) ^ (WANT_SHARED_DATA | WANT_NO_QUICK_QUERIES);
+    uint32_t want = ~(spare[0] | (uint32_t)(spare[3] >> 1) << 8);
     struct pass *pass = core_open_recording(data, want, (uint8_t)~spare[1]);
     for (size_t used = 0; used < size; take_batch(pass)) {
         int64_t more = core_read_records(pass, records + used, size - used, 1 + 64 * (size_t)(uint8_t)~spare[2]);

@@ -15,7 +15,7 @@ from pushtrace.verbs.diff.numbering import NO_NUMBER, Numbers, mapped, run_keys
 from pushtrace.verbs.diff.ordering import OrderedCalls, OrderReader
 from pushtrace.verbs.diff.sends import Numberings, Segment, Sends, Sent, plain_name
 
-WANT = Want.SHARED_DATA | Want.METHODS | Want.OPERATIONS | Want.CODE | Want.NO_QUICK_QUERIES
+WANT = Want.COMPARED | Want.METHODS | Want.OPERATIONS | Want.CODE
 _ASKING_FOR_WAITS = ("cuStreamWaitValue", "cuStreamBatchMemOp")
 _ASKING_FOR_SIGNALS = ("cuEventRecord", "cuStreamWriteValue", *_ASKING_FOR_WAITS)
 
