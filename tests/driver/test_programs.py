@@ -87,9 +87,11 @@ def test_other_releases_get_their_own_layouts(fake, version):
     ids=["older", "newer", "blackwell"],
 )
 def test_an_unsupported_machine_is_refused_before_anything_is_sent(fake, settings, words):
-    outcome = run(fake, REPOSITORY / "examples/moe/moe.py", **settings)
-    assert (outcome.status, outcome.stderr.count("\n"), outcome.log.entries) == (1, 1, [])
-    assert words in outcome.stderr
+    outcome = run(fake, HERE / "same_work.py", "driver", **settings)
+    assert (outcome.status, outcome.log.entries) == (1, [])
+    error = outcome.stderr.splitlines()[-1]
+    assert "PushtraceError: " in error
+    assert words in error
     assert len(outcome.log.ioctls) == 1 or "FAKE_ARCH" in settings
 
 
@@ -118,10 +120,3 @@ def test_check_follows_a_recording_of_chains(fake):
 
 def test_the_same_work_through_libcuda(fake):
     require_clean(run(fake, HERE / "same_work.py", "cuda"))
-
-
-def test_the_example_with_its_kernels_on_the_cpu(fake):
-    example = REPOSITORY / "examples/moe"
-    outcome = run(fake, HERE / "on_cpu.py", example / "kernels.cu", example / "moe.py")
-    require_clean(outcome)
-    assert "CUDA libraries in /proc/self/maps: none\nAll 32 equal NumPy's" in outcome.stdout

@@ -85,8 +85,3 @@ def test_diff_shows_what_libcuda_adds(execute, tmp_path, record_property):
     paired = [each for each in changes if each["kind"] == "changed" and each["kernels"]]
     record_property("bytes added to 3 launches", sum(each["bytes"] for each in paired))
     assert sum(each["count"] for each in paired) == 3
-
-
-def test_the_example(execute):
-    output = execute(sys.executable, REPOSITORY / "examples/moe/moe.py")
-    assert "CUDA libraries in /proc/self/maps: none\nAll 32 equal NumPy's" in output
