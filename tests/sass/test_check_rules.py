@@ -12,6 +12,7 @@ from pushtrace.sass.ir.operation import registers_in
 RAW, WAR, WAW = "read after write", "write after read", "write after write"
 LOAD = "LDG.E R0, desc[UR4][R2.64]"
 PRODUCT = "HGMMA.64x8x16.F32 R24, gdesc[UR4], R24"
+BARRIER, FENCE = "BAR.SYNC.DEFER_BLOCKING 0x1", "WARPGROUP.ARRIVE"
 
 
 def program(source):
@@ -202,6 +203,63 @@ CASES = {
     "a product is still running": (
         f"[s4] {PRODUCT}, gsb0; [s4] WARPGROUP.DEPBAR.LE gsb0, 0x1; [s1] MOV R0, R27",
         [("missing-wait", RAW, 0, 2, "R27")],
+    ),
+    "a deferred barrier lets arithmetic by": (f"[s1] {BARRIER}; [s5] FADD R0, R1, R1; [s1] LDS R2, [R3]", []),
+    "a load slips past a barrier": (
+        f"[s1] {BARRIER}; [s4] FADD R0, R1, R1; [s1] LDS R2, [R3]",
+        [("barrier-stall", None, 0, 2, "")],
+    ),
+    "a store slips past a memory barrier": (
+        "[s5] MEMBAR.ALL.CTA; [s1] STS [R2], R3",
+        [("barrier-stall", None, 0, 1, "")],
+    ),
+    "a use slips past DEPBAR": (
+        f"[s2 w0] {LOAD}; [s3] DEPBAR.LE SB0, 0x0; [s1] MOV R4, R0",
+        [("barrier-stall", None, 1, 2, "")],
+    ),
+    "a product slips past its fence": (f"[s5] {FENCE}; [s1] {PRODUCT}", [("barrier-stall", None, 0, 1, "")]),
+    "an accumulator is fenced": (f"[s9] MOV R25, RZ; [s6] {FENCE}; [s1] MOV R0, RZ; [s1] {PRODUCT}", []),
+    "one fence is missing for two products": (
+        f"[s6] {FENCE}; [s0 y] MOV R25, RZ; [s4] {PRODUCT}; [s4] {PRODUCT}",
+        [("missing-fence", RAW, 1, 2, "R25")],
+    ),
+    "a path goes round the fence": (
+        f"[s9] MOV R25, RZ; [s5] @P0 BRA 0x30; [s6] {FENCE}; [s1] {PRODUCT}",
+        [("missing-fence", RAW, 0, 3, "R25")],
+    ),
+    "a cluster's barrier under one condition twice": (
+        "[s5] @P0 BRA 0x20; [s1] UCGABAR_ARV; [s5] @P0 BRA 0x40; [s1] UCGABAR_WAIT; [s5] EXIT",
+        [],
+    ),
+    "two waits for one arrival": (
+        "[s1] UCGABAR_ARV; [s1] UCGABAR_WAIT; [s1] UCGABAR_WAIT; [s5] EXIT",
+        [("unmatched-barrier", None, 2, 2, "")],
+    ),
+    "a function's caller may have arrived": ("[s1] UCGABAR_WAIT; [s5] RET.ABS R20", []),
+    "lanes converge at another barrier": (
+        "[s1] BSSY B0, 0x30; [s5] BSYNC B0; [s5] BSYNC B1; [s5] EXIT",
+        [("unmatched-barrier", None, 2, 2, "")],
+    ),
+    "a result with no reduction": (
+        f"[s6] {BARRIER}; [s1 w0] B2R.RESULT RZ, P0; [s5] EXIT",
+        [("unmatched-barrier", None, 1, 1, "")],
+    ),
+    "a part of a warp": (f"[s6] {BARRIER}, 0x30", [("unmatched-barrier", None, 0, 0, "")]),
+    "an arrival counts as one of the waits does": (
+        f"[s6] {BARRIER}, 0x80; [s6] {BARRIER}, 0x100; [s6] BAR.ARV 0x1, 0x100",
+        [],
+    ),
+    "an arrival counts other threads": (
+        f"[s6] {BARRIER}, 0x80; [s6] BAR.ARV 0x1, 0x100",
+        [("unmatched-barrier", None, 0, 1, "")],
+    ),
+    "an mbarrier's value is overwritten": (
+        "[s2 w0 r1] SYNCS.EXCH.64 URZ, [UR8], UR4; [s1] UMOV UR5, URZ",
+        [("missing-wait", WAR, 0, 1, "UR5")],
+    ),
+    "a bulk copy's shared source is one register": (
+        "[s2 r1] UBLKCP.G.S [UR8], [UR4], UR6; [s1] UMOV UR5, URZ; [s1] UMOV UR4, URZ",
+        [("missing-wait", WAR, 0, 2, "UR4")],
     ),
     "a wait comes too soon": (f"[s1 w0] {LOAD}; [s1 b0] MOV R4, R0", [("early-wait", None, 0, 1, "")]),
     "a yield gives it time": (f"[s1 y w0] {LOAD}; [s1 b0] MOV R4, R0", []),

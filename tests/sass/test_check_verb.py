@@ -5,6 +5,7 @@ import pytest
 
 from pushtrace.sass.cubin import files
 from pushtrace.sass.cubin.files import read_kernels
+from tests.sass.listings.build import LISTINGS
 from tests.sass.mutants.experiment import CUBIN
 from tests.sass.samples import FATBIN, FIXTURES, HOPPER, kernel_named
 
@@ -32,6 +33,39 @@ def test_the_compilers_code_is_clean(run, cubin):
     assert (result.status, report["clean"], report["validated"], report["findings"]) == (0, True, True, [])
     total = sum(len(kernel.controls) for kernel in read_kernels(cubin))
     assert report["analysed"] == report["instructions"] == total
+
+
+def test_a_load_into_the_operand_of_a_running_product(run, tmp_path):
+    listing = LISTINGS / "overwritten_operand.sass"
+    result = run("sass", "check", listing, "--json")
+    (finding,) = result.documents[0]["findings"]
+    assert (result.status, finding["rule"], finding["hazard"]) == (1, "missing-wait", "write after read")
+    assert (finding["first"]["text"][:5], finding["second"]["text"][:3]) == ("HGMMA", "LDS")
+    assert finding["registers"] == ["R12", "R13", "R14", "R15"]
+    assert "a static finding" in finding["message"]
+    (cured := tmp_path / "cured.sass").write_text(listing.read_text().replace("gsb0, 0x1", "gsb0, 0x0"))
+    assert run("sass", "check", cured).status == 0
+
+
+def test_what_a_barrier_lacks_is_said(run, tmp_path):
+    (path := tmp_path / "k.sass").write_text(
+        """.kernel k
+        .arch sm_90a
+        [s1] BAR.SYNC.DEFER_BLOCKING 0x0
+        [s0 y w0] LDS R24, [RZ]
+        [s4 b0] HGMMA.64x8x16.F32 R24, gdesc[UR4], R24, gsb0
+        [s1] UCGABAR_WAIT
+        [s5] EXIT"""
+    )
+    lines = run("sass", "check", path).stdout.splitlines()
+    assert [line.strip() for line in lines if line.startswith("  ") and "/*" not in line] == [
+        "the second issues after 1 cycle, and needs 6 (the least that the compiler leaves after BAR)",
+        "fix: at 0x0, set stall 6",
+        "the second reads R24, which the first wrote, with no WARPGROUP.ARRIVE between them",
+        "fix: before 0x20, put WARPGROUP.ARRIVE",
+        "on no path does this have a UCGABAR_ARV of its own before it",
+        "fix: put UCGABAR_ARV before it, or remove it",
+    ]
 
 
 def test_a_finding_has_both_instructions_and_the_fix(run, broken):

@@ -1,7 +1,8 @@
 """Finds the fewest cycles that the compiler leaves between each kind of result and each kind of use.
 
 nvcc -cubin -arch=sm_90a tools/latencies/chains.cu -o chains.cubin
-python -m tools.latencies chains.cubin libcublas.so.13 ... > src/pushtrace/sass/check/compiler.tsv
+nvcc -cubin -arch=sm_90a tools/encodings/kernels.cu -o kernels.cubin
+python -m tools.latencies chains.cubin kernels.cubin libcublas.so.13 ... > src/pushtrace/sass/check/compiler.tsv
 """
 
 import argparse

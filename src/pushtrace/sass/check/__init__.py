@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from pushtrace.sass.check.barriers import barrier_stalls, missing_fences, unmatched_barriers
 from pushtrace.sass.check.counters import early_waits, missing_waits
 from pushtrace.sass.check.distances import has_fixed_latency
 from pushtrace.sass.check.findings import Finding
@@ -36,6 +37,8 @@ def check_instructions(instructions: Sequence[Instruction], sm: int = VALIDATED_
     certain, possible = uses_too_soon(cfg, latencies, sm)
     stalls = short_stalls(cfg, certain)
     findings = {*stalls, *illegal_stalls(cfg), *missing_waits(cfg), *early_waits(cfg), *stale_reuses(cfg)}
+    if sm == VALIDATED_SM:
+        findings.update(barrier_stalls(cfg), unmatched_barriers(cfg), missing_fences(cfg))
     in_order = sorted(findings, key=lambda each: (each.second, each.first, each.rule, each.registers))
     undecided = {
         use.first: f"{use.pair.result} is used sooner than sm_{VALIDATED_SM} allows, and its latency on "

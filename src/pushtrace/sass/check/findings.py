@@ -12,6 +12,9 @@ class Rule(enum.StrEnum):
     EARLY_WAIT = "early-wait"
     REUSE = "stale-reuse"
     ILLEGAL_STALL = "illegal-stall"
+    BARRIER_STALL = "barrier-stall"
+    UNMATCHED = "unmatched-barrier"
+    FENCE = "missing-fence"
 
 
 class Hazard(enum.StrEnum):
@@ -34,6 +37,11 @@ class Change(NamedTuple):
     control: Control
 
 
+class Explanation(NamedTuple):
+    message: str
+    fix: str
+
+
 class Finding(NamedTuple):
     rule: Rule
     hazard: Hazard | None
@@ -49,3 +57,5 @@ class Finding(NamedTuple):
     latency: Latency | None = None
     counter: int | None = None
     """The one to wait for, or that is awaited too soon."""
+    explanation: Explanation | None = None
+    """For a rule whose text cannot be told from the other fields."""

@@ -60,8 +60,9 @@ class _Step(NamedTuple):
 
 
 def _late_reads(operation: Operation) -> int:
-    """Predicates are read at issue, and so are uniform registers, except by the tensor memory accelerator."""
-    return operation.reads & (~PREDICATES if operation.unit == TMA else GENERAL_REGISTERS)
+    """Predicates are read at issue. So are uniform registers, except to start a bulk copy or an mbarrier."""
+    is_late = operation.unit == TMA or operation.syntax.mnemonic.startswith("SYNCS.EXCH")
+    return operation.reads & (~PREDICATES if is_late else GENERAL_REGISTERS)
 
 
 def _early_writes(operation: Operation) -> int:

@@ -17,6 +17,9 @@ from pushtrace.text.terminal import printable
 from pushtrace.text.units import counted
 
 _MOST_REGISTERS_LISTED = 4
+_STATIC = " (a static finding: no wrong result has been shown on hardware)"
+_OF_ONE = (Rule.ILLEGAL_STALL, Rule.UNMATCHED)
+"""The rules that may be broken by one instruction alone."""
 
 
 def _registers(finding: Finding) -> str:
@@ -27,14 +30,22 @@ def _registers(finding: Finding) -> str:
 def message_text(finding: Finding) -> str:
     registers = _registers(finding)
     use = "reads" if finding.hazard is Hazard.READ_AFTER_WRITE else "overwrites"
+    if finding.explanation:
+        return finding.explanation.message
+    if finding.rule is Rule.FENCE:
+        return f"the second reads {registers}, which the first wrote, with no WARPGROUP.ARRIVE between them"
     if finding.rule is Rule.ILLEGAL_STALL:
         return "this stall is encoded only with yield, so the instruction is illegal"
     if finding.rule is Rule.REUSE:
         return f"the second reads {registers} from the reuse cache, where the first left an older value"
     if finding.latency is None or finding.cycles is None:
         work = "read" if finding.hazard is Hazard.WRITE_AFTER_READ else "written"
-        return f"the second {use} {registers}, which the first may not have {work} yet"
-    act = f"waits for counter {finding.counter}" if finding.rule is Rule.EARLY_WAIT else f"{use} {registers}"
+        is_unproven = finding.counter == GROUP_COUNTER and finding.hazard is Hazard.WRITE_AFTER_READ
+        return (
+            f"the second {use} {registers}, which the first may not have {work} yet" + _STATIC * is_unproven
+        )
+    acts = {Rule.EARLY_WAIT: f"waits for counter {finding.counter}", Rule.BARRIER_STALL: "issues"}
+    act = acts.get(finding.rule, f"{use} {registers}")
     cycles, source, evidence = finding.latency
     basis = f"measured: {evidence}" if source == "measured" else evidence
     return f"the second {act} after {counted(finding.cycles, 'cycle')}, and needs {cycles} ({basis})"
@@ -56,6 +67,10 @@ def _differences(old: Control, new: Control) -> Iterator[str]:
 def fix_text(kernel_finding: KernelFinding) -> str:
     instructions, finding = kernel_finding.kernel.instructions, kernel_finding.finding
     second = instructions[finding.second].offset
+    if finding.explanation:
+        return finding.explanation.fix
+    if finding.rule is Rule.FENCE:
+        return f"before {second:#x}, put WARPGROUP.ARRIVE"
     if finding.counter == GROUP_COUNTER:
         return f"before {second:#x}, put WARPGROUP.DEPBAR.LE gsb0, 0x0, and end the last product with gsb0"
     if not finding.fix and finding.latency and finding.cycles is not None:
@@ -71,7 +86,11 @@ def _finding_lines(kernel_finding: KernelFinding) -> Iterator[str]:
     hazard = f" ({finding.hazard})" if finding.hazard else ""
     arch = kernel.arch + ("" if is_validated(kernel.arch) else ", unvalidated")
     yield f"{finding.rule}{hazard}: {demangle(kernel.name)} in {kernel.origin} ({arch})"
-    positions = [finding.first] if finding.rule is Rule.ILLEGAL_STALL else [finding.first, finding.second]
+    positions = (
+        [finding.first]
+        if finding.rule in _OF_ONE and finding.first == finding.second
+        else [finding.first, finding.second]
+    )
     for each in (kernel.instructions[position] for position in positions):
         control = format_control(each.control, with_reuse=finding.rule is Rule.REUSE)
         yield f"  /*{each.offset:04x}*/ {control}  {each.text or f'.word {each.word:#034x}'}"

@@ -140,7 +140,7 @@ class ControlFlowGraph:
         return (targets if kind in _JUMPS else ()) + (following if is_conditional else ())
 
     @functools.cached_property
-    def _predecessors(self) -> list[list[int]]:
+    def predecessors(self) -> list[list[int]]:
         predecessors: list[list[int]] = [[] for _ in self.positions]
         for position in self.positions:
             for successor in self.successors(position):
@@ -153,9 +153,7 @@ class ControlFlowGraph:
         for position, call in self.of_kind(TransferKind.CALL).items():
             for target in call.targets:
                 callers.setdefault(target, []).append(position)
-        return reachable(
-            [goal], lambda each: self._predecessors[each] + callers.get(each, []), self.positions
-        )
+        return reachable([goal], lambda each: self.predecessors[each] + callers.get(each, []), self.positions)
 
     def calls_subroutine(self, position: int) -> bool:
         """The compiler also uses CALL as a far jump, from which nothing returns."""
@@ -186,7 +184,7 @@ class ControlFlowGraph:
         loops = []
         for head, branches in branches_back.items():
             # Code that was moved out of line also branches back, but is reached from before its target.
-            body = reachable(branches, self._predecessors.__getitem__, self.positions[head:])
+            body = reachable(branches, self.predecessors.__getitem__, self.positions[head:])
             body = reachable([head], self.successors, body) if head in body else set()
             if latches := tuple(each for each in branches if each in body):
                 loops.append(self._loop(head, latches, frozenset(body)))

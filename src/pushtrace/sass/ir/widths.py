@@ -59,7 +59,10 @@ def address_width(syntax: Syntax, index: int, place: int) -> tuple[int, int]:
         return 0, _dimensions(syntax.modifiers)
     if syntax.opcode in _TENSOR_COPIES:
         return 0, _TENSOR_COPIES[syntax.opcode] + _dimensions(syntax.modifiers) if index == 0 else 2
-    if syntax.opcode in (*_BULK_COPIES, "UBLKPF", "UTMACCTL"):
+    if syntax.opcode in _BULK_COPIES:
+        # A shared destination comes with a barrier, as a global address does with its upper half.
+        return 0, 1 if index == 1 and syntax.modifiers[1:2] == ("S",) else 2
+    if syntax.opcode in ("UBLKPF", "UTMACCTL"):
         return 0, 2
     is_global = syntax.opcode in _GLOBAL_ACCESSES or (syntax.opcode == "LDGSTS" and index == 1)
     if is_global and "E" in syntax.modifiers:
