@@ -1,6 +1,5 @@
 """`sass asm`'s cubins, beside those that ptxas makes of the same kernels."""
 
-import dataclasses
 import functools
 import re
 import struct
@@ -49,15 +48,35 @@ def test_a_round_trip_gives_ptxass_code_and_attributes(cubins):
     assert section(ours, ".note.nv.cuinfo") == section(theirs, ".note.nv.cuinfo")
     kernels = read_cubin(ours).kernels
     for name, original in read_cubin(theirs).kernels.items():
-        # A listing does not hold __launch_bounds__.
-        assert kernels[name] == dataclasses.replace(original, largest_block=None)
+        assert kernels[name] == original
         assert section(ours, f".nv.constant0.{name}") == section(theirs, f".nv.constant0.{name}")
         mine, expected = attributes(ours, name), attributes(theirs, name)
         for each in (mine, expected):
             each[Attribute.PARAM_CBANK] = each[Attribute.PARAM_CBANK][1:]  # After a symbol's index.
-            each.pop(Attribute.MAX_THREADS, None)
             each.pop(Attribute.CRS_STACK_SIZE, None)  # Always 0.
         assert list(mine.items()) == list(expected.items())
+
+
+def test_a_listing_keeps_the_block_and_the_cluster(ptxas, tmp_path):
+    (source := tmp_path / "k.ptx").write_text(
+        """.version 8.0
+        .target sm_90
+        .address_size 64
+        .visible .entry k() .reqntid 64, 2 .explicitcluster .reqnctapercluster 2 { ret; }"""
+    )
+    run_tool("ptxas", "-arch=sm_90", source, "-o", theirs := tmp_path / "k.cubin")
+    listing = listing_of(theirs)
+    assert ".reqntid 64, 2, 1\n.reqnctapercluster 2, 1, 1\n" in listing
+    ours = assemble(listing.replace(", 1", "", 1)).cubin
+    assert section(ours, ".nv.info.k") == section(theirs.read_bytes(), ".nv.info.k")
+
+
+def test_a_bulk_copy_from_an_odd_register():
+    listing = ".kernel k\n[s2 r1] UBLKRED.G.S.ADD.F32.RN [UR8], [UR5], UR6, desc[UR10]\n[s5 b1] EXIT"
+    (kernel,) = cubin_kernels(assemble(listing).cubin)
+    assert kernel.instructions[0].text == "UBLKRED.G.S.ADD.F32.RN [UR8], [UR5], UR6, desc[UR10]"
+    with pytest.raises(PushtraceError, match="UR9 begins 2 registers"):
+        assemble(listing.replace("UR8", "UR9"))
 
 
 @pytest.mark.parametrize("name", ["round_trip.cubin", "by_hand.cubin", "spread.cubin"])
@@ -123,6 +142,7 @@ def test_into_raises_the_counts():
         ("kernel branchy", "kernel other", "has 'other' in its name: choose from branchy"),
         (r"\.param 8 at 0", ".param 4", "cannot change the parameters"),
         (r"\.param 8 at 0", ".shared 2048", "cannot change .shared: put back 0"),
+        (r"\.param 8 at 0", ".reqntid 32", "cannot change .reqntid"),
         (r"/\*\w+\*/.*SHFL.*", "", "refers to the instruction at 0x90"),
     ],
 )

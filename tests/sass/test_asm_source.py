@@ -8,7 +8,7 @@ from pushtrace import PushtraceError
 from pushtrace.sass.asm.layout import lay_out
 from pushtrace.sass.asm.new_cubin import new_cubin
 from pushtrace.sass.asm.resources import with_resources
-from pushtrace.sass.asm.source import LineError, parse_listing, read_text
+from pushtrace.sass.asm.source import LineError, parse_listing, read_text, require_one_cubin
 from pushtrace.sass.cubin.control import INSTRUCTION_BYTES, Control
 from pushtrace.sass.cubin.reader import read_cubin
 from pushtrace.sass.ir.notation import with_nan_bits
@@ -26,7 +26,8 @@ def texts_of(listing):
 
 def cubin_without_code(listing):
     kernels = []
-    for layout in map(lay_out, parse_listing(listing)):
+    require_one_cubin(sources := parse_listing(listing))
+    for layout in map(lay_out, sources):
         texts = [each.statement.text for each in layout.placed]
         kernels.append(with_resources(layout, bytes(len(texts) * INSTRUCTION_BYTES), texts))
     return new_cubin(kernels)
@@ -137,7 +138,9 @@ def test_large_parameters_take_the_newer_attribute():
         (".kernel k\n[s5] @P0 EXIT", 2, "would run past its end"),
         (kernel() + "\nlate:", 2, "after the last instruction"),
         (kernel(".kernel k"), 2, "began on line 1 too"),
-        (kernel(".arch sm_80"), 2, "only sm_90"),
+        (kernel(".arch sm_80"), 1, "only sm_90"),
+        (kernel(".arch hopper"), 2, "not a known architecture"),
+        (kernel(".reqntid 32, 0"), 2, "each of 1 or more"),
         (kernel(".registers 256"), 2, "from 0 to 255"),
         (kernel(".stack 16", ".stack 32"), 3, "given twice"),
         (kernel(".L_1"), 2, "end a label with a colon"),

@@ -70,7 +70,7 @@ def test_foreign_files(run: Run, tmp_path: Path) -> None:
     (tmp_path / "empty").touch()
     os.mkfifo(tmp_path / "pipe")
     assert "is not a cubin, fat binary" in refusal(run, FIXTURES / "kernels.ptx")
-    assert "is not a cubin, fat binary" in refusal(run, tmp_path / "empty")
+    assert "empty is empty" in refusal(run, tmp_path / "empty")
     assert "not a regular file" in refusal(run, tmp_path / "pipe")
     assert "No such file" in refusal(run, tmp_path / "missing")
     assert "holds no *.pushtrace file" in refusal(run, tmp_path)

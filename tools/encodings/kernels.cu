@@ -48,6 +48,7 @@ MIX(__half, __float2half(1.5f), a < b ? __hfma(a, b, c) : __hadd_sat(b, c) * __h
 MIX(__nv_bfloat162, __float2bfloat162_rn(1.5f), __hfma2(a, b, c) + __hmin2(b, c) * __hlt2(a, c))
 MIX(__nv_bfloat16, __float2bfloat16(1.5f), a < b ? __hfma(a, b, c) : __hadd(b, c) * __hmax(a, c))
 MIX(float, 1.5f, (float)__nv_fp8_e4m3(a) + (float)__nv_fp8_e5m2(b) + __half2float(__float2half_rz(c)))
+MIX(__nv_bfloat162, __float2bfloat162_rn(1.5f), __hmul2_rn(a, b) + __hmax2(b, c) + __hadd2_rn(a, c))
 MIX_PTX("bfe.s32 %0, %1, %2, %3")
 MIX_PTX("bfi.b32 %0, %1, %2, %3, 5")
 MIX_PTX("bmsk.wrap.b32 %0, %1, %2")
@@ -60,6 +61,20 @@ MIX_PTX("cvt.rna.tf32.f32 %0, %1")
 MIX_PTX("cvt.rn.bf16x2.f32 %0, %1, %2")
 MIX_PTX("tanh.approx.f16x2 %0, %1")
 MIX_PTX("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1")
+
+// A narrow source may be any part of its register.
+template <class From, class... To> __global__ void conversions(unsigned *p, unsigned u)
+{
+    for (unsigned word : {p[threadIdx.x], u})
+        for (int part = 0; part < 4 / sizeof(From); part++) {
+            unsigned bits = word >> 8 * sizeof(From) * part;
+            From value = *(From *)&bits;
+            ((*(To *)(p += 64) = (To)value), ...);
+        }
+}
+template <class... From>
+void *const converting[] = {(void *)conversions<From, __half, __nv_bfloat16, float, double, short, int, long long>...};
+void *const *every_conversion = converting<int8_t, uint8_t, short, unsigned short, int, __half, __nv_bfloat16, float>;
 
 template <class T> __device__ __forceinline__ T atomics(T *p, T a)
 {
@@ -174,6 +189,51 @@ __global__ void tensor_maps(void *p)
                  "l"(p));
 }
 
+// Each number of coordinates, with and without a cache hint and multicast.
+__global__ void tensor_copies(const void *map, int at, short offset, uint64_t hint)
+{
+    unsigned cell = blockIdx.x;
+#define COPY(text) asm volatile(text ::"r"(cell), "l"(map), "r"(at), "h"(offset), "l"(hint));
+#define HINTED(kind, operands) COPY(kind operands ";") COPY(kind ".L2::cache_hint" operands ", %4;")
+#define ARRIVING ".mbarrier::complete_tx::bytes"
+#define COPIES(size, box, load, store, offsets)                                                               \
+    HINTED("cp.async.bulk.tensor." size ".shared::cluster.global" load ARRIVING,                              \
+           " [%0], [%1, " box "], [%2]" offsets)                                                              \
+    HINTED("cp.async.bulk.tensor." size ".shared::cluster.global" load ARRIVING ".multicast::cluster",        \
+           " [%0], [%1, " box "], [%2]" offsets ", %3")                                                       \
+    HINTED("cp.async.bulk.prefetch.tensor." size ".L2.global" load, " [%1, " box "]" offsets)                 \
+    HINTED("cp.async.bulk.tensor." size ".global.shared::cta" store ".bulk_group", " [%1, " box "], [%0]")    \
+    HINTED("cp.reduce.async.bulk.tensor." size ".global.shared::cta.max" store ".bulk_group", " [%1, " box "], [%0]")
+    COPIES("1d", "{%2}", "", "", "")
+    COPIES("2d", "{%2, %0}", "", "", "")
+    COPIES("5d", "{%2, %0, %2, %0, %2}", "", "", "")
+    COPIES("3d", "{%2, %0, %2}", ".im2col", ".im2col_no_offs", ", {%3}")
+    COPIES("5d", "{%2, %0, %2, %0, %2}", ".im2col", ".im2col_no_offs", ", {%3, %3, %3}")
+    HINTED("cp.async.bulk.shared::cluster.global" ARRIVING, " [%0], [%1], 64, [%2]")
+    HINTED("cp.async.bulk.shared::cluster.global" ARRIVING ".multicast::cluster", " [%0], [%1], 64, [%2], %3")
+    HINTED("cp.async.bulk.global.shared::cta.bulk_group", " [%1], [%0], 64")
+    HINTED("cp.async.bulk.prefetch.L2.global", " [%1], 64")
+    COPY("cp.reduce.async.bulk.global.shared::cta.bulk_group.L2::cache_hint.add.f32 [%1], [%0], 64, %4;")
+    COPY("cp.async.bulk.shared::cluster.shared::cta" ARRIVING " [%0], [%2], 64, [%2];")
+    COPY("cp.reduce.async.bulk.shared::cluster.shared::cta" ARRIVING ".add.u32 [%0], [%2], 64, [%2];")
+}
+
+__global__ void elections(unsigned *p, unsigned mask)
+{
+    unsigned *q = p + threadIdx.x, lane;
+    for (unsigned members : {~0u, mask, *q}) {
+        asm volatile("{ .reg .pred p; elect.sync %0|p, %1; @p st.u32 [%2], %0; }" : "=r"(lane) : "r"(members), "l"(q));
+        q[32] += lane;
+    }
+}
+
+// A whole warp takes the same case, so the branch's register is uniform.
+__global__ void table_of_cases(float *p, int choice)
+{
+    asm volatile("{ cases: .branchtargets a, b, c; brx.idx.uni %1, cases;"
+                 "a: st.u32 [%0], 1; b: st.u32 [%0+8], 2; c: st.u32 [%0+16], 3; }" ::"l"(p), "r"(choice));
+}
+
 __global__ void tensor(int *p)
 {
     int a = p[threadIdx.x], b = p[threadIdx.x + 32], w = 0, x = 0, y = 0, z = 0;
@@ -185,14 +245,26 @@ __global__ void tensor(int *p)
         ", %4, 0;");
     MMA("mma.sp::ordered_metadata.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 " D ", {%4, %5}, {%4, %5}, " D
         ", %4, 0;");
-#define WGMMA(kind, more)                                                                            \
-    MMA("wgmma.fence.sync.aligned; wgmma.mma_async.sync.aligned." kind " " D ", %6, %6, 1" more ";"  \
-        "wgmma.mma_async.sync.aligned." kind " " D ", {%4, %5, %4, %5}, %6, 1" more ";"              \
-        "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;")
-    WGMMA("m64n8k8.f32.tf32.tf32", ", 1, -1");
-    WGMMA("m64n8k32.f32.e4m3.e5m2", ", 1, 1");
-    WGMMA("m64n8k32.s32.s8.u8", "");
-    WGMMA("m64n8k256.s32.b1.b1.and.popc", "");
+// A comes from shared memory or registers; D is added, dropped, or either; and a product ends its group or not.
+#define PRODUCTS(kind, a, more)                                                                              \
+    MMA("{ .reg .pred p; setp.ne.u64 p, %6, 0; wgmma.fence.sync.aligned;"                                    \
+        "wgmma.mma_async" kind " " D ", " a ", 0" more "; wgmma.mma_async" kind " " D ", " a ", p" more ";"  \
+        "wgmma.mma_async" kind " " D ", " a ", 1" more "; wgmma.mma_async" kind " " D ", " a ", 1" more ";"  \
+        "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; wgmma.fence.sync.aligned;"        \
+        "wgmma.mma_async" kind " " D ", " a ", p" more ";"                                                   \
+        "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; }");                       \
+    b += w
+#define FROM_BOTH(kind, sparsity, more, transposed)        \
+    PRODUCTS(kind, "%6, %6" sparsity, more transposed);    \
+    PRODUCTS(kind, "{%4, %5, %4, %5}, %6" sparsity, more)
+#define WGMMA(dense, sparse, types, more, transposed)                      \
+    FROM_BOTH(".sync.aligned.m64n8" dense types, "", more, transposed);    \
+    FROM_BOTH(".sp.sync.aligned.m64n8" sparse types, ", %4, 0", more, transposed)
+    WGMMA("k16", "k32", ".f32.f16.f16", ", 1, 1, 1", ", 0");
+    WGMMA("k8", "k16", ".f32.tf32.tf32", ", 1, -1", "");
+    WGMMA("k32", "k64", ".f32.e4m3.e5m2", ", 1, 1", "");
+    WGMMA("k32", "k64", ".s32.s8.u8", "", "");
+    FROM_BOTH(".sync.aligned.m64n8k256.s32.b1.b1.and.popc", "", "", "");
     p[threadIdx.x] = w + x + y + z;
 }
 

@@ -23,17 +23,20 @@ OPCODE_BITS = 12
 OPCODE_MASK = (1 << OPCODE_BITS) - 1
 REUSE_MASK = Control(reuse=0b111).bits() - Control().bits() << CONTROL_SHIFT
 _PROBED_BITS = (*range(OPCODE_BITS, CONTROL_SHIFT), *set_bits(REUSE_MASK))
+_OPERAND_KINDS = [kinds << 9 | uniform << 91 for uniform in range(2) for kinds in range(8)]
+"""These bits say which sources are registers, uniform registers, numbers or constants."""
+_CHANGES = sorted({*(1 << bit for bit in range(OPCODE_BITS, CONTROL_SHIFT)), *_OPERAND_KINDS} - {0})
 _NEARBY = 3
 _WIDEST_CHOICE = 10
 _UNDEFINED = ("INVALID", "???")
 
 
-class BankReads(NamedTuple):
+class Reading(NamedTuple):
     pattern: Pattern
     offset: int
 
 
-Readings = list[BankReads | None]
+Readings = list[Reading | None]
 # It yields words and is sent their readings, so that many inquiries can share each run of nvdisasm.
 Inquiry = Generator[list[int], Readings, Form | None]
 
@@ -42,18 +45,18 @@ def read(words: Sequence[int]) -> Readings:
     return [_reading(text, index * INSTRUCTION_BYTES) for index, text in enumerate(disassemble_words(words))]
 
 
-def _reading(text: str | None, offset: int) -> BankReads | None:
+def _reading(text: str | None, offset: int) -> Reading | None:
     if text is None or any(sign in text for sign in _UNDEFINED):
         return None
     try:
-        return BankReads(pattern_of(text), offset)
+        return Reading(pattern_of(text), offset)
     except ValueError:
         return None
 
 
 def learn_forms(seeds: Iterable[int], compiled: Mapping[int, Collection[int]]) -> list[Form]:
     """`compiled` has words that a compiler emitted, by opcode."""
-    inquiries = [_inquire(seed, compiled[seed & OPCODE_MASK]) for seed in seeds]
+    inquiries = [_inquire(seed, compiled.get(seed & OPCODE_MASK, ())) for seed in seeds]
     questions = {inquiry: next(inquiry) for inquiry in inquiries}
     forms: dict[Inquiry, Form | None] = {}
     while questions:
@@ -67,17 +70,10 @@ def learn_forms(seeds: Iterable[int], compiled: Mapping[int, Collection[int]]) -
     return [form for inquiry in inquiries if (form := forms[inquiry])]
 
 
-def optional_operands(forms: Sequence[Form]) -> list[int]:
-    """A seed for each new shape that one flip reaches by showing an operand, such as DEPBAR's `{1}`."""
-    control = Control().bits() << CONTROL_SHIFT
-    flips = [(form, (form.base | control) ^ 1 << bit) for form in forms for bit in _PROBED_BITS]
-    known = {form.shape for form in forms}
-    seeds: dict[str, int] = {}
-    for (form, word), reading in zip(flips, read([word for _, word in flips]), strict=True):
-        shape = reading.pattern.shape if reading else form.shape
-        if shape not in known and shape.count(",") == form.shape.count(",") + 1:
-            seeds.setdefault(shape, word)
-    return list(seeds.values())
+def neighbours(word: int) -> list[int]:
+    """Return the word with each bit flipped, and with each other kind of source operand."""
+    plain = word | Control().bits() << CONTROL_SHIFT
+    return [plain ^ change for change in _CHANGES]
 
 
 def _inquire(seed: int, compiled: Collection[int]) -> Inquiry:
@@ -129,22 +125,22 @@ def _moved_to(
 class _Subject:
     """The instruction whose bits are flipped. Two readings at different offsets show which is a target."""
 
-    def __init__(self, word: int, reading: BankReads, elsewhere: BankReads) -> None:
+    def __init__(self, word: int, reading: Reading, elsewhere: Reading) -> None:
         self.word, self._reading, self.marks = word, reading, reading.pattern.marks
         numbers = zip(reading.pattern.numbers, elsewhere.pattern.numbers, strict=True)
         self._targets = [index for index, (here, there) in enumerate(numbers) if here != there]
         self._numbers = self._numbers_in(reading)
 
-    def _numbers_in(self, reading: BankReads) -> list[int | str]:
+    def _numbers_in(self, reading: Reading) -> list[int | str]:
         numbers = list(reading.pattern.numbers)
         for index in self._targets:
             numbers[index] = value_of(numbers[index], Notation.TARGET, reading.offset)
         return numbers
 
-    def differs_only_in_numbers(self, reading: BankReads) -> bool:
+    def differs_only_in_numbers(self, reading: Reading) -> bool:
         return (reading.pattern.shape, reading.pattern.marks) == (self._reading.pattern.shape, self.marks)
 
-    def marks_in(self, reading: BankReads | None) -> tuple[str, ...] | None:
+    def marks_in(self, reading: Reading | None) -> tuple[str, ...] | None:
         """None if anything but the marks has changed."""
         if reading is None or reading.pattern.shape != self._reading.pattern.shape:
             return None
@@ -246,6 +242,8 @@ def _choice_masks(
         for low, high in itertools.combinations(changes, 2)
         if -changes[low] & -changes[high]
     ]
+    # From some values of a field, such as 4D, every flip of its highest bit is undefined.
+    links += [0b11 << bit for bit in changes if effects.get(bit + 1, marks) is None]
     masks: list[int] = []
     for link in links:
         joined = functools.reduce(operator.or_, (mask for mask in masks if mask & link), link)

@@ -1,14 +1,18 @@
 """Learns forms until they reproduce the samples: what comes out wrong in one round is a seed of the next."""
 
-from collections.abc import Callable, Sequence
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from pushtrace.sass.asm.encoder import Encoder, Request
-from pushtrace.sass.asm.forms import Form, is_nan
+from pushtrace.sass.asm.forms import Form, by_shape, is_nan, words_with
 from pushtrace.sass.asm.pattern import Pattern, pattern_of
 from pushtrace.sass.cubin.control import INSTRUCTION_BYTES, control_of, with_control
 from pushtrace.sass.cubin.disassembly import disassemble_words
-from tools.encodings.probes import OPCODE_MASK, learn_forms, optional_operands
+from tools.encodings.probes import OPCODE_MASK, Reading, learn_forms, neighbours, read
+
+_DERIVING_ROUNDS = 3
 
 
 class Sample(NamedTuple):
@@ -36,6 +40,53 @@ def _samples(words: Sequence[int]) -> list[Sample]:
     return samples
 
 
+def _is_plain_variant(shape: str, of: str) -> bool:
+    """Whether a shape is worth deriving from another.
+
+    One that hides an operand is not, since what the compiler would leave in its bits is not known. Nor is one
+    that reads a constant in place, which the compiler for sm_90 avoids.
+    """
+    is_same_opcode = shape.partition(" ")[0] == of.partition(" ")[0]
+    keeps_operands = shape.count(",") >= of.count(",")
+    return shape == of or (is_same_opcode and keeps_operands and not re.search(r" cx?\[", shape))
+
+
+def _derived(
+    forms: Sequence[Form],
+    samples: Sequence[Sample],
+    compiled: Mapping[int, list[int]],
+    report: Callable[[str], None],
+) -> list[Form]:
+    """Learn the forms that are one step from a compiled instruction, such as an optional operand."""
+    known = by_shape(forms)
+    starts: dict[tuple[str, tuple[str, ...]], int] = {}
+    for shape, _, marks in (sample.pattern for sample in samples):
+        modifiers = tuple(mark for mark in marks if mark.startswith("."))
+        if (shape, modifiers) not in starts and (words := words_with(known.get(shape, ()), marks)):
+            starts[shape, modifiers] = words[0][0]
+    steps = {step: shape for (shape, _), word in starts.items() for step in neighbours(word)}
+    left: dict[int, Reading] = {
+        word: reading
+        for (word, shape), reading in zip(steps.items(), read(list(steps)), strict=True)
+        if reading and _is_plain_variant(reading.pattern.shape, shape)
+    }
+    derived: list[Form] = []
+    for _ in range(_DERIVING_ROUNDS):
+        known = by_shape([*forms, *derived])
+        is_known = functools.cache(
+            lambda shape, marks, known=known: bool(words_with(known.get(shape, ()), marks))
+        )
+        left = {
+            word: each for word, each in left.items() if not is_known(each.pattern.shape, each.pattern.marks)
+        }
+        report(f"{len(derived):,} derived forms leave {len(left):,} of {len(steps):,} neighbours")
+        seeds = {(each.pattern.shape, word & OPCODE_MASK): word for word, each in reversed(left.items())}
+        for word in seeds.values():
+            del left[word]
+        derived += (form._replace(is_compiled=False) for form in learn_forms(seeds.values(), compiled))
+    return derived
+
+
 def solve(words: Sequence[int], report: Callable[[str], None]) -> Solution:
     samples = _samples(list(dict.fromkeys(map(_plain, words))))
     samples.sort(key=lambda sample: len(sample.pattern.marks))
@@ -55,7 +106,7 @@ def solve(words: Sequence[int], report: Callable[[str], None]) -> Solution:
         tried.update(seeds.values())
         new = [form for form in learn_forms(seeds.values(), compiled) if form not in forms]
         if not new:
-            forms += learn_forms(optional_operands(forms), compiled)
+            forms += _derived(forms, samples, compiled, report)
             return Solution(
                 sorted(forms, key=lambda form: form.shape),
                 [sample for sample, word in failed.items() if word is None],

@@ -2,7 +2,7 @@
 
 nvcc -cubin -arch=sm_90a tools/latencies/chains.cu -o chains.cubin
 nvcc -cubin -arch=sm_90a tools/encodings/kernels.cu -o kernels.cubin
-python -m tools.latencies chains.cubin kernels.cubin libcublas.so.13 ... > src/pushtrace/sass/check/compiler.tsv
+python -m tools.latencies chains.cubin kernels.cubin LIBRARY... > src/pushtrace/sass/check/compiler.tsv
 """
 
 import argparse

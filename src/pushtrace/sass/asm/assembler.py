@@ -13,7 +13,7 @@ from pushtrace.sass.asm.forms import learned_forms
 from pushtrace.sass.asm.layout import Layout, Placed, lay_out
 from pushtrace.sass.asm.new_cubin import new_cubin
 from pushtrace.sass.asm.resources import Assembled, with_resources
-from pushtrace.sass.asm.source import KernelSource, LineError, parse_listing
+from pushtrace.sass.asm.source import KernelSource, LineError, Statement, parse_listing, require_one_cubin
 from pushtrace.sass.cubin.bare import kernel_size
 from pushtrace.sass.cubin.control import INSTRUCTION_BYTES, control_of, with_control, word_bytes
 from pushtrace.sass.cubin.disassembly import SYMBOL, disassemble_words
@@ -51,6 +51,7 @@ def assemble(listing: str, origin: str = "the listing", *, into: Path | None = N
 
 
 def assemble_sources(sources: Sequence[KernelSource], into: Path | None) -> Assembly:
+    require_one_cubin(sources)
     old = ExistingCubin(into, sources) if into else None
     kernels = encode_kernels(list(map(lay_out, sources)), old.kernels if old else {})
     return Assembly(old.with_kernels(kernels) if old else new_cubin(kernels), kernels)
@@ -90,16 +91,22 @@ def encode_kernels(layouts: Sequence[Layout], originals: Mapping[str, Kernel]) -
     return list(_by_kernel(layouts, iter(words), originals))
 
 
+def raw_word(statement: Statement) -> int:
+    if not (raw := _RAW_WORD.fullmatch(statement.text)):
+        raise LineError(
+            statement.line, "this is not a word: write `.word 0x` and up to 32 hexadecimal digits"
+        )
+    return with_control(int(raw[1], 16), statement.control)
+
+
 def _given_word(placed: Placed, original: Kernel | None) -> int | None:
     """Return the bits of a `.word` or of an unchanged line, or None if the text must be encoded.
 
     Reusing the compiler's bits preserves NaNs, symbols and forms that the encoder does not know.
     """
-    line, control, text, old_offset = placed.statement
+    _, control, text, old_offset = placed.statement
     if text.startswith(".word"):
-        if not (raw := _RAW_WORD.fullmatch(text)):
-            raise LineError(line, "this is not a word: write `.word 0x` and up to 32 hexadecimal digits")
-        return with_control(int(raw[1], 16), control)
+        return raw_word(placed.statement)
     if original is None or old_offset is None or old_offset >= len(original.code):
         return None
     was = original.instructions[old_offset // INSTRUCTION_BYTES]
@@ -120,7 +127,7 @@ def _require_raw_branches_unchanged(layouts: Sequence[Layout], texts: Mapping[in
         for placed in layout.placed:
             line, _, text, old_offset = placed.statement
             if old_offset is not None and text.startswith(".word"):
-                word = _given_word(placed, None) or 0
+                word = raw_word(placed.statement)
                 meaning = texts[word] or ""
                 # The branch to itself that ends a kernel is right wherever it lies.
                 if _NAMES_AN_OFFSET.match(meaning) and not kernel_size(word_bytes(word)):

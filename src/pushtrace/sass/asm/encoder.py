@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from pushtrace.sass.asm.forms import Form, UnfitError, by_shape, is_nan
+from pushtrace.sass.asm.forms import Form, UnfitError, by_shape, is_nan, words_with
 from pushtrace.sass.asm.pattern import Pattern, pattern_of
 from pushtrace.sass.cubin.control import CONTROL_SHIFT, INSTRUCTION_BYTES, Control
 from pushtrace.sass.cubin.disassembly import disassemble_words
@@ -36,7 +36,7 @@ class _Candidate(NamedTuple):
 class Encoder:
     def __init__(self, forms: Iterable[Form]) -> None:
         self._forms = by_shape(forms)
-        self._marked = functools.cache(self._search)
+        self._marked = functools.cache(lambda shape, marks: words_with(self._forms.get(shape, ()), marks))
 
     def encode(self, requests: Sequence[Request]) -> list[int | Refusal]:
         """Return a word for each request that nvdisasm reads back as that request, or a refusal."""
@@ -61,11 +61,6 @@ class Encoder:
                 else:
                     results.setdefault(index, _misread(text))
         return [results[index] for index in range(len(requests))]
-
-    def _search(self, shape: str, marks: tuple[str, ...]) -> list[tuple[int, Form]]:
-        """Unprinted bits can depend on the marks, so the form that was learned nearest to them is first."""
-        found = [(*each, form) for form in self._forms.get(shape, ()) for each in form.with_marks(marks)]
-        return [(word, form) for _, word, form in sorted(found, key=lambda each: each[0])]
 
     def _propose(self, request: Request) -> list[_Candidate] | Refusal:
         if len(request.text) > _LONGEST_TEXT:

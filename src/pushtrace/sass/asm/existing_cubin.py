@@ -30,7 +30,7 @@ from pushtrace.sass.cubin.files import only_cubin, read_kernels
 from pushtrace.sass.cubin.kernel import Instruction, Kernel
 from pushtrace.sass.cubin.reader import SYMBOL_INDEX_MASK
 from pushtrace.sass.cubin.sections import cubin_kernels
-from pushtrace.sass.ir.notation import immediate_of
+from pushtrace.sass.ir.notation import SHAPE_DIRECTIVES, immediate_of
 from pushtrace.sass.ir.syntax import mnemonic_of
 
 _OLD_REGISTERS_SHIFT = 24
@@ -88,6 +88,9 @@ class ExistingCubin:
         for name, (line, value) in source.settings.items():
             if kept.get(name, value) != value:
                 raise LineError(line, f"--into cannot change .{name}: put back {kept[name]}")
+        for name, member in SHAPE_DIRECTIVES.items():
+            if source.shapes.get(member) not in (None, getattr(info, member)):
+                raise LineError(source.line, f"--into cannot change .{name} of {source.name}: put it back")
         if source.parameters and tuple(source.parameters) != info.parameters:
             raise LineError(
                 source.line, f"--into cannot change the parameters of {source.name}: put them back"

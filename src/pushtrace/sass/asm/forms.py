@@ -121,6 +121,8 @@ class Form(NamedTuple):
     fields: tuple[Field, ...]
     """One for each number."""
     choices: tuple[Choice, ...]
+    is_compiled: bool = True
+    """False if it was derived from another form, and no compiled code that was learned from has it."""
 
     def with_marks(self, marks: Sequence[str]) -> Iterator[tuple[int, int]]:
         """For each word that has these marks, yield how many choices it changes in `base`, and the word."""
@@ -156,6 +158,16 @@ def _without(marks: Sequence[str], removed: Iterable[str]) -> list[str] | None:
     return left
 
 
+def words_with(forms: Iterable[Form], marks: Sequence[str]) -> list[tuple[int, Form]]:
+    """Return each word, with its numbers 0, that these forms of one shape have for the marks.
+
+    Unprinted bits can depend on the marks, so the compiled form that was learned nearest to them is first.
+    """
+    found = [(*each, form) for form in forms for each in form.with_marks(marks)]
+    found.sort(key=lambda each: (not each[2].is_compiled, each[0]))
+    return [(word, form) for _, word, form in found]
+
+
 def by_shape(forms: Iterable[Form]) -> dict[str, list[Form]]:
     table: dict[str, list[Form]] = {}
     for form in forms:
@@ -178,7 +190,7 @@ def table_text(forms: Sequence[Form], origin: Mapping[str, object]) -> str:
 
     def form_row(form: Form) -> object:
         shared = [fields[each] for each in form.fields], [choices[each] for each in form.choices]
-        return form.shape, " ".join(form.marks), f"{form.base:x}", *shared
+        return form.shape, " ".join(form.marks), f"{form.base:x}", *shared, int(form.is_compiled)
 
     tables: dict[str, list[object]] = {
         "fields": [(field.notation, field.runs, field.rest) for field in fields],
@@ -211,8 +223,9 @@ def read_table(text: str) -> list[Form]:
             int(base, 16),
             tuple(fields[index] for index in its_fields),
             tuple(choices[index] for index in its_choices),
+            bool(is_compiled),
         )
-        for shape, marks, base, its_fields, its_choices in table["forms"]
+        for shape, marks, base, its_fields, its_choices, is_compiled in table["forms"]
     ]
 
 

@@ -1,26 +1,35 @@
 """The kernels of a listing, for the verbs that read code. No cubin is made, so none needs to be possible."""
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from pushtrace.sass.asm.assembler import encode_kernels, naming_lines
+from pushtrace.sass.asm.assembler import encode_kernels, naming_lines, raw_word
 from pushtrace.sass.asm.declared import PARAMETERS_OFFSET
 from pushtrace.sass.asm.layout import CODE_ALIGNMENT, Layout, Placed, lay_out
 from pushtrace.sass.asm.new_cubin import SHARED_ALIGNMENT
 from pushtrace.sass.asm.resources import Assembled
-from pushtrace.sass.asm.source import parse_listing
+from pushtrace.sass.asm.source import ARCHS, KernelSource, LineError, parse_listing
 from pushtrace.sass.cubin.bare import bare_kernels
+from pushtrace.sass.cubin.control import word_bytes
 from pushtrace.sass.cubin.disassembly import SYMBOL, Line
 from pushtrace.sass.cubin.kernel import Kernel
 from pushtrace.sass.cubin.reader import CODE_PREFIX, KernelInfo, Section
+
+_HIDDEN_ZERO = re.compile(r"(CALL\.ABS\S* U?R\d+) 0x0$")
+"""nvdisasm prints the offset of a call through a register only if it is not 0."""
+_WITHOUT_BANK = re.compile(r"\bc\[(?![^\]]*\]\[)")
+"""A constant's symbol stands for its bank too. Bank 3 is that of `__constant__` variables."""
 
 
 def _unlinked(layout: Layout) -> Layout:
     """Put 0 for each symbol, as a cubin has until it is linked."""
 
     def cleared(placed: Placed) -> Placed:
-        text = SYMBOL.sub("0x0", placed.statement.text)
+        text = _HIDDEN_ZERO.sub(r"\1", SYMBOL.sub("0x0", placed.statement.text))
+        text = _WITHOUT_BANK.sub("c[0x3][", text) if text != placed.statement.text else text
         return placed._replace(statement=placed.statement._replace(text=text))
 
     return Layout(layout.source, list(map(cleared, layout.placed)))
@@ -36,7 +45,7 @@ def _lines(layout: Layout, bare: Kernel) -> Sequence[Line]:
 def _info(kernel: Assembled) -> KernelInfo | None:
     """A listing that declares nothing, such as that of a recording, says nothing about its parameters."""
     source = kernel.layout.source
-    if not source.settings and not source.parameters:
+    if not (source.settings or source.shapes or source.parameters):
         return None
     return KernelInfo(
         name=source.name,
@@ -48,25 +57,48 @@ def _info(kernel: Assembled) -> KernelInfo | None:
         shared_alignment=SHARED_ALIGNMENT,
         parameters=tuple(source.parameters),
         parameters_offset=PARAMETERS_OFFSET,
+        block=source.shapes.get("block"),
+        largest_block=source.shapes.get("largest_block"),
+        cluster=source.shapes.get("cluster"),
+        needs_cluster="cluster" in source.shapes,
     )
+
+
+def _encoded(sources: Sequence[KernelSource], origin: str) -> Iterator[Kernel]:
+    layouts = list(map(lay_out, sources))
+    encoded = encode_kernels(list(map(_unlinked, layouts)), {})
+    bare = bare_kernels([(each.layout.source.name, each.code) for each in encoded], ARCHS[-1], origin)
+    for layout, assembled, kernel in zip(layouts, encoded, bare, strict=True):
+        lines = functools.cache(functools.partial(_lines, layout, kernel))
+        yield replace(kernel, arch=layout.source.arch, lines=lines, info=functools.partial(_info, assembled))
+
+
+def _code_of_words(source: KernelSource) -> bytes:
+    """Return the code of an architecture whose text cannot be encoded."""
+    for statement in source.statements:
+        if not statement.text.startswith(".word"):
+            raise LineError(
+                statement.line,
+                f"text is encoded only for sm_90, not {source.arch}: name the file that was listed, or list "
+                "it with --no-text",
+            )
+    return b"".join(word_bytes(raw_word(statement)) for statement in source.statements)
+
+
+def _encoding(source: KernelSource) -> str:
+    return ARCHS[0] if source.arch in ARCHS else source.arch
 
 
 def listed_kernels(
     listing: str, origin: str, wanted: Callable[[str], bool]
 ) -> tuple[list[Kernel], list[str]]:
     """Return the wanted kernels, and the names of all."""
+    kernels: list[Kernel] = []
     with naming_lines(origin):
         sources = parse_listing(listing)
-        layouts = [lay_out(source) for source in sources if wanted(source.name)]
-        encoded = encode_kernels(list(map(_unlinked, layouts)), {})
-    bare = bare_kernels([(each.layout.source.name, each.code) for each in encoded], "sm_90a", origin)
-    kernels = [
-        replace(
-            kernel,
-            arch=layout.source.arch,
-            lines=functools.cache(functools.partial(_lines, layout, kernel)),
-            info=functools.partial(_info, assembled),
-        )
-        for layout, assembled, kernel in zip(layouts, encoded, bare, strict=True)
-    ]
+        for arch, group in itertools.groupby(filter(lambda each: wanted(each.name), sources), _encoding):
+            if arch in ARCHS:
+                kernels += _encoded(list(group), origin)
+            else:
+                kernels += bare_kernels([(each.name, _code_of_words(each)) for each in group], arch, origin)
     return kernels, [source.name for source in sources]

@@ -86,6 +86,9 @@ def _kernel_records(kernel: Assembled, bank_symbol: int) -> Iterator[Record]:
     source, trades_registers = kernel.layout.source, "USETMAXREG" in kernel.opcodes
     yield Record(Attribute.CUDA_API_VERSION, (_TOOLKIT_VERSION,))
     yield from _parameter_records(source)
+    if cluster := source.shapes.get("cluster"):
+        yield Record(Attribute.EXPLICIT_CLUSTER, (0,), Format.NVAL)
+        yield Record(Attribute.CTA_PER_CLUSTER, cluster)
     yield Record(Attribute.SPARSE_MMA_MASK, (0,), Format.HVAL)
     most = kernel.registers if trades_registers else SETTING_LIMITS["registers"]
     yield Record(Attribute.MAXREG_COUNT, (most,), Format.HVAL)
@@ -98,6 +101,10 @@ def _kernel_records(kernel: Assembled, bank_symbol: int) -> Iterator[Record]:
         yield Record(Attribute.EXIT_INSTR_OFFSETS, kernel.exits)
     if branches := indirect_branches(kernel):
         yield Record(Attribute.INDIRECT_BRANCH_TARGETS, branches)
+    if block := source.shapes.get("block"):
+        yield Record(Attribute.REQNTID, block)
+    if block := source.shapes.get("largest_block"):
+        yield Record(Attribute.MAX_THREADS, block)
     if not {"BSSY", "CALL"}.isdisjoint(kernel.opcodes):
         yield Record(Attribute.CRS_STACK_SIZE, (0,))
     if size := source.parameter_bytes:

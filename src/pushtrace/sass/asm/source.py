@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pushtrace.errors import PushtraceError
+from pushtrace.sass.architectures import KNOWN_SMS, sm_of
 from pushtrace.sass.cubin.control import INSTRUCTION_BYTES, Control
 from pushtrace.sass.cubin.reader import Parameter
-from pushtrace.sass.ir.notation import parse_control
+from pushtrace.sass.ir.notation import SHAPE_DIRECTIVES, parse_control
 from pushtrace.text.input import decoded, read_limited
 
 LARGEST_FILE_BYTES = 128 << 20
@@ -23,6 +24,7 @@ ARCHS = ("sm_90", "sm_90a")
 
 _NAME = r"[A-Za-z_.$][\w.$]*"
 _LARGEST_NATURAL_ALIGNMENT = 8
+_DIMENSIONS, _LARGEST_SIZE = 3, 0xFFFF
 _LINE_END = re.compile(r"\r\n?|\n")
 _OLD_OFFSET = re.compile(r"\s*/\*([0-9a-f]{4,8})\*/")
 _COMMENT_START = re.compile(r"//|#|/\*")
@@ -58,6 +60,8 @@ class KernelSource:
     arch: str = ARCHS[0]
     settings: dict[str, Setting] = field(default_factory=dict)
     """By the keys of SETTING_LIMITS."""
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """By the values of SHAPE_DIRECTIVES."""
     parameters: list[Parameter] = field(default_factory=list)
     labels: dict[str, int] = field(default_factory=dict)
     statements: list[Statement] = field(default_factory=list)
@@ -123,7 +127,7 @@ class _Repeat(NamedTuple):
 
 class _Reader:
     def __init__(self) -> None:
-        self._kernels: dict[str, KernelSource] = {}
+        self._kernels: list[KernelSource] = []
         self._repeats: list[_Repeat] = []
         self._statements = 0
 
@@ -131,7 +135,7 @@ class _Reader:
     def _kernel(self) -> KernelSource:
         if not self._kernels:
             raise PushtraceError("this is outside any kernel: begin the listing with `.kernel NAME`")
-        return next(reversed(self._kernels.values()))
+        return self._kernels[-1]
 
     def read(self, lines: Iterable[tuple[int, int | None, str]]) -> list[KernelSource]:
         for number, old_offset, text in lines:
@@ -143,7 +147,7 @@ class _Reader:
             raise LineError(self._repeats[-1].line, "this .rept never ends: close it with .endr")
         if not self._kernels:
             raise LineError(1, "there is no kernel: begin one with `.kernel NAME`")
-        return list(self._kernels.values())
+        return self._kernels
 
     def _take(self, number: int, old_offset: int | None, text: str) -> None:
         while label := _LABEL.match(text):
@@ -185,13 +189,15 @@ class _Reader:
         if name == "kernel":
             self._begin_kernel(number, value)
         elif name == "arch":
-            if value not in ARCHS:
-                raise PushtraceError(f"only sm_90 and sm_90a can be assembled, not {value!r}: list those")
+            if not re.fullmatch(r"sm_\d{2,3}a?", value) or sm_of(value) not in KNOWN_SMS:
+                raise PushtraceError(f"{value!r} is not a known architecture: write sm_90, say")
             self._kernel.arch = value
         elif name in SETTING_LIMITS:
             if name in self._kernel.settings:
                 raise PushtraceError(f".{name} is given twice: keep one")
             self._kernel.settings[name] = Setting(number, _integer(value, f".{name}", SETTING_LIMITS[name]))
+        elif name in SHAPE_DIRECTIVES:
+            self._shape(name, value)
         elif name == "param":
             self._parameter(value)
         elif name == "rept":
@@ -200,15 +206,23 @@ class _Reader:
         elif name == "endr":
             self._end_repeat()
         else:
-            known = ", .".join(("kernel", "arch", *SETTING_LIMITS, "param", "rept", "endr"))
+            known = ", .".join(
+                ("kernel", "arch", *SETTING_LIMITS, *SHAPE_DIRECTIVES, "param", "rept", "endr")
+            )
             raise PushtraceError(f".{name} is not a directive: use .{known}, or end a label with a colon")
 
     def _begin_kernel(self, number: int, name: str) -> None:
         if not re.fullmatch(_NAME, name, re.ASCII):
             raise PushtraceError(f"{name!r} cannot be a kernel's name: use letters, digits, _ and $")
-        if name in self._kernels:
-            raise PushtraceError(f"{name} began on line {self._kernels[name].line} too: keep or rename one")
-        self._kernels[name] = KernelSource(name, number)
+        self._kernels.append(KernelSource(name, number))
+
+    def _shape(self, name: str, value: str) -> None:
+        sizes = [_integer(each.strip(), f"a size of .{name}", _LARGEST_SIZE) for each in value.split(",")]
+        if len(sizes) > _DIMENSIONS or 0 in sizes:
+            raise PushtraceError(f".{name} cannot be {value!r}: write X, Y, Z, each of 1 or more")
+        if SHAPE_DIRECTIVES[name] in self._kernel.shapes:
+            raise PushtraceError(f".{name} is given twice: keep one")
+        self._kernel.shapes[SHAPE_DIRECTIVES[name]] = (*sizes, 1, 1)[:_DIMENSIONS]
 
     def _parameter(self, value: str) -> None:
         if not (match := _PARAMETER.fullmatch(value)):
@@ -238,3 +252,15 @@ class _Reader:
 def parse_listing(text: str) -> list[KernelSource]:
     """Return the listing's kernels, or raise LineError."""
     return _Reader().read(without_comments(text))
+
+
+def require_one_cubin(sources: Iterable[KernelSource]) -> None:
+    """The listing of a library may have other architectures, and one name in several cubins."""
+    lines: dict[str, int] = {}
+    for source in sources:
+        if source.arch not in ARCHS:
+            raise LineError(
+                source.line, f"only sm_90 and sm_90a can be assembled, not {source.arch}: add --arch sm_90"
+            )
+        if (line := lines.setdefault(source.name, source.line)) != source.line:
+            raise LineError(source.line, f"{source.name} began on line {line} too: keep or rename one")

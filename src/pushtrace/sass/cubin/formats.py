@@ -35,6 +35,8 @@ def format_of(path: Path) -> Format:
         raise PushtraceError(f"{path} is not a regular file: save the code in one, and name that")
     with path.open("rb") as file:
         start = file.read(_START_BYTES)
+    if not start:
+        raise PushtraceError(f"{path} is empty: see why the command that wrote it failed")
     if is_cubin(start):
         return Format.CUBIN
     if start.startswith(_CONTAINERS) or (start.startswith(_WINDOWS_PROGRAM) and b"\0" in start):

@@ -11,6 +11,8 @@ _ITEM = re.compile(rf"s[0-9]{{1,2}}|y|[wr]{_COUNTER}|b{_COUNTER}+|u{_SLOT}+")
 _ITEMS = f"s0 to s{LONGEST_STALL}, y, w0 to w5, r0 to r5, b with digits 0 to 5, or u with digits 0 to 2"
 _FLOAT = re.compile(r"(?<= )[-+]?(?:\d[\d.]*(?:e[-+]?\d+)?|INF|[QS]?NAN)(?= |,|$)")
 _IMMEDIATE_SHIFT, _IMMEDIATE_BITS = 32, 32
+SHAPE_DIRECTIVES = {"reqntid": "block", "maxntid": "largest_block", "reqnctapercluster": "cluster"}
+"""PTX's names for the launches that a kernel allows, with the members of `KernelInfo` that hold them."""
 
 
 def _digits(letter: str, mask: int) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.asm.rebuild import rebuilt
+from pushtrace.sass.asm.source import ARCHS
 from pushtrace.sass.cubin.control import INSTRUCTION_BYTES, word_bytes
 from pushtrace.sass.cubin.disassembly import Line, disassemble_code
 from pushtrace.sass.cubin.files import only_cubin
@@ -70,4 +71,6 @@ def patched_file(
     kernels = [_patched_kernel(kernel, changed) for kernel in kernels]
     if wants_cubin:
         return rebuilt(path, kernels, None, warn).cubin
-    return "".join(f"{line}\n" for kernel in kernels for line in listing_lines(kernel)).encode()
+    # Only as words can a listing for another architecture be read again.
+    listings = (listing_lines(kernel, with_text=kernel.arch in ARCHS) for kernel in kernels)
+    return "".join(f"{line}\n" for lines in listings for line in lines).encode()

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pushtrace.sass.cubin.control import INSTRUCTION_BYTES, words_of
 from pushtrace.sass.cubin.kernel import Instruction, Kernel
 from pushtrace.sass.cubin.reader import KernelInfo
-from pushtrace.sass.ir.notation import format_control, label_of, with_nan_bits
+from pushtrace.sass.ir.notation import SHAPE_DIRECTIVES, format_control, label_of, with_nan_bits
 from pushtrace.sass.ir.register_file import READ_WINDOW
 from pushtrace.sass.ir.syntax import opcode_of
 from pushtrace.sass.ir.waits import GROUP_COUNTER
@@ -29,6 +29,9 @@ def _directives(info: KernelInfo) -> Iterator[str]:
         yield f".barriers {info.barriers}"
     if info.stack_bytes:
         yield f".stack {info.stack_bytes}"
+    for name, member in SHAPE_DIRECTIVES.items():
+        if sizes := getattr(info, member):
+            yield f".{name} {', '.join(map(str, sizes))}"
     yield from (f".param {each.size} at {each.offset}" for each in info.parameters)
 
 
