@@ -23,20 +23,11 @@ def to_numpy(tensor):
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True).copy()
 
 
-def seeded_resnet50():
-    from torchvision.models import resnet50
+def resnet50(folder):
+    from torchvision import models
 
     with torch.device(DEVICE):
-        model = resnet50()
-    # With the initial statistics of batch normalisation, the activations grow to the limit of float16.
-    for module in model.modules():
-        if hasattr(module, "bn3"):
-            nn.init.constant_(module.bn3.weight, 0.25)
-    return model.half().eval().requires_grad_(False)
-
-
-def resnet50(folder):
-    model = seeded_resnet50()
+        model = models.resnet50().half().eval().requires_grad_(False)
     run_trials(
         folder,
         lambda random: {"images": normal(random, 1, 3, 224, 224, dtype=torch.float16)},
