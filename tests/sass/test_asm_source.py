@@ -80,6 +80,13 @@ def test_a_kernel_ends_in_a_loop_and_padding():
     assert texts_of(kernel()) == ["EXIT", "BRA 0x10", *["NOP"] * 14]
 
 
+def test_compiled_code_keeps_its_padding_until_a_line_moves():
+    texts = ["EXIT", "BRA 0x10", *["NOP"] * 6]
+    lines = [f"/*{16 * index:04x}*/ [s5] {text}" for index, text in enumerate(texts)]
+    assert texts_of("\n".join([".kernel k", *lines])) == texts
+    assert len(texts_of("\n".join([".kernel k", "[s1] NOP", *lines[:-1]]))) == 16
+
+
 def test_offsets_held_as_numbers_follow_their_lines():
     listing = kernel(
         "[s1] NOP",

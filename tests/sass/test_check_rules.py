@@ -53,6 +53,9 @@ def found(source):
         ("UISETP.NE.AND UP0, UPT, UR4, URZ, UPT", "USEL UR5, UR4, URZ, UP0", 4, "UP0"),
         ("CS2R.32 R0, SR_CLOCKLO", "IADD3 R5, R5, R1, R0", 4, "R0"),
         ("CS2R R0, SRZ", "IADD3 R5, R5, R2, R0", 6, "R0"),
+        ("R2UR P0, UR4, R0", "@P0 MOV R1, R2", 13, "P0"),
+        ("ELECT P0, URZ, PT", "@P0 MOV R1, R2", 13, "P0"),
+        ("ELECT P0, UR4, PT", "MOV R1, UR4", 2, "UR4"),
         ("R2UR UR4, R0", "UIADD3 UR5, UR4, 0x1, URZ", 13, "UR4"),
     ],
 )

@@ -35,7 +35,6 @@ STEP(Convert, "cvt.rzi.u32.f32 t, %0; xor.b32 %0, %0, t;");
 STEP(Store, "st.volatile.shared.b32 [%1], %0;");
 STEP(Clock, "mov.u64 w, %%clock64; mov.b64 {%0, t}, w; st.volatile.shared.b32 [%1], t;");
 STEP(Elect, "elect.sync _|p, -1; @p st.volatile.shared.b32 [%1], %0;");
-STEP(ElectedLane, "elect.sync t|p, -1; xor.b32 %0, %0, t;");
 
 // A product's result comes back as the next one's addend; then as its factor; then it leaves for `x`.
 #define PRODUCT(name, shape, types, d, a, b)                                                \
@@ -94,7 +93,7 @@ __global__ void chain(Word* words) {
 
 #define SCALARS \
   Alu, Fma, Half, HalfFma, HalfToFloat, HalfCompare, HalfGuard, Double, Wide, WideAddend, High, Special, Shuffle, \
-      Ballot, Any, Reduce, Match, Constant, Carry, Convert, Store, Clock, Elect, ElectedLane
+      Ballot, Any, Reduce, Match, Constant, Carry, Convert, Store, Clock, Elect
 #define PRODUCTS \
   F16K16, F16K8, HalvesK16, HalvesK8, Bf16K16, Bf16K8, Tf32K8, Tf32K4, S8K32, S8K16, S8M8, U8K32, U8K16, \
       U8S8K32, S8U8K32, BitsK256

@@ -121,7 +121,9 @@ def _ending(source: KernelSource, placed: list[Placed]) -> Iterator[Placed]:
     if end == len(placed) and last.text == "EXIT":
         texts.append(f"BRA {end * INSTRUCTION_BYTES:#x}")
         end += 1
-    size = max(len(placed), end + _LEAST_PADDING)
+    # cuBLASLt's generated kernels have less padding, and keep that while no line has moved.
+    is_as_compiled = not texts and all(each.statement.old_offset == each.offset for each in placed)
+    size = max(len(placed), end + _LEAST_PADDING * (not is_as_compiled))
     size += -size % (CODE_ALIGNMENT // INSTRUCTION_BYTES)
     texts += ["NOP"] * (size - len(placed) - len(texts))
     for index, text in enumerate(texts, len(placed)):

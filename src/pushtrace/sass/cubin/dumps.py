@@ -15,7 +15,7 @@ from pathlib import Path
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.architectures import KNOWN_RANGE, KNOWN_SMS, sm_of
 from pushtrace.sass.cubin.bare import bare_kernels, kernel_size
-from pushtrace.sass.cubin.control import INSTRUCTION_BYTES
+from pushtrace.sass.cubin.control import INSTRUCTION_BYTES, NOP, word_bytes
 from pushtrace.sass.cubin.disassembly import SYMBOL, Line, resolved
 from pushtrace.sass.cubin.files import abridged
 from pushtrace.sass.cubin.kernel import Kernel
@@ -30,6 +30,8 @@ _TARGET = re.compile(r"(?:\bcode for|\.target)\s+(sm_\d+[af]?)\b")
 _FLAGS_SM = re.compile(r"\.headerflags.*?[\s\"]EF_CUDA_SM(\d+)")
 _NOT_COMPARED = re.compile(r"\s|\.reuse")
 _HALF_BYTES = INSTRUCTION_BYTES // 2
+_PADDING = word_bytes(NOP) * 8
+"""A kernel that fills its last cache line has none of its own."""
 _UNNAMED = "unnamed"
 
 
@@ -163,7 +165,7 @@ def dump_kernels(
     for its_arch, functions in by_arch.items():
         codes = [(each.name, bytes(each.code)) for each in functions]
         for function, bare in zip(functions, bare_kernels(codes, its_arch, str(path)), strict=True):
-            if kernel_size(bare.code) is None:
+            if kernel_size(bare.code + _PADDING) is None:
                 left_out(f"{path} lacks the end of {abridged(bare.name)}: give each function whole")
             lines = functools.cache(functools.partial(_lines, function, bare, warn))
             kernels.append(replace(bare, lines=lines))
