@@ -51,6 +51,21 @@ typedef struct {
 
 typedef struct { unsigned source_access_order, location_hints[4], flags; } CUmemcpyAttributes;
 
+typedef struct {
+    struct {
+        size_t x, y;
+        unsigned memory_type;
+        void *host;
+        CUdeviceptr device;
+        void *array;
+        size_t pitch;
+    } source, target;
+    size_t width, height;
+} CUDA_MEMCPY2D;
+
+typedef struct { char opaque[64]; } CUipcMemHandle;
+
+enum { CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH = 4 };
 enum { CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM = 2 };
 
 #pragma GCC visibility push(default)
@@ -84,6 +99,8 @@ void fake_reset_channel(CUstream stream);
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags);
 CUresult cuStreamWaitValue32_v2(CUstream stream, CUdeviceptr address, uint32_t value, unsigned flags);
 CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr address, uint32_t value, unsigned flags);
+CUresult cuLaunchHostFunc(CUstream stream, void (*function)(void *), void *data);
+CUresult cuWaitExternalSemaphoresAsync(const void *semaphores, const void *values, unsigned count, CUstream stream);
 CUresult cuEventCreate(CUevent *event, unsigned flags);
 CUresult cuEventRecord(CUevent event, CUstream stream);
 CUresult cuEventQuery(CUevent event);
@@ -111,6 +128,16 @@ CUresult cuMemcpyWithAttributesAsync(CUdeviceptr to, CUdeviceptr from, size_t si
 CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char value, size_t count);
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream);
 CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream);
+CUresult cuMemsetD16Async(CUdeviceptr to, unsigned short value, size_t count, CUstream stream);
+CUresult cuMemsetD2D32Async(CUdeviceptr to, size_t pitch, unsigned value, size_t width, size_t height, CUstream stream);
+CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D *lines, CUstream stream);
+CUresult cuMemcpyDtoA_v2(CUdeviceptr array, size_t offset, CUdeviceptr from, size_t size);
+
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags);
+CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags);
+CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint, uint64_t flags);
+CUresult cuMemCreate(uint64_t *memory, size_t size, const void *properties, uint64_t flags);
+CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset, uint64_t memory, uint64_t flags);
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image);
 CUresult cuModuleUnload(CUmodule module);

@@ -82,6 +82,7 @@ enum {
     DMA_FLUSH = 1 << 2,
     DMA_RELEASE = 1 << 3,
     DMA_RELEASE_TIMESTAMP = 2 << 3,
+    DMA_SOURCE_PITCH = 1 << 7,
     DMA_PITCH = 3 << 7,
     DMA_MULTI_LINE = 1 << 9,
     DMA_REMAP = 1 << 10,

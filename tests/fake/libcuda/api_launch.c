@@ -304,5 +304,5 @@ CUresult cuGraphExecDestroy(CUgraphExec executable)
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags)
 {
     *executable = graph;
-    return flags ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+    return flags && flags != CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }

@@ -283,3 +283,44 @@ CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream
     ENTER();
     return fill(to, value, sizeof value, count, stream);
 }
+
+CUresult cuMemsetD16Async(CUdeviceptr to, unsigned short value, size_t count, CUstream stream)
+{
+    ENTER();
+    return fill(to, value, sizeof value, count, stream);
+}
+
+CUresult cuMemsetD2D32Async(CUdeviceptr to, size_t pitch, unsigned value, size_t width, size_t height, CUstream stream)
+{
+    ENTER();
+    struct submission submission = submission_begin_in(stream_of(stream, false));
+    CUDA_MEMCPY2D lines = {.target = {.device = to, .pitch = pitch}, width, height};
+
+    push_pattern(&submission, value, sizeof value);
+    push_lines(&submission, &lines, DMA_PITCH | DMA_REMAP);
+    submission_end(&submission);
+    return CUDA_SUCCESS;
+}
+
+static CUresult copy_lines(const CUDA_MEMCPY2D *lines, uint32_t layouts, CUstream stream)
+{
+    struct submission submission = submission_begin_in(stream_of(stream, false));
+
+    push_lines(&submission, lines, layouts);
+    submission_end(&submission);
+    return CUDA_SUCCESS;
+}
+
+/* Both sides are given by their GPU addresses. */
+CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D *lines, CUstream stream)
+{
+    ENTER();
+    return copy_lines(lines, DMA_PITCH, stream);
+}
+
+/* An array's handle is the address of plain memory, which only the commands take to be tiled. */
+CUresult cuMemcpyDtoA_v2(CUdeviceptr array, size_t offset, CUdeviceptr from, size_t size)
+{
+    ENTER();
+    return copy_lines(&(CUDA_MEMCPY2D){{.device = from}, {.device = array + offset}, size, 1}, DMA_SOURCE_PITCH, NULL);
+}

@@ -110,6 +110,19 @@ CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr address, uint32_t 
     return flags ? CUDA_ERROR_INVALID_VALUE : submit_semaphore(stream, address, value, SEM_RELEASE);
 }
 
+/* The real one calls the function on a thread of its own. */
+CUresult cuLaunchHostFunc(CUstream stream, void (*function)(void *), void *data)
+{
+    stream_wait(stream_of(stream, false));
+    function(data);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuWaitExternalSemaphoresAsync(const void *semaphores, const void *values, unsigned count, CUstream stream)
+{
+    return semaphores || values || count || !stream_of(stream, false) ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+}
+
 CUresult cuEventCreate(CUevent *event, unsigned flags)
 {
     (void)flags;

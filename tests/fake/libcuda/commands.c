@@ -78,14 +78,28 @@ void push_copy(struct submission *submission, uint64_t to, uint64_t from, size_t
     PUSH(submission, SUBCHANNEL_COPY, COPY_LAUNCH_DMA, DMA_NON_PIPELINED | DMA_PITCH);
 }
 
-void push_fill(struct submission *submission, uint64_t to, uint32_t value, size_t width, size_t count)
+void push_pattern(struct submission *submission, uint32_t value, size_t width)
 {
     PUSH(submission, SUBCHANNEL_COPY, COPY_REMAP_CONST_A, value);
     PUSH(submission, SUBCHANNEL_COPY, COPY_REMAP_COMPONENTS,
          REMAP_X_FROM_CONST_A | (uint32_t)(width - 1) << REMAP_SIZE_SHIFT);
+}
+
+void push_fill(struct submission *submission, uint64_t to, uint32_t value, size_t width, size_t count)
+{
+    push_pattern(submission, value, width);
     PUSH(submission, SUBCHANNEL_COPY, COPY_OFFSET_OUT_UPPER, upper(to), lower(to));
     PUSH(submission, SUBCHANNEL_COPY, COPY_LINE_LENGTH_IN, (uint32_t)count);
     PUSH(submission, SUBCHANNEL_COPY, COPY_LAUNCH_DMA, DMA_NON_PIPELINED | DMA_FLUSH | DMA_PITCH | DMA_REMAP);
+}
+
+void push_lines(struct submission *submission, const CUDA_MEMCPY2D *lines, uint32_t flags)
+{
+    uint64_t to = lines->target.device, from = lines->source.device;
+
+    PUSH(submission, SUBCHANNEL_COPY, COPY_OFFSET_IN_UPPER, upper(from), lower(from), upper(to), lower(to),
+         (uint32_t)lines->source.pitch, (uint32_t)lines->target.pitch, (uint32_t)lines->width, (uint32_t)lines->height);
+    PUSH(submission, SUBCHANNEL_COPY, COPY_LAUNCH_DMA, DMA_NON_PIPELINED | DMA_MULTI_LINE | flags);
 }
 
 void push_semaphore(struct submission *submission, uint64_t address, uint32_t value, uint32_t operation)

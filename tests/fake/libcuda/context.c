@@ -63,17 +63,23 @@ void reserve(uint64_t address, uint64_t size)
         fake_die("cannot reserve addresses");
 }
 
+uint32_t memory_allocate(const struct device *device, uint32_t class, uint64_t size)
+{
+    union padded params = {.bytes = {0}};
+
+    params.memory.size = size;
+    return rm_allocate(device->handle, class, &params, memory_params_size(fake_config()->release));
+}
+
 static struct allocation *allocate_at(struct context *context, uint64_t address, uint32_t class,
                                       uint64_t size, bool mapped)
 {
     const struct device *device = context->device;
     struct allocation *allocation = &context->allocations[context->allocation_count++];
-    union padded params = {.bytes = {0}};
 
     allocation->address = address;
-    allocation->size = params.memory.size = round_up(size, VIDEO_PAGE);
-    allocation->handle =
-        rm_allocate(device->handle, class, &params, memory_params_size(fake_config()->release));
+    allocation->size = round_up(size, VIDEO_PAGE);
+    allocation->handle = memory_allocate(device, class, allocation->size);
     if (mapped && class == CLASS_VIDEO_MEMORY)
         rm_map(allocation, device->subdevice, (int)device->index, PROT_READ | PROT_WRITE);
     else if (mapped)

@@ -154,6 +154,7 @@ struct context *context_create(struct device *device);
 void context_forget(struct context *context);
 void context_wait(const struct context *context);
 struct allocation *allocation_create(struct context *context, uint32_t class, uint64_t size, bool mapped);
+uint32_t memory_allocate(const struct device *device, uint32_t class, uint64_t size);
 void allocation_destroy(struct context *context, struct allocation *allocation);
 void reserve(uint64_t address, uint64_t size);
 void channel_open(struct channel *channel);
@@ -178,7 +179,10 @@ void push_packet(struct submission *submission, enum subchannel subchannel, unsi
 void push_tag(struct submission *submission);
 void push_inline(struct submission *submission, uint64_t to, const void *data, size_t size);
 void push_copy(struct submission *submission, uint64_t to, uint64_t from, size_t size);
+void push_pattern(struct submission *submission, uint32_t value, size_t width);
 void push_fill(struct submission *submission, uint64_t to, uint32_t value, size_t width, size_t count);
+/* `flags` are added to those of LAUNCH_DMA. */
+void push_lines(struct submission *submission, const CUDA_MEMCPY2D *lines, uint32_t flags);
 void push_semaphore(struct submission *submission, uint64_t address, uint32_t value, uint32_t operation);
 void push_progress(struct submission *submission, uint32_t number);
 /* An area holds a kernel's constant bank, and then its QMD. `qmd` has its links and releases, and gets the rest. */

@@ -115,7 +115,9 @@ static void fill(const struct channel *channel, uint64_t to, size_t count)
         part = uvm_contiguous(channel->gpu, to + done, count * size - done);
         uint8_t *target = uvm_translate(channel->gpu, to + done, part);
 
-        for (size_t i = 0; target && i + size <= part; i += size)
+        if (target && size == 1)
+            memset(target, (uint8_t)pattern, part);
+        for (size_t i = 0; target && size > 1 && i + size <= part; i += size)
             memcpy(target + i, &pattern, size);
     }
 }

@@ -137,7 +137,7 @@ static uint32_t construct(struct object *object, void *params)
         return NV_ERR_INVALID_ARGUMENT;
     if (class == generation->channel_class)
         return construct_channel(object, params);
-    if (class == CLASS_HOST_MEMORY || class == CLASS_VIDEO_MEMORY)
+    if (class == CLASS_HOST_MEMORY || class == CLASS_VIDEO_MEMORY || class == CLASS_IMPORTED_MEMORY)
         return construct_memory(object, params);
     if (class == CLASS_REGISTERED_MEMORY) {
         const struct rm_alloc_memory *pages = params;
