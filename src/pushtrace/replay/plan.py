@@ -16,6 +16,7 @@ from pushtrace.driver.device_state import DeviceState
 from pushtrace.driver.raw_channel import Segment
 from pushtrace.driver.rules import Validator
 from pushtrace.hw.qmd import LARGE_SIZE
+from pushtrace.replay.tensors import owning_their_addresses
 
 _LARGEST_INLINE = 8 << 10
 """Up to this size, the compute engine writes faster than the copy engine starts."""
@@ -62,7 +63,8 @@ class Plan:
             device.compute,
             payload,
         )
-        self._inputs, self._outputs = inputs, outputs
+        self.whole_inputs, self._outputs = owning_their_addresses(inputs), outputs
+        """Only these can be written in one copy, and so by `run`."""
         self.latest_ns = 0
         """How long the latest run took, from its first doorbell until the host saw its end."""
         self._chains: list[chains.Chain] = []
@@ -80,7 +82,7 @@ class Plan:
 
     def _allocate_staging(self, operations: Sequence[Operation]) -> None:
         sizes: dict[object, int] = {
-            ("input", name): len(each.addresses) for name, each in self._inputs.items()
+            ("input", name): len(each.addresses) for name, each in self.whole_inputs.items()
         }
         sizes |= {("output", name): len(each.addresses) for name, each in self._outputs.items()}
         sizes |= {each: each.source.size for each in operations if isinstance(each, Readback)}
@@ -184,7 +186,7 @@ class Plan:
 
     def _prepare(self, inputs: frozenset[str], reads_outputs: bool) -> list[Segment]:
         every = [part.commands for part in self._parts]
-        every[0] = self._tensor_copies("input", {name: self._inputs[name] for name in inputs}) + every[0]
+        every[0] = self._tensor_copies("input", {name: self.whole_inputs[name] for name in inputs}) + every[0]
         every[-1] += self._tensor_copies("output", self._outputs if reads_outputs else {})
         checked = [self._validator.check(each) for each in every if each]
         return [self._channel.place(each) for each in checked]

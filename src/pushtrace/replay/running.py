@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.capsule.manifest import Step
-from pushtrace.replay import tensors
 from pushtrace.replay.comparison import Difference, compare
 from pushtrace.replay.memory import Backup
 from pushtrace.replay.session import Arrays, Session
@@ -29,19 +28,12 @@ class StepResult(NamedTuple):
         return int(np.median(self.times_ns)) if self.times_ns else None
 
 
-def _put_inputs(session: Session, step: Step, inputs: Arrays) -> None:
-    for name, elements in inputs.items():
-        span = session.memory.read(step.inputs[name].addresses)
-        tensors.elements_of(step.inputs[name], span)[...] = elements
-        session.memory.write_bytes(step.inputs[name].addresses.start, span)
-
-
 def _run_step(session: Session, step: Step, given: Arrays, repeat: int, *, is_compared: bool) -> StepResult:
     """Every run starts from the same memory, so that a step that keeps state does the same work each time."""
     inputs = session.prepare(step, given, as_recorded=is_compared)
     with contextlib.ExitStack() as cleanup:
         if repeat:
-            _put_inputs(session, step, inputs)
+            session.write_inputs(step, inputs)
             backup = cleanup.enter_context(contextlib.closing(Backup(session.device, step.changed_ranges)))
         outputs, difference = (
             compare(session, step, inputs) if is_compared else (session.run(step, inputs), None)

@@ -124,16 +124,24 @@ class Session:
         self._latest = step.name
         return {**{name: self.recorded(each) for name, each in wanted.items()}, **inputs}
 
+    def write_inputs(self, step: Step, inputs: Arrays) -> None:
+        """Write them in their order, and leave the bytes between their elements as they are."""
+        for name, elements in inputs.items():
+            span = self.memory.read(step.inputs[name].addresses)
+            tensors.elements_of(step.inputs[name], span)[...] = elements
+            self.memory.write_bytes(step.inputs[name].addresses.start, span)
+
     def run(self, step: Step, inputs: Arrays) -> Arrays:
         """Run a step that has been prepared. Its outputs are views that the next run overwrites."""
         plan = self.plan(step)
-        for name, elements in inputs.items():
-            tensor, staged = step.inputs[name], plan.input_bytes(name)
-            if tensors.has_gaps(tensor):
-                staged[:] = self.memory.read(tensor.addresses)
-            tensors.elements_of(tensor, staged)[...] = elements
+        self.write_inputs(
+            step, {name: each for name, each in inputs.items() if name not in plan.whole_inputs}
+        )
+        staged = [name for name in inputs if name in plan.whole_inputs]
+        for name in staged:
+            tensors.elements_of(step.inputs[name], plan.input_bytes(name))[...] = inputs[name]
         with self.naming(step):
-            mismatch = plan.run(inputs.keys(), reads_outputs=True)
+            mismatch = plan.run(staged, reads_outputs=True)
         if mismatch:
             raise ReadbackDiffers(
                 f"in step {step.name!r}, {self.capsule.manifest.calls[mismatch.readback.call]} gave the "

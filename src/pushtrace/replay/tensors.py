@@ -34,8 +34,17 @@ def elements_of(tensor: Tensor, span: Bytes) -> NDArray[Any]:
     )
 
 
-def has_gaps(tensor: Tensor) -> bool:
-    return len(tensor.addresses) > int(np.prod(tensor.shape)) * tensor.item_bytes
+def owning_their_addresses(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Those that have no gaps between their elements, and share no byte with another."""
+    starts, ends = (
+        np.array([(each.addresses.start, each.addresses.stop) for each in tensors.values()]).reshape(-1, 2).T
+    )
+    return {
+        name: each
+        for (name, each), start, end in zip(tensors.items(), starts, ends, strict=True)
+        if end - start <= np.prod(each.shape) * each.item_bytes
+        and ((starts < end) & (start < ends)).sum() == 1
+    }
 
 
 def as_result(tensor: Tensor, elements: NDArray[Any]) -> NDArray[Any]:

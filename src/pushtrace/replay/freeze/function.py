@@ -121,7 +121,9 @@ def _run(command: Sequence[str], freezer: Freezer, target: Target, recording: Pa
         )
         server = _Server(freezer, stops.socket)
         with server.serving():
-            outcome = launch.record(command, recording, control.Options(stacks=True, times=False, stops=stops))
+            outcome = launch.record(
+                command, recording, control.Options(stacks=True, times=False, stops=stops)
+            )
     if server.failure:
         raise server.failure
     if outcome.is_our_failure:
