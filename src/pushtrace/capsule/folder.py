@@ -72,10 +72,10 @@ class Capsule:
     def read(self, parts: Collection[Blob]) -> bytearray:
         return blobs.read_joined(self.folder, parts)
 
-    def check_data(self) -> None:
-        """Read all of it, for its checksums."""
+    def check(self, parts: Iterable[Blob]) -> None:
+        """Read them, for their checksums."""
         with ThreadPoolExecutor(blobs.MOST_THREADS) as pool:
-            for _ in pool.map(lambda blob: len(self.read([blob])), self.manifest.blobs()):
+            for _ in pool.map(lambda blob: len(self.read([blob])), parts):
                 pass
 
     def memory_at(self, addresses: range) -> bytearray:

@@ -196,7 +196,7 @@ def command(
     except NoGpu as error:
         if inputs or outputs or repeat:
             raise
-        capsule.check_data()
+        capsule.check(capsule.manifest.blobs())
         _print(replay_json(capsule, chosen, None), as_json)
         warn(f"the capsule was not run: {error}")
         return 0

@@ -56,6 +56,8 @@ class Session:
             )
         began_ns = time.perf_counter_ns()
         self._payloads = {step.name: capsule.read(step.payload) for step in capsule.manifest.steps}
+        # The memory is checked as it is loaded, and the rest would be read only after kernels have run.
+        capsule.check(set(capsule.manifest.blobs()) - {each.blob for each in capsule.manifest.memory})
         ranges = [each.addresses for each in capsule.manifest.regions]
         self.device = DeviceState(
             device, timeout, foreign=Foreign(gpu.shared_window, gpu.local_window, gpu.texture_pools, ranges)
