@@ -102,7 +102,8 @@ class Freezer(ABC):
         process, self._chosen = self._process_of(stop), stop.recording
         process.hold(stop, between.follow if between else None)
         inputs, before = description.tensors(process), process.moment(stop)
-        work = Work(self.calls, self.kernels, before.memory, addresses_of(inputs))
+        given = addresses_of(inputs, *(each.outputs for each in self.frozen))
+        work = Work(self.calls, self.kernels, before.memory, given)
         self._open = OpenStep(description.name, work, before, process.mappings_so_far, inputs)
 
     def _end(self, stop: StoppedProgram, description: Description) -> FrozenStep:
@@ -120,6 +121,7 @@ class Freezer(ABC):
             process.moment(stop, step.first_mapping),
             None,
         )
+        step.work.release_outputs(addresses_of(outputs))
         return FrozenStep(step.name, step.work, step.before, after, step.inputs, outputs)
 
     def _too_few(self, what: str, count: int) -> str:

@@ -28,6 +28,11 @@ class Sent(NamedTuple):
         return self.names.of(self.batch, self.call_row)
 
     @property
+    def order(self) -> int:
+        """Its entry's place among the entries and the calls."""
+        return int(self.batch.entries.order[self.row.entry])
+
+    @property
     def kind(self) -> Kind:
         return Kind(self.batch.calls.kind[self.call_row]) if self.call_row >= 0 else Kind.OTHER
 

@@ -55,8 +55,8 @@ def description_of(stop: StoppedProgram) -> Description:
     return msgspec.json.decode(stop.text, type=Description)
 
 
-def addresses_of(tensors: dict[str, Tensor]) -> Ranges:
-    return Ranges.of(each.addresses for each in tensors.values())
+def addresses_of(*tensors: dict[str, Tensor]) -> Ranges:
+    return Ranges.of(each.addresses for named in tensors for each in named.values())
 
 
 @dataclass
@@ -114,7 +114,7 @@ class FrozenStep:
 
     def wrote(self, within: Ranges, unit: int) -> Ranges:
         """The units of these ranges that the step changed, and the parts that hold its inputs or outputs."""
-        declared = addresses_of(self.inputs) | addresses_of(self.outputs)
+        declared = addresses_of(self.inputs, self.outputs)
         return self.after.memory.differences(self.before.memory, self.changed & within, unit) | (
             declared & within
         )

@@ -4,6 +4,7 @@ import contextlib
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
 from pushtrace.capsule.folder import Capsule
 from pushtrace.capsule.manifest import Area, Readback, Step, addresses_of
@@ -12,9 +13,10 @@ from pushtrace.errors import PushtraceError
 from pushtrace.replay import tensors
 from pushtrace.replay.comparison import compare, output_difference
 from pushtrace.replay.freeze.assembly import Assembled, unexplained_pinned
+from pushtrace.replay.freeze.between import ALLOCATION_UNIT
 from pushtrace.replay.freeze.freezer import Freezer
 from pushtrace.replay.freeze.steps import FrozenStep
-from pushtrace.replay.freeze.work import written_by_cpu
+from pushtrace.replay.freeze.work import Wait, written_by_cpu
 from pushtrace.replay.session import ReadbackDiffers, Session
 
 
@@ -23,24 +25,34 @@ class Verified(NamedTuple):
     difference: str | None
 
 
-def _with_host_writes_settled(
-    freezer: Freezer, frozen: FrozenStep, step: Step, by_cpu: Ranges, by_gpu: Ranges
-) -> Step:
-    """A replay need not write what the CPU did. After a wait, the host may have read what kernels wrote."""
-    work, writer, memory = frozen.work, freezer.writer, frozen.after.memory
-    if addresses_of(step.expected) & by_cpu:
-        step = msgspec.structs.replace(
-            step, expected=writer.write_ranges(addresses_of(step.expected) - by_cpu, memory.read)
+def _readbacks_of_kernels(
+    session: Session, freezer: Freezer, frozen: FrozenStep, by_gpu: Ranges
+) -> list[Readback]:
+    """Compare the pinned memory that kernels may have written before a wait, even with the value that it had."""
+    work, pinned, readbacks = frozen.work, frozen.after.layout.pinned, []
+
+    def pointed_to(wait: Wait) -> Ranges:
+        return Ranges(wait.pointers, np.add(wait.pointers, ALLOCATION_UNIT)) & pinned
+
+    compared: list[tuple[Wait, Ranges]] = []
+    if wait := work.last_wait(before_work=False):
+        declared = Ranges.of(
+            tensor.addresses
+            for each in freezer.frozen
+            for tensor in (*each.inputs.values(), *each.outputs.values())
         )
-    if by_gpu and work.wait_before_work is not None:
-        reads = [
-            Readback(work.wait_before_work, Area(each.start, len(each)), work.keep(memory.read(each)))
-            for each in by_gpu
-        ]
-        step = msgspec.structs.replace(
-            step, operations=[*step.operations, *reads], payload=writer.write(work.payload)
+        compared.append((wait, (by_gpu | pointed_to(wait)) - declared - work.copied_to_host))
+    if wait := work.last_wait(before_work=True):
+        outputs = Ranges.of(
+            each.addresses for each in frozen.outputs.values() if pointed_to(wait).overlaps(each.addresses)
         )
-    return step
+        compared.append((wait, outputs & pinned))
+    for wait, ranges in compared:
+        readbacks += (
+            Readback(wait.call, Area(each.start, len(each)), work.keep(session.memory.read(each)))
+            for each in ranges
+        )
+    return readbacks
 
 
 def _verify_step(
@@ -55,7 +67,13 @@ def _verify_step(
         allocations = Ranges.of(each for each in frozen.after.allocations if by_cpu.overlaps(each))
         if (call := frozen.work.first_using(allocations)) is not None:
             raise written_by_cpu(freezer.calls.items[call])
-    step = _with_host_writes_settled(freezer, frozen, step, by_cpu, parts - by_cpu)
+    # A replay need not write what the CPU did.
+    if addresses_of(step.expected) & by_cpu:
+        expected = freezer.writer.write_ranges(addresses_of(step.expected) - by_cpu, frozen.after.memory.read)
+        step = msgspec.structs.replace(step, expected=expected)
+    if readbacks := _readbacks_of_kernels(session, freezer, frozen, parts - by_cpu):
+        payload = freezer.writer.write(frozen.work.payload)
+        step = msgspec.structs.replace(step, operations=[*step.operations, *readbacks], payload=payload)
     return step, difference and f"in step {step.name!r}, {difference.message}"
 
 

@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from pushtrace.capsule.folder import overlay
 from pushtrace.capsule.manifest import Area, Copy, Fill, Kernel, Launch, Operation, Readback, Write
 from pushtrace.capsule.ranges import Ranges
 from pushtrace.errors import PushtraceError
@@ -33,6 +34,22 @@ _REFUSED_CALLS = {
 _Item = TypeVar("_Item", bound=Hashable)
 
 
+class _Pointers(NamedTuple):
+    """The addresses among a launch's arguments."""
+
+    call: int
+    order: int
+    addresses: list[int]
+
+
+class Wait(NamedTuple):
+    """The host waited for the GPU, and so may have read what the kernels before that wrote."""
+
+    call: int
+    pointers: list[int]
+    """Those among these kernels' arguments."""
+
+
 class Numbered(Generic[_Item]):
     """Gives each distinct item an index."""
 
@@ -58,24 +75,29 @@ def written_by_cpu(call: str) -> PushtraceError:
 
 
 class Work:
-    """One step's operations. `before` is the memory as it began, and `inputs` are its declared inputs."""
+    """One step's operations.
+
+    `before` is the memory as it began, and `given` are its inputs, and the outputs
+    of the steps before it.
+    """
 
     def __init__(
-        self, calls: Numbered[str], kernels: Numbered[Kernel], before: Snapshot, inputs: Ranges
+        self, calls: Numbered[str], kernels: Numbered[Kernel], before: Snapshot, given: Ranges
     ) -> None:
-        self._calls, self._kernels, self._before, self._inputs = calls, kernels, before, inputs
+        self._calls, self._kernels, self._before, self._given = calls, kernels, before, given
         self.operations: list[Operation] = []
         self.payload = bytearray()
-        self.wait_before_work: int | None = None
-        """A call in which the host waited for the GPU, and after which it sent more."""
-        self._first_wait: tuple[int, int] | None = None
-        """The `order` of the first such wait, and its call."""
-        self._pointers: list[tuple[int, list[int]]] = []
-        """For each launch, its call and the addresses among its arguments."""
+        self._waits: list[tuple[int, int]] = []
+        """The `order` and the call of each wait of the host's for the GPU."""
+        self._latest_order = -1
+        """That of the latest entry."""
+        self._pointers: list[_Pointers] = []
         self._host_functions = HostFunctions()
         self._own_writes: dict[int, Sent] = {}
         """libcuda's latest write to each address."""
         self.copied_to_host = Ranges()
+        self._host_copies: list[tuple[int, bytes]] = []
+        """The address and the bytes of each copy to pinned memory."""
         self._unmet_waits: dict[int, str] = {}
         """By the number of its entry, the call of each wait that no command of the GPU is known to end."""
 
@@ -93,6 +115,9 @@ class Work:
                 self.operations.append(operation)
             elif sent.row.op == Op.COPY:
                 self.operations += self._copy(sent, layout(), read)
+            else:
+                continue
+            self._latest_order = sent.order
         for entry in batch.late_waits.entry.tolist():
             self._unmet_waits.pop(entry, None)
 
@@ -114,14 +139,34 @@ class Work:
 
     def follow_waits(self, batch: Batch, names: CallNames) -> None:
         """For a batch that has no call of `freeze` itself, before `follow`."""
-        waits = np.flatnonzero(batch.calls.kind == Kind.WAIT)
-        if len(waits) and not self._first_wait:
-            self._first_wait = (
-                int(batch.calls.order[waits[0]]),
-                self._calls.index(names.of(batch, int(waits[0]))),
-            )
-        if self._first_wait and (batch.entries.order > self._first_wait[0]).any():
-            self.wait_before_work = self._first_wait[1]
+        for row in np.flatnonzero(batch.calls.kind == Kind.WAIT).tolist():
+            self._waits.append((int(batch.calls.order[row]), self._calls.index(names.of(batch, row))))
+
+    def last_wait(self, *, before_work: bool) -> Wait | None:
+        """The last one of all, or the last after which the host sent more work."""
+        for order, call in reversed(self._waits):
+            if order < self._latest_order or not before_work:
+                return Wait(
+                    call, [at for each in self._pointers if each.order < order for at in each.addresses]
+                )
+        return None
+
+    def release_outputs(self, outputs: Ranges) -> None:
+        """The copies to the host with which a step ends may bring new values, if they are its outputs."""
+        for index, each in reversed(list(enumerate(self.operations))):
+            if (
+                isinstance(each, Readback)
+                and outputs.covers(each.source.addresses)
+                and self._is_on_host(each.source)
+            ):
+                del self.operations[index]
+            elif not isinstance(each, Readback) and not (
+                isinstance(each, Copy) and self._is_on_host(each.target)
+            ):
+                return
+
+    def _is_on_host(self, area: Area) -> bool:
+        return self.copied_to_host.overlaps(area.addresses)
 
     def keep(self, data: bytes | bytearray) -> int:
         """Add to the payload, and return the offset."""
@@ -181,7 +226,7 @@ class Work:
         # Before each cooperative launch, libcuda resets the memory in which its blocks meet.
         if (reset := self._own_writes.get(upper << 32 | lower)) and (content := reset.content):
             self.operations.append(Write(call, reset.target, self.keep(content)))
-        self._pointers.append((call, list(pointers_in(bank[HEAD_BYTES:]).values())))
+        self._pointers.append(_Pointers(call, sent.order, list(pointers_in(bank[HEAD_BYTES:]).values())))
         return Launch(
             call, self._kernels.index(Kernel(sent.kernel, row.source)), self.keep(qmd + bank), len(bank)
         )
@@ -195,39 +240,41 @@ class Work:
             if not layout.pinned.overlaps(target.addresses):
                 return [Readback(call, source, self.keep(lines_of(source, read(source.addresses))))]
             self.copied_to_host |= Ranges.of([target.addresses])
-            return [
-                Copy(call, target, source),
-                Readback(call, target, self.keep(lines_of(target, read(target.addresses)))),
-            ]
+            self._host_copies.append((target.address, span := read(target.addresses)))
+            return [Copy(call, target, source), Readback(call, target, self.keep(lines_of(target, span)))]
         if row.src_memory != MemoryKind.HOST:
             return [Copy(call, target, source)]
         if not layout.pinned.overlaps(source.addresses):
             return [Write(call, target, self.keep(lines_of(target, read(target.addresses))))]
-        gpu_may_have_written = (
-            self.copied_to_host.overlaps(source.addresses)
-            or self.first_pointing_into(layout.pinned) is not None
-        )
-        now, then = (lines_of(source, each(source.addresses)) for each in (read, self._before.read))
-        if now != then and not gpu_may_have_written:
+        now, then = (lines_of(source, each(source.addresses)) for each in (read, self._without_cpu_writes))
+        if now != then and self.first_pointing_into(layout.pinned) is None:
             raise written_by_cpu(sent.call)
         return [Copy(call, target, source)]
 
+    def _without_cpu_writes(self, addresses: range) -> bytearray:
+        """What pinned memory holds by now, if only copies have written to it."""
+        content = self._before.read(addresses)
+        for start, data in self._host_copies:
+            if start < addresses.stop and addresses.start < start + len(data):
+                overlay(content, addresses, start, data)
+        return content
+
     def _inline_copy(self, sent: Sent, content: bytes, layout: Layout) -> Copy | None:
-        """libcuda reads a small copy's source itself. If that is an input, a replay must read it anew."""
+        """libcuda reads a small copy's source itself. If that can differ, a replay must read it anew."""
         arguments, target = sent.arguments, sent.target
         if not {"src", "dst"} <= arguments.keys():
             return None
         source = Area(int(arguments["src"]) + target.address - int(arguments["dst"]), target.size)
-        if not (layout.pinned & self._inputs).overlaps(source.addresses):
+        if not (layout.pinned & self._given).overlaps(source.addresses):
             return None
-        if content != self._before.read(source.addresses):
+        if content != self._without_cpu_writes(source.addresses):
             raise written_by_cpu(sent.call)
         return Copy(self._calls.index(sent.call), target, source)
 
     def first_pointing_into(self, ranges: Ranges) -> int | None:
         """The call of the first launch that has one of these addresses among its arguments."""
         return next(
-            (call for call, each in self._pointers if ranges.meets(each, np.add(each, 1)).any()), None
+            (call for call, _, each in self._pointers if ranges.meets(each, np.add(each, 1)).any()), None
         )
 
     def first_using(self, ranges: Ranges) -> int | None:
