@@ -11,7 +11,8 @@ from pushtrace.capsule.manifest import Extent, Launch, Manifest, Region, Step, T
 from pushtrace.capsule.ranges import Ranges
 from pushtrace.driver.pages import HUGE_PAGE
 from pushtrace.errors import PushtraceError
-from pushtrace.replay.freeze.between import ALLOCATION_UNIT
+from pushtrace.replay.freeze.accesses import ALLOCATION_UNIT
+from pushtrace.replay.freeze.between import Use
 from pushtrace.replay.freeze.freezer import Freezer
 from pushtrace.replay.freeze.memory_map import Layout
 from pushtrace.replay.freeze.process import Moment
@@ -21,8 +22,8 @@ from pushtrace.replay.freeze.steps import FrozenStep, addresses_of
 
 class Assembled(NamedTuple):
     manifest: Manifest
-    doubts: dict[str, str]
-    """For a step that may depend on work that is not replayed, the call that sent that work."""
+    doubts: dict[str, Use]
+    """For a step that may depend on work that is not replayed, that work, with what it wrote and did not change."""
 
 
 def regions_of(mapped: Ranges, pinned: Ranges) -> list[Region]:
@@ -95,7 +96,7 @@ def _step(frozen: FrozenStep, writer: BlobWriter) -> Step:
     )
 
 
-def _with_changes_before(freezer: Freezer, index: int, step: Step, doubts: dict[str, str]) -> Step:
+def _with_changes_before(freezer: Freezer, index: int, step: Step, doubts: dict[str, Use]) -> Step:
     """Add what the program changed in memory since the previous step."""
     frozen, earlier, between, write = (
         freezer.frozen[index],
@@ -110,19 +111,23 @@ def _with_changes_before(freezer: Freezer, index: int, step: Step, doubts: dict[
     # An input is always given, and a readback is only for the host. Neither needs to be kept.
     given = inputs | between.read_back
     rest = now.differences(then, (given.rounded_out(ALLOCATION_UNIT) - given) & changes, 1)
-    if not (changes := (changes - given.rounded_out(ALLOCATION_UNIT)) | rest):
+    changes = (changes - given.rounded_out(ALLOCATION_UNIT)) | rest
+    first_change = between.first_change(earlier, frozen)
+    if not changes and not first_change:
         return step
-    if between.has_steps:
-        doubt = between.first_change(inputs)
-    elif not (doubt := between.first_use(earlier, frozen)):
+    use = between.first_use(earlier, frozen) if first_change or not between.has_steps else None
+    if between.has_steps and first_change:
+        use = use or Use(first_change, Ranges())
+    if not use and not between.has_steps:
         again = Ranges()
         for each in earlier:
             again |= each.wrote(changes, ALLOCATION_UNIT)
         return msgspec.structs.replace(
             step, prepared=write(changes - again, now.read), prepared_again=write(again, now.read)
         )
-    if doubt:
-        doubts[step.name] = doubt
+    if use:
+        written = (use.written & frozen.before.layout.data) - given
+        doubts[step.name] = Use(use.call, written - now.differences(then, written, ALLOCATION_UNIT))
     return msgspec.structs.replace(step, reached=write(changes, now.read))
 
 
@@ -132,7 +137,7 @@ def assemble(freezer: Freezer) -> Assembled:
     layout: Layout = moments[0].layout
     for moment in moments:
         layout |= moment.layout
-    doubts: dict[str, str] = {}
+    doubts: dict[str, Use] = {}
     steps = []
     for index, each in enumerate(frozen):
         _require_same_code(freezer, each, moments[-1])

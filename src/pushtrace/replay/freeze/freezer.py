@@ -205,7 +205,8 @@ class StepFreezer(Freezer):
         self.between[name] = between
         for end, ends_step in self._unread:
             self.process.read_until(end, None if ends_step else between.follow)
-            between.has_steps |= ends_step
+            if ends_step:
+                between.step_ended()
         return between
 
     def _values(self, stop: StoppedProgram, description: Description) -> Values | None:

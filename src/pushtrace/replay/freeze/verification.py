@@ -7,13 +7,14 @@ import msgspec
 import numpy as np
 
 from pushtrace.capsule.folder import Capsule
-from pushtrace.capsule.manifest import Area, Readback, Step, addresses_of
+from pushtrace.capsule.manifest import LARGEST_BLOB, Area, Readback, Step, addresses_of
 from pushtrace.capsule.ranges import Ranges
 from pushtrace.errors import PushtraceError
 from pushtrace.replay import tensors
 from pushtrace.replay.comparison import compare, output_difference
+from pushtrace.replay.freeze.accesses import ALLOCATION_UNIT
 from pushtrace.replay.freeze.assembly import Assembled, unexplained_pinned
-from pushtrace.replay.freeze.between import ALLOCATION_UNIT
+from pushtrace.replay.freeze.between import Use
 from pushtrace.replay.freeze.freezer import Freezer
 from pushtrace.replay.freeze.steps import FrozenStep
 from pushtrace.replay.freeze.work import Wait, written_by_cpu
@@ -90,23 +91,32 @@ def _repeats_alike(session: Session, frozen: FrozenStep, step: Step) -> bool:
         return True  # A replay fails by itself then.
 
 
-def _require_independent(capsule: Capsule, doubts: dict[str, str]) -> None:
+def _spoil(session: Session, ranges: Ranges) -> None:
+    """Give these ranges other values, which are as small as possible since they may be used as indexes."""
+    for part in ranges.pieces(LARGEST_BLOB):
+        values = np.zeros(len(part), np.uint8)
+        values[-part.start % 8 :: 8] = not np.frombuffer(session.memory.read(part), np.uint8).any()
+        session.memory.write_bytes(part.start, values.data)
+
+
+def _depends_on(step: Step, doubt: Use, how: str = "depends") -> PushtraceError:
+    return PushtraceError(
+        f"step {step.name!r} {how} on work between the steps, which uses their results and begins with "
+        f"{doubt.call}: move that work into a step, or make what it computes an input"
+    )
+
+
+def _require_independent(capsule: Capsule, doubts: dict[str, Use]) -> None:
     """Run the steps as `pushtrace.load` does, without the changes that the doubtful work made."""
-    ignored = Ranges()
+    ignored, latest = Ranges(), None
     with contextlib.closing(Session(capsule)) as session:
         for step in capsule.manifest.steps:
-            doubt = doubts.get(step.name)
-            if doubt:
-                step, ignored = (
-                    msgspec.structs.replace(step, reached=[]),
-                    ignored | addresses_of(step.reached),
-                )
-            if compare(session, step, session.prepare(step, {}, as_recorded=True), ignored)[1]:
-                raise PushtraceError(
-                    f"step {step.name!r} depends on work between the steps, which uses their results and "
-                    f"begins with {doubt or next(iter(doubts.values()))}: move that work into a step, or "
-                    "make what it computes an input"
-                )
+            if doubt := doubts.get(step.name):
+                ignored, latest = ignored | addresses_of(step.reached) | doubt.written, doubt
+                step = msgspec.structs.replace(step, reached=[])
+                _spoil(session, doubt.written)
+            if compare(session, step, session.prepare(step, {}, as_recorded=True), ignored)[1] and latest:
+                raise _depends_on(step, latest)
 
 
 def verify(freezer: Freezer, assembled: Assembled) -> Verified:
@@ -119,6 +129,8 @@ def verify(freezer: Freezer, assembled: Assembled) -> Verified:
         if not difference and not _repeats_alike(session, freezer.frozen[-1], capsule.manifest.steps[-1]):
             steps[-1] = msgspec.structs.replace(steps[-1], repeats_alike=False)
     capsule = Capsule(capsule.folder, msgspec.structs.replace(capsule.manifest, steps=steps))
-    if assembled.doubts and not difference:
+    for name, doubt in assembled.doubts.items() if difference else ():
+        raise _depends_on(capsule.step(name), doubt, "may depend")  # Replays that differ anyway cannot tell.
+    if assembled.doubts:
         _require_independent(capsule, assembled.doubts)
     return Verified(capsule, difference)

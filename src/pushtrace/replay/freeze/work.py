@@ -168,6 +168,9 @@ class Work:
     def _is_on_host(self, area: Area) -> bool:
         return self.copied_to_host.overlaps(area.addresses)
 
+    def kernel_of(self, launch: Launch) -> Kernel:
+        return self._kernels.items[launch.kernel]
+
     def keep(self, data: bytes | bytearray) -> int:
         """Add to the payload, and return the offset."""
         self.payload += data
