@@ -147,7 +147,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
     changed: list[tuple[Count, Count]] = []
     """The start and end of each range of the program's memory that has a byte that the step changed."""
     expected: list[Extent] = []
-    """For a step without outputs, what those ranges held afterwards."""
+    """For a step without outputs, what those ranges, and others that it uses, held afterwards."""
     prepared: list[Extent] = []
     """What the program put in memory between the previous step and this one."""
     prepared_again: list[Extent] = []
@@ -201,4 +201,4 @@ class Manifest(Struct, frozen=True):
             found += (
                 blob for each in (*step.inputs.values(), *step.outputs.values()) for blob in each.recorded
             )
-        return found
+        return list(dict.fromkeys(found))

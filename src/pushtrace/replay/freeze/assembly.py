@@ -16,6 +16,7 @@ from pushtrace.replay.freeze.between import Use
 from pushtrace.replay.freeze.freezer import Freezer
 from pushtrace.replay.freeze.memory_map import Layout
 from pushtrace.replay.freeze.process import Moment
+from pushtrace.replay.freeze.program import PIECE_BYTES
 from pushtrace.replay.freeze.snapshots import Snapshot
 from pushtrace.replay.freeze.steps import FrozenStep, addresses_of
 
@@ -84,7 +85,9 @@ def _with_values(
 
 
 def _step(frozen: FrozenStep, writer: BlobWriter) -> Step:
-    compared = Ranges() if frozen.outputs else frozen.changed
+    # After a warm-up the step may change nothing, so the start of each array that it uses is compared too.
+    used = frozen.work.used().rounded_out(PIECE_BYTES) & frozen.after.live
+    compared = Ranges() if frozen.outputs else frozen.changed | used
     return Step(
         frozen.name,
         frozen.work.operations,

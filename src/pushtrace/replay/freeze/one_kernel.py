@@ -4,6 +4,7 @@ A graph's kernel starts from what the nodes before it left, which only a replay 
 """
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 
 import msgspec
@@ -11,7 +12,7 @@ import numpy as np
 
 from pushtrace.capsule.blobs import BlobWriter, Read
 from pushtrace.capsule.folder import Capsule
-from pushtrace.capsule.manifest import LARGEST_BLOB, Extent, Launch, Step
+from pushtrace.capsule.manifest import LARGEST_BLOB, Extent, Launch, Step, addresses_of
 from pushtrace.capsule.ranges import Ranges
 from pushtrace.driver import chains
 from pushtrace.errors import PushtraceError
@@ -24,7 +25,7 @@ from pushtrace.replay.freeze.verification import Verified
 from pushtrace.replay.freeze.work import HEAD_BYTES
 from pushtrace.replay.plan import launch_in
 from pushtrace.replay.session import Session
-from pushtrace.sass.access import KernelAccesses, pointers_in
+from pushtrace.sass.access import AccessKind, KernelAccesses, pointers_in
 from pushtrace.sass.cubin.bare import code_in
 from pushtrace.text.names import short_name
 
@@ -58,8 +59,11 @@ def _reachable(roots: Ranges, allocations: list[range], read: Read) -> Ranges:
 
 def _candidates(
     launch: chains.Launch, code: bytes, frozen: FrozenStep, read: Read
-) -> Iterator[tuple[Ranges, Ranges]]:
-    """Yield the memory to map and to keep: first what the code shows, and then all that can be reached."""
+) -> Iterator[tuple[Ranges, Ranges, Ranges]]:
+    """Yield the memory to map, to keep and to clear: first what the code shows, and then all that can be reached.
+
+    What the kernel only writes is cleared, since an earlier launch may have left the right result there.
+    """
     layout, arguments, qmd = frozen.after.layout, launch.bank[HEAD_BYTES:], Qmd("V04_00", launch.qmd)
     # Memory that no call allocated, such as a graph's own or a module's, counts as a whole.
     others = layout.data - Ranges.of(frozen.after.allocations).rounded_out(2 << 20)
@@ -76,9 +80,18 @@ def _candidates(
     roots = (_holding(allocations, pointers) | variables) & layout.mapped
     if not unseen:
         reached = Ranges.of(each.reach or allocation_at(each.pointer) or range(0) for each in accesses)
-        yield roots, (reached.rounded_out(_PAGE) | variables) & roots
+        kept = (reached.rounded_out(_PAGE) | variables) & roots
+        loads = (each for each in accesses if each.kind is not AccessKind.WRITE)
+        stores = Ranges.of(
+            each.reach for each in accesses if each.kind is AccessKind.WRITE and len(each.likely) == 1
+        )
+        if cleared := stores - Ranges.of(
+            each.reach or allocation_at(each.pointer) or range(0) for each in loads
+        ):
+            yield roots, kept, cleared
+        yield roots, kept, Ranges()
     everything = _reachable(roots, allocations, read) & layout.mapped
-    yield everything, everything
+    yield everything, everything, Ranges()
 
 
 def _nonzero(ranges: Ranges, read: Read, writer: BlobWriter) -> list[Extent]:
@@ -113,8 +126,8 @@ def _cut(whole: Capsule, frozen: FrozenStep, index: int, attempt: int, writer: B
         found = _candidates(launch, code_in(whole.memory_at, kernel.code) or b"", frozen, read)
         if not (candidate := next((each for number, each in enumerate(found) if number == attempt), None)):
             return None
-        mapped, kept = candidate
-        memory = _nonzero(kept | (layout.readable - layout.data), read, writer)
+        mapped, kept, cleared = candidate
+        memory = _nonzero((kept - cleared) | (layout.readable - layout.data), read, writer)
         start = Capsule(whole.folder, msgspec.structs.replace(manifest, memory=memory, loaded=[]))
         changed_by_step = frozen.changed & mapped
         before = {each: bytes(read(each)) for each in (changed_by_step - kept).pieces(PIECE_BYTES)}
@@ -128,12 +141,15 @@ def _cut(whole: Capsule, frozen: FrozenStep, index: int, attempt: int, writer: B
                 for each in pieces
                 if now[each.start - part.start :][: len(each)] != then[each.start - part.start :][: len(each)]
             )
+        # The rest of the program's memory is compared too, which takes no more room.
+        own = [each for each in memory if layout.data.covers(each.addresses)]
+        same = [each for each in own if not changed.overlaps(each.addresses)]
         only = Step(
             short_name(kernel.name),
             [Launch(0, 0, 0, operation.bank_bytes)],
             writer.write(launch.qmd + launch.bank),
             changed=[(each.start, each.stop) for each in changed],
-            expected=writer.write_ranges(changed, read),
+            expected=[*writer.write_ranges((changed | addresses_of(own)) - addresses_of(same), read), *same],
         )
     regions = regions_of(mapped.rounded_out(_PAGE) | (layout.mapped - layout.data), layout.pinned)
     cut = msgspec.structs.replace(
@@ -149,7 +165,7 @@ def _cut(whole: Capsule, frozen: FrozenStep, index: int, attempt: int, writer: B
 def cut_down(whole: Verified, frozen: FrozenStep, index: int, writer: BlobWriter) -> Verified:
     """Each smaller capsule is replayed, and the first that gives the same result is taken."""
     result = None
-    for attempt in range(2):
+    for attempt in itertools.count():
         writer.begin_new_files()
         if not (capsule := _cut(whole.capsule, frozen, index, attempt, writer)):
             break

@@ -41,6 +41,8 @@ class Moment(NamedTuple):
     loads: list[Load]
     """Those since the previous moment."""
     allocations: list[range]
+    live: Ranges
+    """The program's video memory that is mapped at this very moment."""
 
 
 class FrozenProcess:
@@ -107,11 +109,12 @@ class FrozenProcess:
     def moment(self, stop: StoppedProgram, first_mapping: int | None = None) -> Moment:
         """The program must be held."""
         # Without a context, nothing can be read. The recording may not show that all was unmapped.
-        readable = self.layout().readable if stop.is_held else Ranges()
+        now = self.layout()
+        readable = now.readable if stop.is_held else Ranges()
         self._snapshot, self._has_moments = self._snapshot.next(stop, readable), True
         loads, self._loads = self._loads, []
         allocations = [each for each in self._map.allocations(first_mapping) if each != self._own]
-        return Moment(self._snapshot, self.layout(first_mapping), loads, allocations)
+        return Moment(self._snapshot, self.layout(first_mapping), loads, allocations, now.data - now.pinned)
 
     def gpu(self) -> Gpu:
         catalog = self._file.catalog

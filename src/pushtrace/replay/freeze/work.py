@@ -274,6 +274,12 @@ class Work:
             raise written_by_cpu(sent.call)
         return Copy(self._calls.index(sent.call), target, source)
 
+    def used(self) -> Ranges:
+        """The first byte of each copy's or fill's target, and of whatever a launch's arguments point to."""
+        starts = [at for each in self._pointers for at in each.addresses]
+        starts += (each.target.address for each in self.operations if isinstance(each, Copy | Fill | Write))
+        return Ranges(starts, np.add(starts, 1))
+
     def first_pointing_into(self, ranges: Ranges) -> int | None:
         """The call of the first launch that has one of these addresses among its arguments."""
         return next(
