@@ -57,10 +57,11 @@ class Ranges:
 
     def meets(self, starts: ArrayLike, ends: ArrayLike) -> Mask:
         """Which of these spans have an address in the set."""
-        return self.meeting(np.asarray(starts).astype(np.int64), np.asarray(ends).astype(np.int64))[1] > 0
+        starts, ends = np.asarray(starts).astype(np.int64), np.asarray(ends).astype(np.int64)
+        return (self.meeting(starts, ends)[1] > 0) & (starts < ends)
 
     def overlaps(self, span: range) -> bool:
-        return bool(span) and bool(self.meets(span.start, span.stop))
+        return bool(self.meets(span.start, span.stop))
 
     def covers(self, span: range) -> bool:
         return not Ranges.of([span]) - self

@@ -24,7 +24,7 @@ from pushtrace.replay.freeze.steps import FrozenStep, addresses_of
 class Assembled(NamedTuple):
     manifest: Manifest
     doubts: dict[str, Use]
-    """For a step that may depend on work that is not replayed, that work, with what it wrote and did not change."""
+    """For a step that may depend on work that is not replayed: that work, and what it rewrote unchanged."""
 
 
 def regions_of(mapped: Ranges, pinned: Ranges) -> list[Region]:

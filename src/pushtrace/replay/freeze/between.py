@@ -64,7 +64,7 @@ class Between:
         return Ranges.of(each.addresses for each in plain if each.lines == 1) - self.read_back
 
     def first_change(self, earlier: Sequence[FrozenStep], step: FrozenStep) -> str | None:
-        """The first call that may have changed GPU memory, other than the inputs of a step that ran after it."""
+        """The first call that may have changed GPU memory other than the inputs of a later run."""
         own, every = addresses_of(step.inputs), addresses_of(*(each.inputs for each in (*earlier, step)))
         for index, each in enumerate(self._sent):
             inputs = every if index < (self._before_last_step or 0) else own

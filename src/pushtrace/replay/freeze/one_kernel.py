@@ -60,7 +60,7 @@ def _reachable(roots: Ranges, allocations: list[range], read: Read) -> Ranges:
 def _candidates(
     launch: chains.Launch, code: bytes, frozen: FrozenStep, read: Read
 ) -> Iterator[tuple[Ranges, Ranges, Ranges]]:
-    """Yield the memory to map, to keep and to clear: first what the code shows, and then all that can be reached.
+    """Yield the memory to map, keep and clear: first what the code shows, and then all that can be reached.
 
     What the kernel only writes is cleared, since an earlier launch may have left the right result there.
     """

@@ -29,8 +29,8 @@ class Verified(NamedTuple):
 def _readbacks_of_kernels(
     session: Session, freezer: Freezer, frozen: FrozenStep, by_gpu: Ranges
 ) -> list[Readback]:
-    """Compare the pinned memory that kernels may have written before a wait, even with the value that it had."""
-    work, pinned, readbacks = frozen.work, frozen.after.layout.pinned, []
+    """They cover the pinned memory that kernels may have written before a wait, changed or not."""
+    work, pinned = frozen.work, frozen.after.layout.pinned
 
     def pointed_to(wait: Wait) -> Ranges:
         return Ranges(wait.pointers, np.add(wait.pointers, ALLOCATION_UNIT)) & pinned
@@ -48,12 +48,11 @@ def _readbacks_of_kernels(
             each.addresses for each in frozen.outputs.values() if pointed_to(wait).overlaps(each.addresses)
         )
         compared.append((wait, outputs & pinned))
-    for wait, ranges in compared:
-        readbacks += (
-            Readback(wait.call, Area(each.start, len(each)), work.keep(session.memory.read(each)))
-            for each in ranges
-        )
-    return readbacks
+    return [
+        Readback(wait.call, Area(each.start, len(each)), work.keep(session.memory.read(each)))
+        for wait, ranges in compared
+        for each in ranges
+    ]
 
 
 def _verify_step(
