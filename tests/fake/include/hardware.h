@@ -159,6 +159,7 @@ enum kernel_tag {
     TAG_GATHER,
     TAG_FOLLOW,
     TAG_CLOCK,
+    TAG_SET,
     TAGS_END,
 };
 enum { INSTRUCTION_SIZE = 16, TAGGED_INSTRUCTIONS = 64 };

@@ -82,7 +82,7 @@ static void run_on_arrays(unsigned gpu, uint64_t bank, enum kernel_tag tag)
     for (uint32_t i = 0; i < arguments->count && uvm_faults == faults; i++) {
         uint32_t term = tag == TAG_CLOCK ? (uint32_t)gpu_time() : word_at(gpu, source, tag == TAG_GATHER ? target[i] : i);
 
-        target[i] = target[i] * arguments->factor + term + tag;
+        target[i] = (tag == TAG_SET ? 0 : target[i] * arguments->factor) + term + tag;
     }
 }
 
