@@ -147,6 +147,31 @@ def test_stats_by_line_resolves_native_code(run: Run, tmp_path: Path, debug: str
     assert (row["file"], row["line"], row["function"]) == (str(source if line else program), line, "main")
 
 
+INLINED = """#include <stdio.h>
+void cudaLaunchKernel(void) { printf("%p ", __builtin_return_address(0)); }
+void stub(void) __asm__("_Z22__device_stub__Z4fillvv");
+void stub(void) { cudaLaunchKernel(); printf("%p ", __builtin_return_address(0)); }
+__attribute__((always_inline)) extern inline void _Z4fillv(void) { stub(); }
+int main(void) {
+    if (puts("")) _Z4fillv();
+    return 0;
+}
+"""
+
+
+@pytest.mark.skipif(platform.system() != "Linux", reason="needs an ELF compiler")
+def test_stats_by_line_names_the_launch_of_an_inlined_kernel_function(run: Run, tmp_path: Path) -> None:
+    source, program = tmp_path / "app.c", tmp_path / "app"
+    source.write_text(INLINED)
+    subprocess.run(["cc", "-g", "-no-pie", source, "-o", program], check=True)
+    builder = Builder(boot_ns=time.time_ns())
+    addresses = subprocess.check_output([program], text=True).split()
+    builder.stack(1, *(("native", program, address[2:], "") for address in addresses))
+    builder.launch(stack=1)
+    (row,) = run("stats", builder.write(tmp_path), "--by", "line", "--json").documents[0]["calls"]
+    assert (row["line"], row["function"]) == (7, "main")
+
+
 def test_stats_by_line_needs_stacks(run: Run, tmp_path: Path) -> None:
     result = run("stats", Builder().write(tmp_path), "--by", "line")
     assert (result.status, "record --stacks" in result.stderr) == (2, True)

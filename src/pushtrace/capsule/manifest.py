@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from pushtrace.capsule.ranges import Ranges
+from pushtrace.hw.qmd import LARGE_SIZE
 
 FORMAT = 1
 LARGEST_BLOB = 4 << 20
@@ -103,6 +104,11 @@ class Launch(_Operation, frozen=True):
     offset: Count
     """Into the step's payload, which has the QMD there and then constant bank 0."""
     bank_bytes: Count
+
+    def parts_in(self, payload: bytes | bytearray) -> tuple[bytes, bytes]:
+        """The QMD and the bank."""
+        bank = self.offset + LARGE_SIZE
+        return bytes(payload[self.offset : bank]), bytes(payload[bank : bank + self.bank_bytes])
 
 
 class Copy(_Operation, frozen=True):

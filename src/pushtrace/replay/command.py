@@ -117,7 +117,7 @@ def _print(document: Document, as_json: bool) -> None:
     epilog=example(
         "replay model",
         "replay model --input x=cat.npy --output y=scores.npy",
-        "replay gemm --repeat 100 --swap nvjet=tuned.cubin",
+        "replay gemm --repeat 100 --swap nvjet=tuned.sass",
     ),
 )
 @click.argument("path", metavar="CAPSULE", type=click.Path(path_type=Path, readable=False))
@@ -147,10 +147,10 @@ def _print(document: Document, as_json: bool) -> None:
 @click.option(
     "--swap",
     "swaps",
-    metavar="KERNEL=CUBIN",
+    metavar="KERNEL=FILE",
     multiple=True,
     callback=_pairs,
-    help="Run this code in place of a kernel's, and compare.",
+    help="Run a cubin or a listing in place of a kernel, and compare.",
 )
 @click.option(
     "--timeout",

@@ -20,7 +20,7 @@ from pushtrace.text.units import size
 _MOST_COMMANDS = 4096
 """So many copies or fills are sent at once."""
 _SPARE_SLOTS = 4
-"""The GPU copies out of these while every thread reads into another."""
+"""While the GPU copies out of these, every thread has another to read into."""
 _SPARE_BYTES = 64 << 20
 """The driver's own channels and buffers take video memory too."""
 
@@ -105,7 +105,7 @@ class Memory:
         reading: deque[tuple[Future[None], _Group, Span]] = deque()
         with ThreadPoolExecutor(blobs.MOST_THREADS) as pool:
             while True:
-                while free and len(reading) < blobs.MOST_THREADS and (group := next(groups, None)):
+                while free and (group := next(groups, None)):
                     slot, last_use = free.popleft()
                     self._device.wait_for(self._channel, last_use)
                     reading.append((pool.submit(self._read_group, group, slot), group, slot))

@@ -15,7 +15,6 @@ from pushtrace.driver.address_space import Lease, MemoryKind, Span
 from pushtrace.driver.device_state import DeviceState
 from pushtrace.driver.raw_channel import Segment
 from pushtrace.driver.rules import Validator
-from pushtrace.hw.qmd import LARGE_SIZE
 from pushtrace.replay.tensors import owning_their_addresses
 
 _LARGEST_INLINE = 8 << 10
@@ -39,10 +38,7 @@ class Mismatch(NamedTuple):
 
 
 def launch_in(payload: bytes | bytearray, launch: manifest.Launch) -> chains.Launch:
-    bank = launch.offset + LARGE_SIZE
-    return chains.Launch(
-        bytes(payload[launch.offset : bank]), bytes(payload[bank : bank + launch.bank_bytes])
-    )
+    return chains.Launch(*launch.parts_in(payload))
 
 
 class Plan:

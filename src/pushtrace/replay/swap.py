@@ -1,11 +1,12 @@
 """Running other machine code in place of one of a capsule's kernels."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 from pushtrace.capsule import manifest
 from pushtrace.capsule.folder import Capsule
-from pushtrace.driver import chains, grids, image
+from pushtrace.driver import chains, grids
 from pushtrace.driver.gpu import ARCHITECTURE
 from pushtrace.errors import PushtraceError
 from pushtrace.hw.constant_bank import HopperField
@@ -13,10 +14,16 @@ from pushtrace.hw.qmd import Qmd
 from pushtrace.replay.plan import launch_in
 from pushtrace.replay.session import Session
 from pushtrace.sass.check.report import check_kernels
-from pushtrace.sass.cubin import KernelInfo, read_cubin
-from pushtrace.sass.cubin.files import name_matches, names_listed, only_cubin, read_kernels
-from pushtrace.text.terminal import warn
+from pushtrace.sass.cubin import KernelInfo
+from pushtrace.sass.cubin.disassembly import SYMBOL
+from pushtrace.sass.cubin.files import name_matches, names_listed
+from pushtrace.sass.options import kernels_of
 from pushtrace.text.units import counted
+from pushtrace.trace.selection import Selection
+
+_BANK = re.compile(r"\bc\[0x([0-9a-f]+)\]")
+_PREFETCH_BANKS = (5, 6)
+"""libcuda only names other banks in these, to have them prefetched."""
 
 
 class Replacement(NamedTuple):
@@ -38,22 +45,21 @@ def _chosen_name(capsule: Capsule, text: str) -> str:
     return names[0]
 
 
-def _checked_kernel(path: Path, name: str) -> KernelInfo:
-    """The cubin's kernel of this name, or its only one. `sass check` must find nothing in it."""
-    kernels = list(read_kernels(path, arch=ARCHITECTURE, warn=warn, left_out=warn))
-    cubin = read_cubin(only_cubin(path, kernels, "give a single cubin").image or b"")
-    image.require_loadable(cubin)
-    if not (
-        info := cubin.kernels.get(name) or (len(cubin.kernels) == 1 and next(iter(cubin.kernels.values())))
-    ):
+def _checked_kernel(path: Path, name: str) -> tuple[KernelInfo, set[int]]:
+    """The file's kernel of this name or its only one, and its banks. `sass check` must find nothing."""
+    every = list(kernels_of(path, Selection(), ARCHITECTURE))
+    kernels = [each for each in every if each.name == name] or every
+    if len({each.code for each in kernels}) > 1:
         raise PushtraceError(
-            f"{path} has no kernel named {names_listed([name])}: give a cubin with that one, or with only one"
+            f"{path} has several kernels, and not just one named {names_listed([name])}: give a file with one"
         )
-    if any(each.section == info.code.name for each in cubin.relocations):
-        raise PushtraceError(
-            f"the code in {path} has absolute addresses: assemble it from the capsule's `sass show`"
-        )
-    report = check_kernels(each for each in kernels if each.name == info.name)
+    kernel = kernels[0]
+    if not (info := kernel.info()):
+        raise PushtraceError(f"{path} declares no registers: start from the capsule's `sass show`")
+    texts = [each.text or "" for each in kernel.instructions]
+    if any(map(SYMBOL.search, texts)):
+        raise PushtraceError(f"the code in {path} is not linked: start from the capsule's `sass show`")
+    report = check_kernels([kernel])
     if report.findings or not report.is_complete:
         what = (
             counted(len(report.findings), "hazard")
@@ -63,10 +69,10 @@ def _checked_kernel(path: Path, name: str) -> KernelInfo:
         raise PushtraceError(
             f"`pushtrace sass check {path}` finds {what}, so it is not run: mend what that shows"
         )
-    return info
+    return info, {int(bank, 16) for text in texts for bank in _BANK.findall(text)}
 
 
-def _problem_with(info: KernelInfo, launch: chains.Launch, capsule: Capsule) -> str | None:
+def _problem_with(info: KernelInfo, banks: set[int], launch: chains.Launch, capsule: Capsule) -> str | None:
     """The launch keeps its sizes, arguments and constants, so those must suit the new code."""
     qmd = Qmd("V04_00", launch.qmd)
     (dynamic_bytes,) = HopperField.DYNAMIC_SHARED_BYTES.struct.unpack_from(
@@ -83,9 +89,10 @@ def _problem_with(info: KernelInfo, launch: chains.Launch, capsule: Capsule) -> 
     threads = qmd.block[0] * qmd.block[1] * qmd.block[2]
     if info.registers > qmd.registers and threads > grids.most_threads(info.registers):
         return "has too many registers for the block"
-    for bank, section in info.banks.items():
-        if not qmd.number(f"CONSTANT_BUFFER_VALID({bank})"):
+    for bank in banks:
+        if not qmd.number(f"CONSTANT_BUFFER_VALID({bank})") or bank in _PREFETCH_BANKS:
             return f"uses constant bank {bank}, which that lacks"
+    for bank, section in info.banks.items():
         upper, lower = (
             qmd.number(f"CONSTANT_BUFFER_ADDR_{half}_SHIFTED6({bank})") for half in ("UPPER", "LOWER")
         )
@@ -97,14 +104,14 @@ def _problem_with(info: KernelInfo, launch: chains.Launch, capsule: Capsule) -> 
 
 
 def replacement_for(capsule: Capsule, text: str, path: Path) -> Replacement:
-    """Read and check a cubin. Nothing is sent."""
+    """Read and check a cubin or a listing. Nothing is sent."""
     name = _chosen_name(capsule, text)
     kernels = frozenset(index for index, each in enumerate(capsule.manifest.kernels) if each.name == name)
-    info = _checked_kernel(path, name)
+    info, banks = _checked_kernel(path, name)
     for step in capsule.manifest.steps:
         payload = capsule.read(step.payload)
         for launch in {launch_in(payload, each) for each in step.launches if each.kernel in kernels}:
-            if problem := _problem_with(info, launch, capsule):
+            if problem := _problem_with(info, banks, launch, capsule):
                 raise PushtraceError(
                     f"the kernel in {path} does not fit the frozen launch, since it {problem}: change only "
                     "its instructions"

@@ -110,7 +110,12 @@ class _Object:
         index = bisect.bisect(self._functions, address, key=lambda function: function[0]) - 1
         return self._functions[index][2] if index >= 0 and address < self._functions[index][1] else None
 
-    def line_at(self, address: int) -> tuple[str, int] | None:
+    def line_of(self, function: str) -> tuple[str, int] | None:
+        """The line at which a function begins."""
+        return next((self.line_at(start) for start, _, name in self._functions if name == function), None)
+
+    def line_at(self, address: int, *, unless: tuple[str, int] | None = None) -> tuple[str, int] | None:
+        """If that is the line `unless`, it gives the nearest other line whose code comes before."""
         if not (dwarf := self._dwarf):
             return None
         aranges = dwarf.get_aranges()
@@ -118,9 +123,11 @@ class _Object:
         for unit in dwarf.iter_CUs() if offset is None else [dwarf.get_CU_at(offset)]:
             if unit.cu_offset not in self._lines:
                 self._lines[unit.cu_offset] = _line_table(dwarf.line_program_for_CU(unit))
+            found = None
             for start, end, file, line in self._lines[unit.cu_offset]:
+                found = found if (file, line) == unless else (file, line)
                 if start <= address < end:
-                    return file, line
+                    return found
         return None
 
 
@@ -161,7 +168,7 @@ class Sites:
         for frame in stack:
             if frame.offset is None or is_cuda_library(frame.file):
                 continue
-            site = self._resolve(frame, frame.offset)
+            site = self._resolve(frame, frame.offset, after_stub)
             name = demangle(site.function)
             # The host function that has the kernel's own name does nothing but call the stub.
             is_cuda = _CUDA_FUNCTIONS.match(name) or _CUDA_SOURCES.search(site.file)
@@ -170,7 +177,8 @@ class Sites:
             after_stub = stub[1] if (stub := _STUB.search(name)) else None
         return None
 
-    def _resolve(self, frame: Frame, offset: int) -> Site:
+    def _resolve(self, frame: Frame, offset: int, kernel: str | None) -> Site:
+        """`kernel` is the one whose stub this frame called. Its host function may have been inlined here."""
         unresolved = Site(frame.file, None, frame.function, offset)
         if frame.file not in self._objects:
             is_there = os.path.isabs(frame.file) and os.path.isfile(frame.file)  # noqa: PTH113, PTH117
@@ -181,7 +189,8 @@ class Sites:
             if reason := found.mismatch(frame.build_id, self._recorded_ns):
                 return unresolved._replace(unresolved=reason)
             # The return address may belong to the next line, or the next function.
-            function, line = found.function_at(offset - 1) or frame.function, found.line_at(offset - 1)
+            function = found.function_at(offset - 1) or frame.function
+            line = found.line_at(offset - 1, unless=found.line_of(kernel) if kernel else None)
         except Exception:  # pyelftools raises errors of many kinds on a file that it cannot parse.
             self._objects[frame.file] = None
             return unresolved

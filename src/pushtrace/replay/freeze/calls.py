@@ -12,8 +12,10 @@ class CallNames:
         """`row` is one of `batch.calls`, or -1 for work that no one call is known to have sent."""
         if row < 0:
             return "an unknown call"
-        function = batch.catalog.signatures[batch.calls.signature[row]].name
+        function = batch.catalog.signatures[int(batch.calls.signature[row])].name
         # A framework's own libraries have no line of the user's, and their symbols take long to read.
         frames = batch.catalog.frames(int(batch.calls.stack[row]))
         site = self._sites.of(tuple(each for each in frames if not is_installed_python(each.file)))
-        return f"{function} at {site_name(site)}" if site else function
+        if not site:
+            return function
+        return f"{function} at {site.file}:{site.line}" if site.line else f"{function} at {site_name(site)}"
