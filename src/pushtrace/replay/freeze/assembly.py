@@ -131,7 +131,14 @@ def _with_changes_before(freezer: Freezer, index: int, step: Step, doubts: dict[
     if use:
         written = (use.written & frozen.before.layout.data) - given
         doubts[step.name] = Use(use.call, written - now.differences(then, written, ALLOCATION_UNIT))
-    return msgspec.structs.replace(step, reached=write(changes, now.read))
+    # Further runs do not explain a change to pinned memory that no earlier step uses. The CPU made it.
+    by_cpu = Ranges() if use else changes & frozen.before.layout.pinned
+    for each in earlier:
+        used = each.work.used().rounded_out(ALLOCATION_UNIT) | each.work.copied_to_host
+        by_cpu -= used | each.wrote(by_cpu, ALLOCATION_UNIT)
+    return msgspec.structs.replace(
+        step, prepared=write(by_cpu, now.read), reached=write(changes - by_cpu, now.read)
+    )
 
 
 def assemble(freezer: Freezer) -> Assembled:

@@ -168,7 +168,7 @@ class StepFreezer(Freezer):
         self._begun = Counter[tuple[Path, str]]()
         self._since_frozen: Between | None = None
         self._unread: list[tuple[int, bool]] = []
-        """Since the last frozen step: positions in the recording, and whether a step ended at each."""
+        """Since the last frozen step: positions in the recording, and whether a further run ended there."""
         self._next_inputs: Values | None = None
 
     def _stopped(self, stop: StoppedProgram) -> bool:
@@ -179,7 +179,8 @@ class StepFreezer(Freezer):
             self.frozen.append(self._end(stop, description))
             self._unread, self._since_frozen = [], Between(self.process.names)
         elif self.frozen:
-            self._unread.append((stop.file_end, True))
+            # A skipped run may have made constants, which no replay would make, so it counts as other work.
+            self._unread.append((stop.file_end, any(each.name == description.name for each in self.frozen)))
             if self._next_inputs is not None and (outputs := self._values(stop, description)) is not None:
                 self.frozen[-1].next_run = self._next_inputs, outputs
             self._next_inputs = None
