@@ -32,7 +32,7 @@ define sanitized
 	PATH="$(BIN):$$PATH" cmake -S . -B build/$@ -G Ninja -DPUSHTRACE_SANITIZE=$(1) --log-level=WARNING
 	MAKEFLAGS= $(BIN)/cmake --build build/$@ --target pushtrace -- --quiet
 	PUSHTRACE_LIBRARY=$(abspath build/$@/libpushtrace.so) \
-		$(BIN)/python -m pytest tests/capture tests/sass/test_recorded.py --fake-cflags=-fsanitize=$(1) $(2) $(PYTEST_FLAGS)
+		$(BIN)/python -m pytest tests/capture tests/replay tests/sass/test_recorded.py --fake-cflags=-fsanitize=$(1) $(2) $(PYTEST_FLAGS)
 endef
 
 # GPU addresses lie in ASan's shadow gap, as under CUDA, and the programs' own SIGSEGVs must reach them.

@@ -10,7 +10,11 @@ from tests.fake.build import Build
 from tests.fake.runner import Fake
 
 pytest.register_assert_rewrite(
-    "tests.capture.additions", "tests.capture.checks", "tests.capture.floods", "tests.capture.timings"
+    "tests.capture.additions",
+    "tests.capture.checks",
+    "tests.capture.floods",
+    "tests.capture.timings",
+    "tests.replay.runner",
 )
 
 

@@ -2,6 +2,9 @@
 #include <emmintrin.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "module.h"
 
@@ -104,6 +107,12 @@ static void execute_compute(struct channel *channel, unsigned method, uint32_t v
     }
 }
 
+/* Large fills with zeros take no memory and no time this way. */
+static bool drop_pages(uint8_t *start, size_t size)
+{
+    return (uintptr_t)start % PAGE == 0 && size % PAGE == 0 && syscall(SYS_madvise, start, size, MADV_REMOVE) == 0;
+}
+
 /* A line may go on from one mapping into the next. */
 static void fill(const struct channel *channel, uint64_t to, size_t count)
 {
@@ -115,6 +124,8 @@ static void fill(const struct channel *channel, uint64_t to, size_t count)
         part = uvm_contiguous(channel->gpu, to + done, count * size - done);
         uint8_t *target = uvm_translate(channel->gpu, to + done, part);
 
+        if (target && !pattern && drop_pages(target, part))
+            continue;
         if (target && size == 1)
             memset(target, (uint8_t)pattern, part);
         for (size_t i = 0; target && size > 1 && i + size <= part; i += size)
