@@ -12,10 +12,10 @@ import numpy as np
 from pushtrace.capsule.folder import Capsule, open_capsule
 from pushtrace.capsule.manifest import Step
 from pushtrace.errors import FINDINGS, NoGpu, PushtraceError
-from pushtrace.replay import tensors
+from pushtrace.replay import DEFAULT_TIMEOUT_S, tensors
 from pushtrace.replay.document import Document, Replayed, replay_json
 from pushtrace.replay.running import run_steps
-from pushtrace.replay.session import DEFAULT_TIMEOUT_S, Arrays, Session, checked_inputs
+from pushtrace.replay.session import Arrays, Session
 from pushtrace.text.output import check_output, write_all
 from pushtrace.text.parameters import example
 from pushtrace.text.terminal import keeping_status, print_json_lines, print_lines, printable, warn
@@ -64,7 +64,7 @@ def _inputs_by_step(chosen: list[Step], files: dict[str, Path]) -> dict[str, Arr
     """An input of several steps goes to the first, since the later ones may take it from there."""
     owners = {name: _owner(chosen, "inputs", name) for name in files}
     return {
-        step.name: checked_inputs(
+        step.name: tensors.checked_inputs(
             step, {name: _read_array(path) for name, path in files.items() if owners[name] is step}
         )
         for step in chosen

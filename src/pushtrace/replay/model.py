@@ -2,14 +2,16 @@
 
 import os
 import warnings
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import NDArray
 
 from pushtrace.capsule.folder import open_capsule
 from pushtrace.errors import PushtraceWarning
-from pushtrace.replay import tensors
-from pushtrace.replay.session import DEFAULT_TIMEOUT_S, Session, checked_inputs
+from pushtrace.replay import DEFAULT_TIMEOUT_S, tensors
+
+if TYPE_CHECKING:
+    from pushtrace.replay.session import Session
 
 
 def not_repeatable(step: str) -> str:
@@ -23,7 +25,7 @@ def not_repeatable(step: str) -> str:
 class Model:
     """A capsule's memory on one GPU. Its steps share that memory. Use it from one thread at a time."""
 
-    def __init__(self, _session: Session) -> None:
+    def __init__(self, _session: "Session") -> None:
         self._session = _session
 
     @property
@@ -39,7 +41,7 @@ class Model:
         """
         session = self._session
         step = session.capsule.step(name)
-        checked = checked_inputs(step, inputs)
+        checked = tensors.checked_inputs(step, inputs)
         session.device.require_open()
         for earlier in session.capsule.manifest.steps[: self.steps.index(name)]:
             if not session.has_run(earlier):
@@ -68,4 +70,6 @@ def load(capsule: str | os.PathLike[str], *, device: int = 0, timeout: float = D
 
     A capsule runs as a program would, so load only one that you trust.
     """
+    from pushtrace.replay.session import Session  # Only Linux has what the driver imports.
+
     return Model(Session(open_capsule(capsule), device=device, timeout=timeout))

@@ -15,31 +15,16 @@ from pushtrace.driver.context import Foreign
 from pushtrace.driver.device_state import DeviceState
 from pushtrace.driver.gpu import ARCHITECTURE
 from pushtrace.errors import PushtraceError
-from pushtrace.replay import tensors
+from pushtrace.replay import DEFAULT_TIMEOUT_S, tensors
 from pushtrace.replay.memory import Memory
 from pushtrace.replay.plan import Plan, Swap
 
-DEFAULT_TIMEOUT_S = 60.0
 Arrays = Mapping[str, NDArray[Any]]
 """Inputs or outputs by their names, as they are stored."""
 
 
 class ReadbackDiffers(PushtraceError):
     """The host read other data in the frozen run, so the work that follows may be wrong for this input."""
-
-
-def checked_inputs(step: Step, values: Mapping[str, object]) -> Arrays:
-    for name in values.keys() - step.inputs.keys():
-        cure = (
-            f"choose among {', '.join(step.inputs)}"
-            if step.inputs
-            else "freeze it with `pushtrace.step` and its inputs"
-        )
-        raise PushtraceError(f"step {step.name!r} has no input {name!r}: {cure}")
-    return {
-        name: tensors.as_input(f"input {name!r} of step {step.name!r}", step.inputs[name], value)
-        for name, value in values.items()
-    }
 
 
 def _unchanged(_: Launch, launch: chains.Launch) -> chains.Launch:

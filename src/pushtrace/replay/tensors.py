@@ -1,12 +1,13 @@
 """Converting between NumPy arrays and the bytes of a step's inputs and outputs."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.capsule.blobs import Bytes
-from pushtrace.capsule.manifest import Area, Tensor
+from pushtrace.capsule.manifest import Area, Step, Tensor
 from pushtrace.errors import PushtraceError
 
 _BFLOAT16 = "bfloat16"
@@ -109,3 +110,17 @@ def as_input(what: str, tensor: Tensor, value: object) -> NDArray[Any]:
             f"{what} was a broadcast array when it was frozen: freeze it with a contiguous one"
         )
     return elements
+
+
+def checked_inputs(step: Step, values: Mapping[str, object]) -> dict[str, NDArray[Any]]:
+    for name in values.keys() - step.inputs.keys():
+        cure = (
+            f"choose among {', '.join(step.inputs)}"
+            if step.inputs
+            else "freeze it with `pushtrace.step` and its inputs"
+        )
+        raise PushtraceError(f"step {step.name!r} has no input {name!r}: {cure}")
+    return {
+        name: as_input(f"input {name!r} of step {step.name!r}", step.inputs[name], value)
+        for name, value in values.items()
+    }
