@@ -8,7 +8,7 @@ import numpy as np
 
 from pushtrace.trace.steps.finder import steps_in
 from pushtrace.trace.steps.ranges import RangeRows, Ranges
-from pushtrace.trace.steps.work import Role, Symbols, Work
+from pushtrace.trace.steps.work import Role, Symbols, WorkSequence
 
 _HOST_NS = 5_000
 _ELEMENTWISE = ["add", "mul", "cast", "gelu", "reduce", "copy", "softmax", "norm"]
@@ -112,8 +112,13 @@ class Job:
             done_ns,
             kernels.astype(np.int32),
         )
-        return Work(
-            Symbols(np.array(rows, Symbols.dtype)), *columns, gpu_ns.astype(np.float32), *lists, self._graphs
+        return WorkSequence(
+            Symbols(np.array(rows, Symbols.dtype)),
+            *columns,
+            gpu_ns.astype(np.float32),
+            *lists,
+            self._graphs,
+            np.empty(0, np.int64),
         )
 
     def steps(self, read_arguments=lambda calls: [b""] * len(calls)):

@@ -84,3 +84,29 @@ def test_diff_has_the_same_numbers(tmp_path):
         builder.call("cuStreamSynchronize")
     path = builder.write(tmp_path)
     assert [pushtrace.diff(path, steps=(0, other)).same for other in (3, 4, "step#5")] == [True, False, True]
+
+
+def test_the_ranks_of_a_job_get_one_summary(tmp_path):
+    for rank, steps in enumerate((6, 6, 6, 5)):
+        stepping(steps, pid=100 + rank, rank=rank, run="one").write(tmp_path)
+    text = run("steps", tmp_path).stdout
+    assert [line.split()[:2] for line in text.splitlines()[1:3]] == [["0-2", "6"], ["3", "5"]]
+    assert text.count("of start-up") == 1
+    assert "5 steps, found" in run("steps", tmp_path, "--rank", "3").stdout
+    assert run("steps", tmp_path, "--all").stdout.count("of start-up") == 4
+
+
+def test_a_trimmed_recording_begins_in_the_steady_state(tmp_path):
+    """The host is far ahead, so the first step that is kept was sent long before the GPU began it."""
+    builder, ends_ns = Builder(), 0
+    for _ in range(20):
+        for kernel in ("first", "second"):
+            builder.launch(kernel=kernel)
+            begins_ns = max(ends_ns, builder.ticks)
+            builder.kernel_ran(begins_ns, ends_ns := begins_ns + MS)
+    whole = builder.write(tmp_path)
+    assert pushtrace.steps(whole).steps[0]["warm_up"]
+    pushtrace.trim(whole, tmp_path / "part", step="8-15")
+    steps = pushtrace.steps(tmp_path / "part").steps
+    assert [(step["warm_up"], step["outlier"]) for step in steps] == [(False, False)] * 8
+    assert steps[0]["duration_ns"] == pytest.approx(2 * MS, rel=0.01)

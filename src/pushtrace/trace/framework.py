@@ -1,4 +1,4 @@
-"""Which framework a process ran, so that advice can use its words."""
+"""Which framework a process ran, so that advice can use its words, and which kernels are NCCL's."""
 
 import re
 from typing import Literal
@@ -13,6 +13,12 @@ _NAMES: dict[Framework, re.Pattern[str]] = {
     "cupy": re.compile(r"cupy_"),
 }
 """How the names of each framework's own kernels and NVTX ranges begin."""
+_COLLECTIVE = re.compile("nccl[A-Za-z]*Kernel")
+
+
+def is_collective(kernel: str | None) -> bool:
+    """Whether it is one of NCCL's kernels, in which a rank waits for the others."""
+    return bool(_COLLECTIVE.search(kernel or ""))
 
 
 def framework_of(process: ProcessReader) -> Framework:

@@ -30,7 +30,7 @@ from pushtrace.trace.steps.layers import ReadArguments, arguments_of, grouped_by
 from pushtrace.trace.steps.loops import iterations_in, loops_of
 from pushtrace.trace.steps.ranges import RangeFinder, RangeRows, Ranges
 from pushtrace.trace.steps.threads import following_one_thread
-from pushtrace.trace.steps.work import Work, WorkBuilder, sums_between
+from pushtrace.trace.steps.work import WorkSequence, WorkSequenceBuilder, sums_between
 
 _MOST_NAMED_KINDS = 8
 """Ranges with more kinds of name than this, such as a request's id, do not name the kinds of step."""
@@ -74,7 +74,7 @@ class _Draft(Columns):
 
     first: I64
     end: I64
-    """It has the rows of `Work` from `first` up to this."""
+    """It has the rows of `WorkSequence` from `first` up to this."""
     first_call: I64
     end_call: I64
     begin_ns: I64
@@ -86,9 +86,9 @@ class _Draft(Columns):
     """An index into `Ranges.kinds`, or -1."""
 
 
-def _drafts(work: Work, ranges: Ranges, read_arguments: ReadArguments) -> _Draft:
+def _drafts(work: WorkSequence, ranges: Ranges, read_arguments: ReadArguments) -> _Draft:
     """The ranges that frame steps, and the iterations of loops that no such range overlaps."""
-    loops = [grouped_by_weights(loop, read_arguments) for loop in loops_of(work)]
+    loops = grouped_by_weights(loops_of(work), read_arguments)
     firsts, ends, loop = iterations_in(loops)
     is_self_contained = np.array([each.is_self_contained for each in loops], bool)[loop]
     frames: RangeRows = framing_ranges(work, ranges, firsts, ends, is_self_contained)
@@ -114,7 +114,7 @@ def _drafts(work: Work, ranges: Ranges, read_arguments: ReadArguments) -> _Draft
     return drafts[np.argsort(drafts.first)]
 
 
-def _kinds(work: Work, drafts: _Draft, names: list[str] | None) -> tuple[Rows, list[str]]:
+def _kinds(work: WorkSequence, drafts: _Draft, names: list[str] | None) -> tuple[Rows, list[str]]:
     """Each step's kind, and the kinds' names: those of the user's ranges, or else `step A` and so on."""
     is_named = drafts.range_kind >= 0
     if names is None or len(np.unique(drafts.range_kind[is_named])) > _MOST_NAMED_KINDS:
@@ -132,7 +132,7 @@ def _kinds(work: Work, drafts: _Draft, names: list[str] | None) -> tuple[Rows, l
     return kind, [names[key] if key >= 0 else next(spare) for key in keys[firsts].tolist()]
 
 
-def _joined(work: Work, drafts: _Draft) -> tuple[Rows, Rows, NDArray[np.int64], Mask]:
+def _joined(work: WorkSequence, drafts: _Draft) -> tuple[Rows, Rows, NDArray[np.int64], Mask]:
     """Each step's first row, end row and `end_call`, and whether it takes over from the step before it.
 
     Copies and waits between two steps, such as a checkpoint's, go to the earlier one unless a range ended it.
@@ -151,7 +151,22 @@ def _joined(work: Work, drafts: _Draft) -> tuple[Rows, Rows, NDArray[np.int64], 
     return first, end, np.maximum(drafts.end_call, work.call[end - 1] + 1), np.append(False, follows)
 
 
-def _step_rows(work: Work, drafts: _Draft, kind: Rows, all_threads: Work) -> StepRows:
+def _first_launches(work: WorkSequence) -> NDArray[np.int64]:
+    first_uses = np.full(len(work.symbols), len(work))
+    np.minimum.at(first_uses, work.symbol, np.arange(len(work)))
+    calls: NDArray[np.int64] = work.call[np.sort(first_uses[work.computes & (first_uses < len(work))])]
+    return calls
+
+
+def _first_delay_ns(work: WorkSequence, first: int, end: int) -> int:
+    """For how long the first of these rows that has GPU times waited for the GPU."""
+    timed = first + np.flatnonzero(work.gpu_ns[first:end])[:1]
+    return int((work.done_ns[timed] - work.begin_ns[timed] - work.gpu_ns[timed]).max(initial=0))
+
+
+def _step_rows(
+    work: WorkSequence, drafts: _Draft, kind: Rows, all_threads: WorkSequence, *, is_whole: bool
+) -> StepRows:
     first, end, end_call, follows = _joined(work, drafts)
     earliest = previous(end_call, 0)
     first_call = np.where(follows, earliest, np.maximum(drafts.first_call, earliest))
@@ -163,15 +178,19 @@ def _step_rows(work: Work, drafts: _Draft, kind: Rows, all_threads: Work) -> Ste
         found: Mask = np.searchsorted(calls, end_call) > np.searchsorted(calls, first_call)
         return found
 
-    # The driver loads a kernel when it is first launched.
-    first_uses = np.full(len(work.symbols), len(work))
-    np.minimum.at(first_uses, work.symbol, np.arange(len(work)))
-    first_launches = work.call[np.sort(first_uses[work.computes & (first_uses < len(work))])]
-    one_offs = has_any(work.loads), has_any(first_launches), has_any(work.allocations)
+    # The driver loads a kernel when it is first launched, which only a whole recording is sure to hold.
+    loading_launches = _first_launches(work) if is_whole else work.uploads
+    one_offs = has_any(work.loads), has_any(loading_launches), has_any(work.allocations)
+    may_warm_up = np.any(one_offs, axis=0) | is_whole
+    if not may_warm_up[0]:
+        # The GPU may still have been running steps that the recording lacks.
+        begin_ns[0] = min(begin_ns[0] + _first_delay_ns(work, first[0], end[0]), end_ns[0])
     warm_up, is_outlier = np.zeros((2, len(kind)), bool)
     for _, rows in rows_by_value(kind):
         durations_ns = end_ns[rows] - begin_ns[rows]
-        warm_up[rows], is_outlier[rows] = warm_up_and_outliers(durations_ns, *(did[rows] for did in one_offs))
+        warm_up[rows], is_outlier[rows] = warm_up_and_outliers(
+            durations_ns, *(did[rows] for did in one_offs), may_warm_up=may_warm_up[rows[0]]
+        )
     return StepRows.of(
         first_call=first_call,
         end_call=end_call,
@@ -185,14 +204,24 @@ def _step_rows(work: Work, drafts: _Draft, kind: Rows, all_threads: Work) -> Ste
     )
 
 
-def steps_in(work: Work, ranges: Ranges, read_arguments: ReadArguments, *, has_names: bool = True) -> Steps:
-    """In a redacted recording, the ranges have no names to give to the kinds."""
+def steps_in(
+    work: WorkSequence,
+    ranges: Ranges,
+    read_arguments: ReadArguments,
+    *,
+    has_names: bool = True,
+    is_whole: bool = True,
+) -> Steps:
+    """In a redacted recording, the ranges have no names to give to the kinds.
+
+    One that is not whole may begin in the steady state.
+    """
     followed, other_threads = following_one_thread(work)
     own_ranges = replace(ranges, rows=ranges.rows[~np.isin(ranges.rows.thread, other_threads)])
     if not len(drafts := _drafts(followed, own_ranges, read_arguments)):
         return Steps(StepRows(), [], ranges)
     kind, names = _kinds(followed, drafts, ranges.kinds if has_names else None)
-    return Steps(_step_rows(followed, drafts, kind, work), names, ranges)
+    return Steps(_step_rows(followed, drafts, kind, work, is_whole=is_whole), names, ranges)
 
 
 class StepFinder:
@@ -202,8 +231,9 @@ class StepFinder:
 
     def __init__(self, process: ProcessReader) -> None:
         self._has_names = not process.file.flags & FileFlag.REDACTED
+        self._is_whole = not process.file.flags & (FileFlag.TRIMMED | FileFlag.PAUSED | FileFlag.DROPPED)
         self._read_arguments = functools.partial(arguments_of, process)
-        self._work, self._ranges = WorkBuilder(), RangeFinder(process)
+        self._work, self._ranges = WorkSequenceBuilder(), RangeFinder(process)
 
     def feed(self, batch: Batch) -> NDArray[np.int64]:
         """Returns, sorted, each `order` of this batch at which a range may begin or end."""
@@ -212,7 +242,11 @@ class StepFinder:
 
     def finish(self) -> Steps:
         return steps_in(
-            self._work.finish(), self._ranges.finish(), self._read_arguments, has_names=self._has_names
+            self._work.finish(),
+            self._ranges.finish(),
+            self._read_arguments,
+            has_names=self._has_names,
+            is_whole=self._is_whole,
         )
 
 

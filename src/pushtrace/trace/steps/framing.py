@@ -8,7 +8,7 @@ import numpy as np
 from pushtrace.trace.columns import I64, Bool, Columns, Mask, Rows, lookup, rows_by_value
 from pushtrace.trace.steps.levels import ALIKE, FEWEST_REPEATS
 from pushtrace.trace.steps.ranges import RangeRows, Ranges
-from pushtrace.trace.steps.work import Role, Work
+from pushtrace.trace.steps.work import Role, WorkSequence
 
 _SAYS_STEP = re.compile(r"(?i:step|iter|iteration|token)(?![a-z])")
 _SAYS_EPOCH = re.compile(r"(?i)epoch")
@@ -60,7 +60,7 @@ def _evidence(name: str, fit: _Fit, *, has_steps: bool) -> _Evidence:
 
 
 def framing_ranges(
-    work: Work, ranges: Ranges, firsts: Rows, ends: Rows, is_self_contained: Mask
+    work: WorkSequence, ranges: Ranges, firsts: Rows, ends: Rows, is_self_contained: Mask
 ) -> RangeRows:
     """Those to take for steps, in order and never overlapping, given the steps that the work alone shows."""
     found = ranges.rows[~ranges.rows.is_librarys]

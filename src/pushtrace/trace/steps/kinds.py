@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.trace.columns import Mask, Rows, rows_by_value
-from pushtrace.trace.steps.work import Role, Work, sums_between
+from pushtrace.trace.steps.work import Role, WorkSequence, sums_between
 
 _SAME_KIND = 0.8
 """The least share of their launches that two steps of a kind have in common."""
@@ -28,7 +28,7 @@ def _kind_like(launches: Rows, kinds: list[Rows]) -> int:
     return len(kinds) - 1
 
 
-def kinds_by_kernels(work: Work, firsts: Rows, ends: Rows, loops: Rows) -> Rows:
+def kinds_by_kernels(work: WorkSequence, firsts: Rows, ends: Rows, loops: Rows) -> Rows:
     """A number for each step, which is the same for steps that launch about the same kernels."""
     hashes = (
         np.random.default_rng(0).integers(1 << 31, size=len(work.symbols), dtype=np.int32) * work.computes
@@ -60,7 +60,7 @@ def kinds_by_kernels(work: Work, firsts: Rows, ends: Rows, loops: Rows) -> Rows:
     return kind
 
 
-def split_by_capturing(work: Work, ends: Rows, kind: Rows) -> Rows:
+def split_by_capturing(work: WorkSequence, ends: Rows, kind: Rows) -> Rows:
     """Steps that capture a graph become a kind of their own, if they are slower and many."""
     captures = np.diff(np.searchsorted(work.captures, work.call[ends - 1]), prepend=0) > 0
     durations_ns = np.diff(work.done_ns[ends - 1], prepend=work.begin_ns[0])
@@ -72,7 +72,9 @@ def split_by_capturing(work: Work, ends: Rows, kind: Rows) -> Rows:
     return split
 
 
-def warm_up_and_outliers(durations_ns: NDArray[np.int64], *one_offs: Mask) -> tuple[Mask, Mask]:
+def warm_up_and_outliers(
+    durations_ns: NDArray[np.int64], *one_offs: Mask, may_warm_up: bool
+) -> tuple[Mask, Mask]:
     """Of the steps of one kind. Each of `one_offs` tells the steps that did something, such as allocating.
 
     The last third stands for the steady state, so what those steps do too is no sign of warm-up.
@@ -83,7 +85,7 @@ def warm_up_and_outliers(durations_ns: NDArray[np.int64], *one_offs: Mask) -> tu
     for did in one_offs:
         is_unsettled |= did & (did[last_third].mean() < 0.5)
     is_unsettled[last_third] = False
-    settled = int((~is_unsettled & ~np.append(is_unsettled[1:], False)).argmax())
+    settled = int((~is_unsettled & ~np.append(is_unsettled[1:], False)).argmax()) if may_warm_up else 0
     warm_up = np.arange(count) < settled
     median_ns = np.median(durations_ns[settled:])
     deviation_ns = np.median(np.abs(durations_ns[settled:] - median_ns))

@@ -3,6 +3,7 @@
 Each layer has its own weights, so the arguments of its kernels come round again with each step.
 """
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -27,13 +28,13 @@ _ADDRESS_BYTES = 8
 def arguments_of(process: ProcessReader, numbers: NDArray[np.int64]) -> list[bytes]:
     """Those of the kernel that each of these calls launched, where they are known. It reads no further."""
     found: dict[int, bytes] = {}
-    for batch in process.batches(Want.OPERATIONS | Want.DATA):
+    for batch in process.batches(Want.OPERATIONS | Want.ARGUMENTS):
         ops = batch.operations
         senders = lookup(batch.calls.number, batch.entries.call, -1)[ops.entry]
         is_wanted = np.isin(senders, numbers) & (ops.op == Op.LAUNCH) & (ops.arguments_at >= 0)
         for number, op in zip(senders[is_wanted].tolist(), ops[is_wanted].tuples(), strict=True):
             found[number] = batch.data[op.arguments_at : op.arguments_at + op.bytes]
-        if batch.calls.number.max(initial=0) > numbers[-1]:
+        if batch.calls.number.max(initial=0) > numbers.max():
             break
     return [found.get(number, b"") for number in numbers.tolist()]
 
@@ -50,10 +51,10 @@ def _longest_cycle(arguments: list[bytes]) -> int:
     return max(cycles)
 
 
-def grouped_by_weights(loop: Loop, read_arguments: ReadArguments) -> Loop:
-    """The same loop, or if its iterations are layers, the loop of the passes through all of them.
+def _launches_with_weights(loop: Loop) -> NDArray[np.int64]:
+    """The number of one call of each iteration, or none if the iterations cannot be layers.
 
-    It looks only at a loop with one source line and no transfers, as a call of `nn.Sequential` gives.
+    They can only in a loop with one source line and no transfers, as a call of `nn.Sequential` gives.
     """
     work = loop.work
     symbols = work.symbols[np.unique(work.symbol[loop.firsts[-1] : loop.ends[-1]])]
@@ -63,14 +64,28 @@ def grouped_by_weights(loop: Loop, read_arguments: ReadArguments) -> Loop:
         or lines[0] < 0
         or np.isin(symbols.role, (Role.GRAPH, Role.UPLOAD, Role.READBACK)).any()
     ):
-        return loop
+        return work.call[:0]
     # The longest kernel is the likeliest to have weights, and its last launch the least to have the input.
     last = slice(loop.firsts[-1], loop.ends[-1])
     launches = np.flatnonzero(work.symbol == work.symbol[last][work.weight[last].argmax()])
     rows = launches[np.searchsorted(launches, loop.ends[:_MOST_READ]) - 1]
-    layers = _longest_cycle(read_arguments(work.call[rows]))
+    return work.call[rows]
+
+
+def _grouped(loop: Loop, arguments: list[bytes]) -> Loop:
+    layers = _longest_cycle(arguments) if arguments else 1
     if layers < _FEWEST_LAYERS:
         return loop
     ends = loop.ends[layers - 1 :: layers]
     counts = {code: count * layers for code, count in loop.launches.items()}
     return replace(loop, firsts=loop.firsts[::layers][: len(ends)], ends=ends, launches=counts)
+
+
+def grouped_by_weights(loops: list[Loop], read_arguments: ReadArguments) -> list[Loop]:
+    """Each loop, or if its iterations are layers, the loop of the passes through all of them."""
+    launches = list(map(_launches_with_weights, loops))
+    arguments = iter(read_arguments(np.concatenate(launches)) if any(map(len, launches)) else ())
+    return [
+        _grouped(loop, list(itertools.islice(arguments, len(own))))
+        for loop, own in zip(loops, launches, strict=True)
+    ]

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.trace.columns import Mask, Rows
-from pushtrace.trace.steps.work import Role, Symbols, Work
+from pushtrace.trace.steps.work import Role, Symbols, WorkSequence
 
 ALIKE = 1.5
 """Two lengths within this factor may be of one loop. Those of an outer loop are at least twice as long."""
@@ -35,7 +35,7 @@ class Level:
     symbols: Symbols
     sequence: NDArray[np.int32]
     weight: NDArray[np.float32]
-    """These are the columns of `Work`, for the rows that were searched."""
+    """These are the columns of `WorkSequence`, for the rows that were searched."""
     anchors: Rows
     is_pair: bool
     """The anchor is two symbols, and `anchors` has the places of the second."""
@@ -146,7 +146,7 @@ def _typical_length(lengths: Rows) -> int:
     return int(alike[np.searchsorted(running, running[-1] / 2)]) if len(alike) else 0
 
 
-def _cutter(work: Work, rows: Rows) -> Callable[[Rows, bool], Level]:
+def _cutter(work: WorkSequence, rows: Rows) -> Callable[[Rows, bool], Level]:
     """A function that makes the level of an anchor, from its places among these rows."""
     sequence, weight = work.symbol[rows], work.weight[rows]
     weight_before = np.append(0, np.cumsum(weight, dtype=np.float64))
@@ -161,7 +161,7 @@ def _cutter(work: Work, rows: Rows) -> Callable[[Rows, bool], Level]:
     return cut_at
 
 
-def level_of_two_iterations(work: Work, rows: Rows) -> Level | None:
+def level_of_two_iterations(work: WorkSequence, rows: Rows) -> Level | None:
     """That of the middle one of the kernels that are launched just twice, if there are any."""
     sequence = work.symbol[rows]
     twice = np.flatnonzero((np.bincount(sequence, minlength=len(work.symbols)) == 2) & work.computes)
@@ -170,7 +170,7 @@ def level_of_two_iterations(work: Work, rows: Rows) -> Level | None:
     return _cutter(work, rows)(np.flatnonzero(sequence == twice[len(twice) // 2]), False)
 
 
-def levels_of(work: Work, rows: Rows) -> list[Level]:
+def levels_of(work: WorkSequence, rows: Rows) -> list[Level]:
     """Among these rows, the best anchor for each length of iteration, from the longest."""
     sequence, cut_at = work.symbol[rows], _cutter(work, rows)
     pairs = sequence[:-1].astype(np.int64) * len(work.symbols) + sequence[1:]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pushtrace.trace.columns import Rows, any_by, rows_from
 from pushtrace.trace.steps.iterations import iterations_of
 from pushtrace.trace.steps.period import MOST_LOGGING_KERNELS, level_of_steps
-from pushtrace.trace.steps.work import Role, Work, sums_between
+from pushtrace.trace.steps.work import Role, WorkSequence, sums_between
 
 _MOST_LOOPS = 12
 """This bounds the time, since each costs a search of what is left."""
@@ -23,7 +23,7 @@ _LEAST_STEP_SHARE = 0.2
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    work: Work
+    work: WorkSequence
     firsts: Rows
     ends: Rows
     """Each iteration has the rows of `work` from its first up to its end."""
@@ -58,7 +58,7 @@ class Loop:
         return 3 * len(shared) >= max(len(self.launches), 1) and is_repeated and not self.uploads
 
 
-def _all_loops(work: Work) -> list[Loop]:
+def _all_loops(work: WorkSequence) -> list[Loop]:
     """Each is looked for in what the earlier ones have left."""
     loops: list[Loop] = []
     rows = np.arange(len(work))
@@ -114,7 +114,7 @@ def _counts_beside(loop: Loop, main: Loop) -> bool:
     return bool(is_phase or loop.cost >= _MINOR_SHARE * main.cost)
 
 
-def loops_of(work: Work) -> list[Loop]:
+def loops_of(work: WorkSequence) -> list[Loop]:
     """Their iterations do not overlap."""
     loops = _all_loops(work)
     # A loop of copies is a job's steps only if the job computes in no loop.

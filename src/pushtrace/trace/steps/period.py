@@ -15,7 +15,7 @@ from pushtrace.trace.steps.levels import (
     level_of_two_iterations,
     levels_of,
 )
-from pushtrace.trace.steps.work import Role, Work
+from pushtrace.trace.steps.work import Role, WorkSequence
 
 _LEAST_INNER_SHARE = 1 / 3
 """An inner loop with less of the outer one's work is a detail of it."""
@@ -120,7 +120,7 @@ class _Nest:
         return bool(added and (2 * replaced >= added or 2 * added >= inner.length))
 
 
-def level_of_steps(work: Work, rows: Rows, piece: Rows) -> Level | None:
+def level_of_steps(work: WorkSequence, rows: Rows, piece: Rows) -> Level | None:
     """That of one of the largest loops among these rows, or None if nothing repeats.
 
     `piece` changes where other steps have been taken out from between the rows.

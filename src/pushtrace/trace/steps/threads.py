@@ -9,13 +9,13 @@ import numpy as np
 
 from pushtrace.trace.columns import Rows, distinct, lookup, rows_by_value
 from pushtrace.trace.steps.levels import FEWEST_REPEATS
-from pushtrace.trace.steps.work import Role, Symbols, Work
+from pushtrace.trace.steps.work import Role, Symbols, WorkSequence
 
 _LEAST_SHARE = 0.25
 """Of the busiest thread's work, for a thread to be followed. A forward pass has half of a backward pass's."""
 
 
-def following_one_thread(work: Work) -> tuple[Work, list[int]]:
+def following_one_thread(work: WorkSequence) -> tuple[WorkSequence, list[int]]:
     """The work without that of the threads that loop beside the followed one, and those threads.
 
     Only a thread that both launches kernels and waits for them can have a loop of its own.
@@ -40,7 +40,7 @@ def following_one_thread(work: Work) -> tuple[Work, list[int]]:
     return replace(work.only(~np.isin(work.thread, others)), symbols=symbols), others
 
 
-def _independent(work: Work, own: Rows, rows_of: dict[int, Rows]) -> list[int]:
+def _independent(work: WorkSequence, own: Rows, rows_of: dict[int, Rows]) -> list[int]:
     """The threads whose calls mostly come at chance places among those in `own`.
 
     A backward pass comes at the same place in each step. Threads that take turns change only after a wait,

@@ -15,21 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.trace.batch import Batch
+from pushtrace.trace.call_names import ALLOCATING_CALLS, LOADING_CALLS, POOL_CALLS
 from pushtrace.trace.columns import I32, I64, U8, Bool, Columns, Mask, Rows, distinct, lookup, sum_by
 from pushtrace.trace.schema import Calls, EventKind, MemoryKind, Op
 from pushtrace.trace.signature import Kind
 
 WORKING = (Kind.LAUNCH, Kind.GRAPH_LAUNCH, Kind.COPY, Kind.MEMSET)
 _SYNCHRONISING = ("cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cuMemcpyDtoH_")
-_LOADING = ("cuModuleLoad", "cuLibraryLoad", "cuFuncLoad", "cuGraphInstantiate")
-_ALLOCATING = (
-    "cuMemAlloc_",
-    "cuMemAllocPitch",
-    "cuMemAllocHost",
-    "cuMemAllocManaged",
-    "cuMemHostAlloc",
-    "cuMemCreate",
-)
 _OPTIMIZER = re.compile(r"multi_tensor_apply|adam|sgd|optimizer", re.IGNORECASE)
 
 
@@ -70,7 +62,7 @@ class Symbols(Columns):
 
 
 @dataclass(frozen=True)
-class Work:
+class WorkSequence:
     """Each array has an element for each call, in the order in which they began."""
 
     symbols: Symbols
@@ -91,11 +83,13 @@ class Work:
     """The rows that follow a pause or the start of a flight recorder's window. One may be `len(self)`."""
     graphs: dict[int, Counter[int]]
     """How often each graph launches each kernel, by `Symbols.code`."""
+    uploads: NDArray[np.int64]
+    """The numbers of the calls that uploaded code, sorted."""
 
     def __len__(self) -> int:
         return len(self.symbol)
 
-    def only(self, is_kept: Mask) -> "Work":
+    def only(self, is_kept: Mask) -> "WorkSequence":
         """The same without the other calls."""
         names = "symbol", "call", "thread", "begin_ns", "done_ns", "kernels", "gpu_ns"
         columns = {name: getattr(self, name)[is_kept] for name in names}
@@ -178,7 +172,7 @@ def _kernels_run_by(batch: Batch, first_entry: int, entry_count: int) -> Counter
     return Counter(ops.kernel[ops.op == Op.LAUNCH].tolist())
 
 
-class WorkBuilder:
+class WorkSequenceBuilder:
     """Feed it every batch of a pass with `Want.OPERATIONS`, whole, and then finish."""
 
     def __init__(self) -> None:
@@ -188,7 +182,7 @@ class WorkBuilder:
         self._parts: dict[str, list[NDArray[Any]]] = {}
 
     def feed(self, batch: Batch) -> None:
-        calls, events = batch.calls, batch.events
+        calls, events, ops = batch.calls, batch.events, batch.operations
         is_recorded = ~calls.is_hidden & ~calls.is_setup
         is_captured = calls.may_be_captured & (calls.entry_count == 0) & ~calls.is_contested
         is_kept = is_recorded & ((sends_work(calls) & ~is_captured) | synchronises(batch, calls))
@@ -203,8 +197,11 @@ class WorkBuilder:
             "done_ns": np.maximum(kept.end_ns, gpu_end_ns),
             "kernels": kernels.astype(np.int32),
             "gpu_ns": gpu_ns.astype(np.float32),
-            "loads": calls.number[_named(batch, calls, _LOADING)],
-            "allocations": calls.number[_named(batch, calls, _ALLOCATING)],
+            "loads": calls.number[_named(batch, calls, (*LOADING_CALLS, "cuGraphInstantiate"))],
+            "allocations": calls.number[
+                _named(batch, calls, ALLOCATING_CALLS) & ~_named(batch, calls, POOL_CALLS)
+            ],
+            "uploads": lookup(calls.number, batch.entries.call[ops.entry[ops.op == Op.UPLOAD]], -1),
             "captures": calls.number[_named(batch, calls, ("cuStreamBeginCapture",))],
             "interruptions": events.time_ns[np.isin(events.kind, (EventKind.PAUSE, EventKind.WINDOW))],
         }
@@ -229,9 +226,11 @@ class WorkBuilder:
                     self._graphs[code] = _kernels_run_by(batch, first_entry, entry_count)
         return np.array(numbers, np.int32)[groups]
 
-    def finish(self) -> Work:
+    def finish(self) -> WorkSequence:
         columns = {name: np.concatenate(self._parts.pop(name)) for name in list(self._parts)}
-        others = {name: np.sort(columns.pop(name)) for name in ("loads", "allocations", "captures")}
+        others = {
+            name: np.sort(columns.pop(name)) for name in ("loads", "allocations", "captures", "uploads")
+        }
         pauses_ns = columns.pop("interruptions")
         if (np.diff(columns["call"]) < 0).any():
             order = np.argsort(columns["call"], kind="stable")
@@ -246,4 +245,4 @@ class WorkBuilder:
         renamed[single] = single[firsts][groups]
         columns["symbol"] = renamed[columns["symbol"]]
         interruptions = np.unique(np.searchsorted(np.maximum.accumulate(columns["begin_ns"]), pauses_ns))
-        return Work(symbols, **columns, **others, interruptions=interruptions, graphs=self._graphs)
+        return WorkSequence(symbols, **columns, **others, interruptions=interruptions, graphs=self._graphs)

@@ -6,6 +6,7 @@ import numpy as np
 
 from pushtrace.trace.batch import Batch, Chosen
 from pushtrace.trace.columns import I32, I64, Mask, distinct, lookup, sum_by
+from pushtrace.trace.framework import is_collective
 from pushtrace.trace.long_table import Collector, LongColumns
 from pushtrace.trace.schema import Op
 
@@ -43,10 +44,6 @@ class KernelTotals(NamedTuple):
     """Kernels of different streams may overlap."""
     timed: int
     untimed: int
-
-
-def is_collective(kernel: str) -> bool:
-    return "ncclDevKernel" in kernel or "ncclKernel" in kernel
 
 
 class KernelTimesBuilder:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pushtrace.trace import call_names
 from pushtrace.trace.batch import Batch, Chosen
 from pushtrace.trace.columns import (
     I32,
@@ -28,27 +29,21 @@ from pushtrace.trace.signature import Kind, Signature
 from pushtrace.trace.steps import WORKING
 from pushtrace.verbs.explain.pageable import pageable_routes
 
-LOADING_CALLS = ("cuModuleLoad", "cuModuleUnload", "cuLibraryLoad", "cuLibraryUnload", "cuLink")
-CONTEXT_CALLS = ("cuInit", "cuDevicePrimaryCtx", "cuCtxCreate", "cuCtxDestroy")
-ALLOCATING_CALLS = ("cuMemAlloc", "cuMemHostAlloc", "cuMemHostRegister", "cuMemCreate", "cuArrayCreate")
-FREEING_CALLS = ("cuMemFree", "cuMemHostUnregister", "cuMemRelease", "cuArrayDestroy")
-MAPPING_CALLS = ("cuMemMap", "cuMemUnmap", "cuMemSetAccess", "cuMemAddress", "cuMemPoolTrim")
-GRAPH_CALLS = ("cuGraph", "cuStreamBeginCapture", "cuStreamBeginRecapture", "cuStreamEndCapture")
-HOLDING_CALLS = ("cuLaunchHostFunc", "cuStreamAddCallback", "cuStreamWaitValue", "cuWaitExternalSemaphores")
-"""These can keep a stream's later work from starting, with nothing running on the GPU."""
 SLOW_CALL_NS = 50_000
-"""Any call that takes this long has a row. It is ten times a launch."""
+"""Any call that takes this long has a row. It is ten times a launch, and more than the queries that
+`Want.COMPARED` leaves out."""
 LEGACY_STREAMS = (0, 1)
 """The two handles of the legacy default stream."""
 _STREAM_NON_BLOCKING, _ERROR_NOT_READY = 1, 600
 _KERNEL_LOOKUPS = ("cuModuleGetFunction", "cuLibraryGetKernel")
 _NAMED_CALLS = (
-    *LOADING_CALLS,
-    *ALLOCATING_CALLS,
-    *FREEING_CALLS,
-    *MAPPING_CALLS,
-    *GRAPH_CALLS,
-    *HOLDING_CALLS,
+    *call_names.LOADING_CALLS,
+    *call_names.UNLOADING_CALLS,
+    *call_names.ALLOCATING_CALLS,
+    *call_names.FREEING_CALLS,
+    *call_names.MAPPING_CALLS,
+    *call_names.GRAPH_CALLS,
+    *call_names.HOLDING_CALLS,
 )
 # Only Hopper has GPU times, and these are the limits of its largest part.
 _SMS, _SM_BLOCKS, _SM_THREADS, _SM_REGISTERS, _SM_SHARED_BYTES = 132, 32, 2048, 1 << 16, 228 << 10

@@ -1,6 +1,7 @@
 """A run's steps, as text."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from pushtrace.trace.idle import why_no_times
 from pushtrace.verbs.steps.reading import ProcessSteps
 
 _MOST_STEPS_LISTED, _MOST_OUTLIERS_LISTED, _MOST_RUNS_NAMED = 12, 5, 4
+_MOST_RANK_ROWS = 16
 _NO_STEPS = "no steps: no work repeats. A range or `pushtrace.mark('step')` in each step would frame them."
 
 
@@ -81,10 +83,50 @@ def _process_lines(found: ProcessSteps, lists_all: bool) -> Iterator[str]:
         yield from _step_lines(found, slowest[:_MOST_OUTLIERS_LISTED])
 
 
+def _ranks_of(stepping: list[ProcessSteps]) -> list[ProcessSteps]:
+    """A rank's helpers have its number too, so each rank's process is the one with the most kernels."""
+    by_work = sorted(stepping, key=lambda found: int(found.steps.rows.kernels.sum()))
+    by_rank = {found.process.rank: found for found in by_work if found.process.rank is not None}
+    return [by_rank[rank] for rank in sorted(by_rank)]
+
+
+def _rank_lines(ranks: list[ProcessSteps]) -> Iterator[str]:
+    """Neighbouring ranks with the same counts share a row. The times are those of their costliest kind."""
+
+    def counts(found: ProcessSteps) -> list[str]:
+        masks = found.steps.rows.warm_up, found.steps.rows.is_outlier
+        return [f"{len(numbers):,}" for numbers in (found.chosen, *map(found.chosen_where, masks))]
+
+    def extremes(values: list[float], spell: Callable[[float], str]) -> str:
+        return " to ".join(dict.fromkeys(map(spell, (min(values), max(values))))) if values else "-"
+
+    rows = [["ranks", "steps", "warm-up", "outliers", "median", "GPU busy"]]
+    for cells, (*alike,) in itertools.groupby(ranks, counts):
+        kinds = [
+            max(each.kinds(), key=lambda kind: kind.count * kind.mean_ns)
+            for each in alike
+            if len(each.chosen)
+        ]
+        busy = [kind.gpu_busy_ns / (kind.median_ns or 1) for kind in kinds if kind.gpu_busy_ns is not None]
+        times = (
+            extremes([kind.median_ns for kind in kinds], measured_duration),
+            extremes(busy, "{:.1%}".format),
+        )
+        rows.append([_runs(np.array([each.process.rank for each in alike])), *cells, *times])
+    yield from table_lines(rows[: 1 + _MOST_RANK_ROWS], ">>>>>>")
+    yield from ["..."] * (len(rows) > 1 + _MOST_RANK_ROWS)
+
+
 def steps_lines(processes: list[ProcessSteps], *, lists_all: bool) -> Iterator[str]:
     stepping = [found for found in processes if len(found.steps)]
     if not stepping:
         yield _NO_STEPS
+    if len(ranks := _ranks_of(stepping)) > 1 and not lists_all:
+        yield from _rank_lines(ranks)
+        yield ""
+        yield f"Of {len(ranks):,} ranks, one follows. `--rank N` shows another, and `explain` a late one."
+        yield ""
+        stepping = [ranks[0], *(found for found in stepping if found.process.rank is None)]
     for index, found in enumerate(stepping):
         if len(processes) > 1:
             rank = found.process.rank

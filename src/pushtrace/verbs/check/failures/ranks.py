@@ -7,11 +7,12 @@ from typing import NamedTuple
 from pushtrace.text.terminal import printable
 from pushtrace.text.units import counted, duration
 from pushtrace.trace.folder import is_in_use
+from pushtrace.trace.framework import is_collective
 from pushtrace.trace.layout import FileFlag
 from pushtrace.verbs.check.failures.finding import FailureFinding
 from pushtrace.verbs.check.failures.running import Hang, hang_finding
 from pushtrace.verbs.check.failures.sent_operations import SentOperation
-from pushtrace.verbs.check.failures.state import LONG_NS, ProcessState, is_collective
+from pushtrace.verbs.check.failures.state import LONG_NS, ProcessState
 
 _MOST_GROUPS = 8
 

@@ -1,12 +1,11 @@
 """Where a process stood when it failed, or when its recording was last brought up to date."""
 
-import re
-
 import numpy as np
 
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.call_sites import Sites
 from pushtrace.trace.columns import Mask, Rows, distinct
+from pushtrace.trace.framework import is_collective
 from pushtrace.trace.layout import FileFlag
 from pushtrace.trace.reader import ProcessReader
 from pushtrace.trace.schema import EventKind, Want
@@ -35,10 +34,6 @@ def sampled_ns(process: ProcessReader) -> int | None:
 def is_still_polling(batch: Batch, now_ns: int) -> Mask:
     polls: Mask = (batch.calls.result == NOT_READY) & (batch.calls.end_ns >= now_ns - _RECENT_NS)
     return polls
-
-
-def is_collective(kernel: str | None) -> bool:
-    return bool(re.search("nccl[A-Za-z]*Kernel", kernel or ""))
 
 
 class ProcessState:

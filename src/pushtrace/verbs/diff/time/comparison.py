@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pushtrace.trace.columns import Rows
+from pushtrace.trace.framework import is_collective
 from pushtrace.verbs.diff.time.changes import StepChange, Verdict, compare_costs
 from pushtrace.verbs.diff.time.costs import By, Costs, costs_of_one, excess_costs, total_costs, typical_costs
 from pushtrace.verbs.diff.time.matching import pair_kinds
 from pushtrace.verbs.diff.time.noise import BETWEEN_RUNS, WITHIN_A_RUN
 from pushtrace.verbs.diff.time.profile import Profile
-from pushtrace.verbs.explain.kernel_times import is_collective
 
 _SLOW_RATIO, _SLOW_ERRORS = 1.5, 12
 """A slow step is this many times as long as a typical one, and this many standard errors longer."""

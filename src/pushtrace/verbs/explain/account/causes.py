@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pushtrace.trace import call_names
 from pushtrace.trace.catalog import Catalog
 from pushtrace.trace.columns import (
     I64,
@@ -23,7 +24,6 @@ from pushtrace.trace.intervals import Intervals
 from pushtrace.trace.long_table import LongColumns
 from pushtrace.trace.schema import MemoryKind
 from pushtrace.trace.signature import Kind
-from pushtrace.verbs.explain import work as tables
 from pushtrace.verbs.explain.pageable import Route
 from pushtrace.verbs.explain.work import SLOW_CALL_NS, Work, sends_work
 
@@ -181,14 +181,15 @@ def call_causes(work: Work, catalog: Catalog) -> CallCauses:
     causes[polls_again] = causes[previous_of_thread(work, ~polls_again)[polls_again]]
 
     in_capture, is_graph_launch = _in_capture(work, catalog), work.kind == Kind.GRAPH_LAUNCH
-    memory_calls = (*tables.ALLOCATING_CALLS, *tables.FREEING_CALLS, *tables.MAPPING_CALLS)
+    memory_calls = (*call_names.ALLOCATING_CALLS, *call_names.FREEING_CALLS, *call_names.MAPPING_CALLS)
     is_slow = work.end_ns - work.begin_ns >= SLOW_CALL_NS
     # A profiler rewrites a graph's descriptors in every launch, which is no upload.
     uploads_graph = is_graph_launch & work.has_descriptors & (work.timestamps == 0) & is_slow
-    builds_graph = named(work, catalog, *tables.GRAPH_CALLS) & ~is_graph_launch
+    builds_graph = named(work, catalog, *call_names.GRAPH_CALLS) & ~is_graph_launch
     cases = {
-        Cause.OTHER_CALLS: named(work, catalog, *tables.CONTEXT_CALLS),
-        Cause.LOADING: (work.code_bytes > 0) | named(work, catalog, *tables.LOADING_CALLS),
+        Cause.OTHER_CALLS: named(work, catalog, *call_names.CONTEXT_CALLS),
+        Cause.LOADING: (work.code_bytes > 0)
+        | named(work, catalog, *call_names.LOADING_CALLS, *call_names.UNLOADING_CALLS),
         Cause.ALLOCATION: named(work, catalog, *memory_calls),
         Cause.GRAPH_BUILDING: in_capture | uploads_graph | builds_graph,
         Cause.GRAPH_LAUNCHES: is_graph_launch,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pushtrace.trace.call_names import FREEING_CALLS
 from pushtrace.trace.catalog import Catalog
 from pushtrace.trace.columns import Mask, Rows, latest_where, lookup, sum_by
 from pushtrace.trace.idle import IdleTime
@@ -22,7 +23,7 @@ from pushtrace.verbs.explain.account.causes import (
 )
 from pushtrace.verbs.explain.account.host import HostTime
 from pushtrace.verbs.explain.account.queueing import LATENCY_NS, Queued, queued_by_samples, queued_by_times
-from pushtrace.verbs.explain.work import FREEING_CALLS, Work, WorkTables, sends_work
+from pushtrace.verbs.explain.work import Work, WorkTables, sends_work
 
 _OWN_COPIES = (Cause.READBACKS, Cause.SMALL_UPLOADS, Cause.PAGEABLE_COPIES)
 _OF_CALLS = (Cause.COPIES, Cause.BETWEEN_KERNELS)

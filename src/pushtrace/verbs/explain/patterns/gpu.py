@@ -5,11 +5,10 @@ import numpy as np
 from pushtrace.text.names import short_names
 from pushtrace.text.units import percent
 from pushtrace.trace.columns import Rows, rows_by_value
-from pushtrace.trace.framework import Framework
+from pushtrace.trace.framework import Framework, is_collective
 from pushtrace.trace.intervals import Intervals
 from pushtrace.trace.signature import LAUNCHES
 from pushtrace.verbs.explain.account.causes import Cause
-from pushtrace.verbs.explain.kernel_times import is_collective
 from pushtrace.verbs.explain.patterns.pattern import LEAST_SHARE_OF_GPU, Pattern, Scope
 
 _FASTER_KERNELS: dict[Framework, str] = {

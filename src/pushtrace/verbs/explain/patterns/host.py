@@ -8,13 +8,13 @@ import numpy as np
 
 from pushtrace.text.names import short_name
 from pushtrace.text.units import measured_duration, size
+from pushtrace.trace.call_names import ALLOCATING_CALLS, FREEING_CALLS, POOL_CALLS
 from pushtrace.trace.call_sites import short_site_name
 from pushtrace.trace.columns import Rows
 from pushtrace.trace.framework import Framework
 from pushtrace.verbs.explain.account.causes import Cause
 from pushtrace.verbs.explain.patterns.pattern import Pattern, Scope
 from pushtrace.verbs.explain.periods import periods_of_calls
-from pushtrace.verbs.explain.work import ALLOCATING_CALLS, FREEING_CALLS
 
 _ALLOCATION_CURES: dict[Framework, str] = {
     "pytorch": "Do not call torch.cuda.empty_cache() in the loop. If nothing does, the cache is being "
@@ -58,7 +58,6 @@ _LOADING_CURE = (
 )
 _RELOADING_CURE = "Load each module once, before the loop, and keep it and its functions."
 _PINNING_CALLS = ("cuMemHost", "cuMemAllocHost", "cuMemFreeHost")
-_POOL_CALLS = ("cuMemAllocAsync", "cuMemAllocFromPoolAsync", "cuMemFreeAsync")
 _SET_UP_CALLS = re.compile("Create|Destroy|Get|Attribute|Ctx|Init|Ipc")
 """These need not be made in a loop."""
 _WAITING_SHARE = 0.75
@@ -84,7 +83,7 @@ def allocation_churn(whole: Scope) -> Pattern | None:
     cure = scope.cure(_ALLOCATION_CURES)
     if 2 * scope.host_ns(scope.named(rows, *_PINNING_CALLS)) > host_ns:
         cure = _PINNING_CURE
-    elif 2 * scope.host_ns(scope.named(rows, *_POOL_CALLS)) > host_ns:
+    elif 2 * scope.host_ns(scope.named(rows, *POOL_CALLS)) > host_ns:
         cure = _POOL_CURE
     facts = {"allocations": len(allocations), "frees": len(frees), "bytes": allocated}
     return scope.pattern(

@@ -5,13 +5,13 @@ import dataclasses
 import numpy as np
 
 from pushtrace.text.units import measured_duration, size
+from pushtrace.trace.call_names import HOLDING_CALLS
 from pushtrace.trace.columns import Mask, Rows, previous
 from pushtrace.trace.framework import Framework
 from pushtrace.trace.schema import MemoryKind
 from pushtrace.trace.signature import Kind
 from pushtrace.verbs.explain.account.causes import SMALL_COPY_BYTES, Cause
 from pushtrace.verbs.explain.patterns.pattern import Pattern, Scope
-from pushtrace.verbs.explain.work import HOLDING_CALLS
 
 _MANY_READBACKS: dict[Framework, str] = {
     "pytorch": "Keep the values on the GPU, and read them all at once: torch.stack(values).tolist() in "
