@@ -159,13 +159,23 @@ static void emit_methods(struct entry *entry, struct tables *tables, int32_t row
     }
 }
 
+/* Whether a comparison learns all that it needs of this operation from the methods. */
+static bool is_in_methods(const struct operation *operation, const struct entry *entry)
+{
+    const struct operations_row *row = &operation->row;
+    /* It must stay clear whether the next operation follows the macro directly. */
+    bool follows_macro = operation != entry->operations.at && operation[-1].row.op == OP_MACRO;
+    bool is_kernels_timestamp = row->releaser == RELEASER_QMD && row->has_timestamp;
+    return !follows_macro && (row->op == OP_INVALIDATE || (row->op == OP_RELEASE && !is_kernels_timestamp));
+}
+
 static void emit_operations(struct entry *entry, struct tables *tables, int32_t row)
 {
     bool shares = tables->want & WANT_COMPARED;
     int64_t details_at = (int64_t)bytes_append(&tables->data, entry->details.at, shares ? 0 : entry->details.count);
     entry->row.first_operation = (int32_t)tables->operations.count;
     FOR_EACH(const struct operation, operation, &entry->operations) {
-        if (operation->is_void)
+        if (operation->is_void || (shares && is_in_methods(operation, entry)))
             continue;
         struct operations_row *added = vector_add(&tables->operations, operation->row);
         added->entry = row;

@@ -1,9 +1,10 @@
 """The type of every table that the core gives: rows of one C structure, read as NumPy columns."""
 
 import collections
+import functools
 import typing
-from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, ClassVar, Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,16 +21,20 @@ I64x3 = Annotated[NDArray[np.int64], "3i8"]
 I64x6 = Annotated[NDArray[np.int64], "6i8"]
 
 
+@functools.cache
+def _row_maker(name: str, columns: tuple[str, ...]) -> Callable[[Any], Any]:
+    row: Any = collections.namedtuple(name, columns)  # type: ignore[misc]
+    return cast("Callable[[Any], Any]", row._make)
+
+
 class Columns:
     """A subclass declares its columns as annotations. `table[rows]` takes a slice, a mask or row numbers."""
 
     dtype: ClassVar[np.dtype[np.void]]
-    _row: ClassVar[Any]
 
     def __init_subclass__(cls) -> None:
         columns = cls.__annotations__.items()
         cls.dtype = np.dtype([(name, typing.get_args(kind)[1]) for name, kind in columns], align=True)
-        cls._row = collections.namedtuple(cls.__name__, list(cls.__annotations__))  # type: ignore[misc]
 
     def __init__(self, rows: NDArray[np.void] | None = None) -> None:
         self.rows = np.empty(0, self.dtype) if rows is None else rows
@@ -51,7 +56,7 @@ class Columns:
 
     def tuples(self) -> Iterator[Any]:
         """Each row as a named tuple, for code that takes them one by one."""
-        return map(self._row._make, self.rows.tolist())
+        return map(_row_maker(type(self).__name__, self.dtype.names or ()), self.rows.tolist())
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -162,7 +162,16 @@ class RecordFile:
         return any(beyond) and now == layout.HEADER.pack(*self.header)
 
     def _packed_blocks(self) -> Iterator[Block]:
-        for body, is_whole in packed.packs(self.header, self._read):
+        start, held = 0, b""
+
+        def read(offset: int, size: int) -> bytes:
+            """It reads ahead, since each read opens the file."""
+            nonlocal start, held
+            if offset + size > start + len(held):
+                start, held = offset, self._read(offset, size + BLOCK_BYTES)
+            return held[offset - start : offset - start + size]
+
+        for body, is_whole in packed.packs(self.header, read):
             yield from expand(body, whole=is_whole)
         if self.size > self.header.end:
             raise Damage(f"{self.size - self.header.end:,} bytes follow its end")

@@ -11,12 +11,21 @@ from pushtrace.trace.gpu_clock import Times
 from pushtrace.trace.idle_bounds import BoundsBuilder
 from pushtrace.trace.idle_gaps import MOST_INTERVALS, GapsBuilder, GpuTimeline, Waits, gpu_work
 from pushtrace.trace.idle_intervals import IdleIntervals, IdleTimeline, IdleTotals, synchronisations
+from pushtrace.trace.layout import FileFlag
 from pushtrace.trace.progress import INTERRUPTIONS, Progress, ProgressBuilder
 from pushtrace.trace.reader import ProcessReader
 from pushtrace.trace.schema import EventKind, Want
 from pushtrace.trace.signature import PER_THREAD_STREAM
 
-__all__ = ["GpuTimeline", "IdleBuilder", "IdleIntervals", "IdleTime", "IdleTotals", "why_no_times"]
+__all__ = [
+    "GpuTimeline",
+    "IdleBuilder",
+    "IdleIntervals",
+    "IdleTime",
+    "IdleTotals",
+    "may_have_times",
+    "why_no_times",
+]
 
 _CLOCK_ERROR_NS = 10_000_000
 """Far more than the time by which work can seem to begin before it was sent."""
@@ -45,6 +54,11 @@ class IdleTime:
 
     def within(self, begin_ns: Times, end_ns: Times) -> IdleTotals:
         return self.timeline.within(begin_ns, end_ns)
+
+
+def may_have_times(process: ProcessReader) -> bool:
+    """As far as the file's header tells."""
+    return process.file.header.version > 1 and bool(process.file.flags & FileFlag.RELAY)
 
 
 def why_no_times(process: ProcessReader) -> str:
@@ -76,6 +90,10 @@ class IdleBuilder:
 
     def add(self, batch: Batch) -> None:
         self.add_times(batch)
+        self.add_samples(batch)
+
+    def add_samples(self, batch: Batch) -> None:
+        """Call it in place of `add` for a process that cannot have GPU times."""
         if not self._has_times:
             self._bounds.add(batch)
         if self._keeps_progress or not self._has_times:

@@ -46,8 +46,8 @@ def packs(header: Header, read: Read) -> Iterator[tuple[bytes, bool]]:
     """
     expected: tuple[int, ...] = (RecordType.PACK,)
     position, index_offset = header.size, None
-    record_header = read(position, layout.RECORD.size)
     while position < header.end:
+        record_header = read(position, layout.RECORD.size)
         if len(record_header) < layout.RECORD.size <= header.end - position:
             return  # The file is cut short, which its size shows.
         size, record_type, flags = layout.RECORD.unpack(record_header.ljust(layout.RECORD.size, b"\0"))
@@ -57,9 +57,8 @@ def packs(header: Header, read: Read) -> Iterator[tuple[bytes, bool]]:
             raise Damage(f"no compressed block begins at byte {position:,}")
         if position + padded > header.end:
             raise Damage("the last record runs past the end")
-        # One read has the rest of this record and the header of the next.
-        data, end = read(position + layout.RECORD.size, padded), padded - layout.RECORD.size
-        body, rest = data[:body_size], data[body_size:end]
+        data = read(position + layout.RECORD.size, padded - layout.RECORD.size)
+        body, rest = data[:body_size], data[body_size:]
         if len(data) < size - layout.RECORD.size:
             if record_type == RecordType.PACK and len(body) >= layout.PACK.size:
                 yield body, False
@@ -76,6 +75,6 @@ def packs(header: Header, read: Read) -> Iterator[tuple[bytes, bool]]:
             expected, index_offset = (), None
         else:
             raise Damage("its index is not where its pointer says")
-        position, record_header = position + padded, data[end:]
+        position += padded
     if index_offset:
         raise Damage("its index has no pointer")

@@ -45,7 +45,8 @@ class Want(enum.IntFlag):
 
     A batch's entries that differ only in `hw.volatile_fields` all have the first one's `data_at`. A QMD's
     volatile fields are 0, and equal QMDs have the same place. `qmds` has only those that run no kernel.
-    `calls` lacks the queries that returned within 10 µs, and during which no entry appeared.
+    `calls` lacks the queries that returned within 10 µs, and during which no entry appeared. `operations`
+    lacks nearly all invalidations and releases, but for the kernels' timestamps.
     """
 
 

@@ -152,10 +152,16 @@ def _cutter(work: WorkSequence, rows: Rows) -> Callable[[Rows, bool], Level]:
     weight_before = np.append(0, np.cumsum(weight, dtype=np.float64))
     operations_before = np.append(0, np.cumsum(work.operations[rows], dtype=np.intp))
 
-    def cut_at(anchors: Rows, is_pair: bool) -> Level:
-        lengths, weights = np.diff(operations_before[anchors]), np.diff(weight_before[anchors])
+    @functools.cache
+    def regularity(data: bytes) -> tuple[Rows, int, Mask]:
+        """Most anchors of a loop have the same lengths."""
+        lengths = np.frombuffer(data, np.intp)
         length = _typical_length(lengths) if len(lengths) > 1 else int(lengths[0])
-        is_regular = _are_alike(lengths, length)
+        return lengths, length, _are_alike(lengths, length)
+
+    def cut_at(anchors: Rows, is_pair: bool) -> Level:
+        lengths, length, is_regular = regularity(np.diff(operations_before[anchors]).tobytes())
+        weights = np.diff(weight_before[anchors])
         return Level(work.symbols, sequence, weight, anchors, is_pair, lengths, length, is_regular, weights)
 
     return cut_at

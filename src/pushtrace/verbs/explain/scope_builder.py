@@ -8,7 +8,7 @@ import numpy as np
 from pushtrace.trace.batch import Batch, Chosen
 from pushtrace.trace.call_sites import Sites
 from pushtrace.trace.framework import framework_of
-from pushtrace.trace.idle import IdleBuilder, IdleTime
+from pushtrace.trace.idle import IdleBuilder, IdleTime, may_have_times
 from pushtrace.trace.reader import ProcessReader
 from pushtrace.trace.steps import StepFinder
 from pushtrace.verbs.explain.account.ledger import ledger_of
@@ -45,7 +45,7 @@ class ScopeBuilder:
         self._work.add(batch, chosen)
         self._kernels.add(batch, chosen)
         self._steps.feed(batch)
-        self._idle.add(batch)
+        (self._idle.add if may_have_times(self._process) else self._idle.add_samples)(batch)
 
     def finish(self) -> Accounted:
         """Call it only once."""

@@ -4,14 +4,13 @@ from dataclasses import replace
 from typing import Unpack
 
 from pushtrace.trace import health
-from pushtrace.trace.idle import IdleBuilder
+from pushtrace.trace.idle import IdleBuilder, may_have_times
 from pushtrace.trace.reader import Run
 from pushtrace.trace.selection import Selection, Selector
 from pushtrace.verbs.answer import Answer, require_choice
 from pushtrace.verbs.explain.gpu_use import GpuUseBuilder
 from pushtrace.verbs.selecting import Select, Trace, chosen, health_of, no_match
 from pushtrace.verbs.stats.document import stats_json, steps_json
-from pushtrace.verbs.stats.gpu_time import may_have_times
 from pushtrace.verbs.stats.result import Stats
 from pushtrace.verbs.stats.rows import GROUPINGS, NUMERIC_KEYS, Grouping, sorted_rows
 from pushtrace.verbs.stats.step_kinds import StepKind, StepKindsBuilder

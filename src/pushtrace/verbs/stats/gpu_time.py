@@ -8,8 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.trace.columns import sum_by
-from pushtrace.trace.layout import FileFlag
-from pushtrace.trace.reader import ProcessReader
 from pushtrace.trace.schema import Operations
 
 _Numbers = NDArray[np.int64]
@@ -73,8 +71,3 @@ class GpuTime:
     def __bool__(self) -> bool:
         """Whether there was any work."""
         return bool(self.timed or self.untimed)
-
-
-def may_have_times(process: ProcessReader) -> bool:
-    """As far as the file's header tells."""
-    return process.file.header.version > 1 and bool(process.file.flags & FileFlag.RELAY)

@@ -7,13 +7,12 @@ from pushtrace.hw.classes import engine_role
 from pushtrace.text.tables import table_lines
 from pushtrace.text.terminal import printable
 from pushtrace.text.units import counted, measured_duration, moment, size
-from pushtrace.trace.idle import why_no_times
+from pushtrace.trace.idle import may_have_times, why_no_times
 from pushtrace.trace.layout import FileFlag
 from pushtrace.trace.reader import ProcessReader, Run
 from pushtrace.verbs.dump.events import process_title
 from pushtrace.verbs.explain.gpu_use_text import busy_text
 from pushtrace.verbs.stats.document import observes_doorbells
-from pushtrace.verbs.stats.gpu_time import may_have_times
 from pushtrace.verbs.stats.row_text import row_lines
 from pushtrace.verbs.stats.totals import Pauses, QueryCount, Totals
 

@@ -11,13 +11,14 @@ from pushtrace.errors import PushtraceError
 from pushtrace.trace.batch import Batch, Chosen
 from pushtrace.trace.call_sites import Site, Sites
 from pushtrace.trace.columns import Mask, any_by, distinct, is_among, lookup, rows_by_value, rows_from, sum_by
+from pushtrace.trace.idle import may_have_times
 from pushtrace.trace.idle_gaps import WORK_OPS
 from pushtrace.trace.reader import ProcessReader, Run
 from pushtrace.trace.schema import Attribution, Calls, EventKind, Op, Operations, Want
 from pushtrace.trace.selection import UNNAMED, Selection, Selector
 from pushtrace.trace.signature import Kind
 from pushtrace.verbs.explain.gpu_use import GpuBusy
-from pushtrace.verbs.stats.gpu_time import GpuTime, Histogram, durations_of, may_have_times
+from pushtrace.verbs.stats.gpu_time import GpuTime, Histogram, durations_of
 from pushtrace.verbs.stats.rows import GROUPINGS, Grouping, Row, known_ns, sorted_rows
 
 __all__ = ["GROUPINGS", "Grouping", "Row", "Totals", "TotalsBuilder", "totals_of"]

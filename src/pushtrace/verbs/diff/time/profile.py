@@ -14,6 +14,7 @@ from pushtrace.trace.catalog import Catalog
 from pushtrace.trace.columns import I32, I64, U8, Bool, Columns, Rows, distinct, lookup, sum_by
 from pushtrace.trace.long_table import Collector, LongColumns
 from pushtrace.trace.reader import ProcessReader
+from pushtrace.trace.schema import Want
 from pushtrace.trace.selection import Selection, Selector
 from pushtrace.trace.signature import Kind
 from pushtrace.verbs.explain.periods import Periods, periods_of_calls
@@ -111,7 +112,8 @@ class Profile:
 class ProfileReader:
     """Feed it every batch of a process, whole, and then finish."""
 
-    WANT = ScopeBuilder.WANT
+    WANT = ScopeBuilder.WANT & ~Want.WRITES
+    """Only the findings look at a graph's patches."""
 
     def __init__(self, process: ProcessReader, selection: Selection) -> None:
         self._process, self._selector = process, Selector(selection, process)

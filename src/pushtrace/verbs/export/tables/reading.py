@@ -7,6 +7,7 @@ import numpy as np
 
 from pushtrace.text.names import demangle
 from pushtrace.trace.batch import Batch
+from pushtrace.trace.idle import may_have_times
 from pushtrace.trace.reader import ProcessReader, Run
 from pushtrace.trace.schema import Calls, EventKind, Events, Want
 from pushtrace.trace.selection import Selection, Selector
@@ -18,7 +19,6 @@ from pushtrace.verbs.export.tables.part import Join, Part, owners_of
 from pushtrace.verbs.export.tables.processes import channel_rows, gap_rows, process_row
 from pushtrace.verbs.export.tables.ranges import RangePairer
 from pushtrace.verbs.export.tables.schema import KernelRow, Owner
-from pushtrace.verbs.stats.gpu_time import may_have_times
 
 _GAP_EVENTS = (EventKind.PAUSE, EventKind.RESUME, EventKind.WINDOW)
 
