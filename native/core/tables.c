@@ -2,7 +2,9 @@
 
 void tables_start(struct tables *tables, enum want want)
 {
-    unsigned excluded = want & WANT_DATA ? WANT_COMPARED : want & WANT_COMPARED ? WANT_ARGUMENTS | WANT_REPLAY : 0;
+    /* These refer to data and to operations that a comparison leaves out. */
+    const unsigned not_compared = WANT_ARGUMENTS | WANT_REPLAY | WANT_EDGES;
+    unsigned excluded = want & WANT_DATA ? WANT_COMPARED : want & WANT_COMPARED ? not_compared : 0;
     tables->want = want & ~excluded;
     vector_add(&tables->texts, (struct texts_row){0});
     vector_add(&tables->text_data, 0);
