@@ -23,7 +23,7 @@ def data_file(folder: Path, number: int) -> Path:
 
 
 def checksum_of(data: Bytes) -> str:
-    return xxhash.xxh3_64_hexdigest(data)
+    return xxhash.xxh3_64(data).hexdigest()  # Unlike the one-call form, this always lets other threads run.
 
 
 def damaged(path: Path, how: str) -> PushtraceError:

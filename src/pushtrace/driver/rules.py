@@ -1,5 +1,6 @@
 """Checks commands against `check`'s rules before they are sent. No other module here uses the model."""
 
+import itertools
 from collections.abc import Iterable
 from typing import NewType
 
@@ -10,6 +11,8 @@ from pushtrace.hw.gpfifo import LARGEST_SEGMENT
 from pushtrace.trace.passes import BarePass
 from pushtrace.trace.rows import findings_in
 from pushtrace.trace.schema import Want
+
+_JOINED_BYTES = 1 << 20
 
 CheckedCommands = NewType("CheckedCommands", bytes)
 """Commands that a `Validator` has accepted. A raw channel takes no others."""
@@ -44,6 +47,14 @@ class Validator:
         if self._refusal:
             raise PushtraceError(f"the batch was not sent, because {self._refusal}")
         return CheckedCommands(commands)
+
+    def check_each(self, segments: Iterable[bytes]) -> list[CheckedCommands]:
+        """Check many short segments in few passes. Each must be whole commands, as the encoders make them."""
+        every = list(segments)
+        passes = (total // _JOINED_BYTES for total in itertools.accumulate(map(len, every)))
+        for _, joined in itertools.groupby(zip(passes, every, strict=True), lambda each: each[0]):
+            self.check(b"".join(segment for _, segment in joined))
+        return list(map(CheckedCommands, every))
 
     def _first_problem(self, commands: bytes) -> str | None:
         for allocation in [each for each in self._mapped if each.is_freed]:

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 from pushtrace.capsule import blobs
 from pushtrace.capsule.folder import Capsule
@@ -19,8 +19,9 @@ from pushtrace.text.units import size
 
 _MOST_COMMANDS = 4096
 """So many copies or fills are sent at once."""
-_SPARE_SLOTS = 4
-"""While the GPU copies out of these, every thread has another to read into."""
+_SLOTS_IN_FLIGHT = 3
+"""The GPU may still be copying out of so many slots of the staging memory."""
+_MOST_SLOTS = 2 * blobs.MOST_THREADS
 _SPARE_BYTES = 64 << 20
 """The driver's own channels and buffers take video memory too."""
 
@@ -60,7 +61,7 @@ class Memory:
                 region.size, MemoryKind.HOST if region.is_host else MemoryKind.VIDEO, address=region.address
             )
         self.loaded_bytes = sum(each.blob.size for each in (*manifest.memory, *manifest.loaded))
-        count = min(blobs.MOST_THREADS + _SPARE_SLOTS, self.loaded_bytes // LARGEST_BLOB + 2)
+        count = min(_MOST_SLOTS, self.loaded_bytes // LARGEST_BLOB + 1 + _SLOTS_IN_FLIGHT)
         staging = device.space.allocate(count * LARGEST_BLOB, MemoryKind.HOST)
         self._slots = [Span(staging, index * LARGEST_BLOB, LARGEST_BLOB) for index in range(count)]
         self._channel = device.upload
@@ -99,30 +100,24 @@ class Memory:
 
     def write(self, extents: Sequence[Extent]) -> None:
         """Threads read and check the files, while the GPU copies what they have finished, in order."""
-        if not extents:
-            return
-        groups, free = _groups(extents), deque((slot, 0) for slot in self._slots)
-        reading: deque[tuple[Future[None], _Group, Span]] = deque()
+        groups = list(zip(_groups(extents), itertools.cycle(self._slots)))
+        # The commands are checked at once, since this thread must not hold up the readers.
+        segments = self._validator.check_each(
+            b"".join(
+                self._copy(extent.address, slot.address + offset, extent.blob.size)
+                for extent, offset in group
+            )
+            for group, slot in groups
+        )
+        ahead = len(self._slots) - _SLOTS_IN_FLIGHT
         with ThreadPoolExecutor(blobs.MOST_THREADS) as pool:
-            while True:
-                while free and (group := next(groups, None)):
-                    slot, last_use = free.popleft()
-                    self._device.wait_for(self._channel, last_use)
-                    reading.append((pool.submit(self._read_group, group, slot), group, slot))
-                if not reading:
-                    break
-                reading[0][0].result()
-                ready = [
-                    reading.popleft() for _ in list(itertools.takewhile(lambda each: each[0].done(), reading))
-                ]
-                for future, _, _ in ready:
-                    future.result()
-                submission = self._send(
-                    self._copy(extent.address, slot.address + offset, extent.blob.size)
-                    for _, group, slot in ready
-                    for extent, offset in group
-                )
-                free.extend((slot, submission) for _, _, slot in ready)
+            reading = deque(pool.submit(self._read_group, *each) for each in groups[:ahead])
+            for following, segment in enumerate(segments, ahead):
+                reading.popleft().result()
+                submission = self._channel.submit(self._channel.place(segment), self._device.timeout)
+                if following < len(groups):
+                    self._device.wait_for(self._channel, submission - _SLOTS_IN_FLIGHT)
+                    reading.append(pool.submit(self._read_group, *groups[following]))
         self._run(())
 
     def write_bytes(self, address: int, data: blobs.Bytes) -> None:

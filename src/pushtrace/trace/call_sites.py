@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -114,34 +115,69 @@ class _Object:
         """The line at which a function begins."""
         return next((self.line_at(start) for start, _, name in self._functions if name == function), None)
 
-    def line_at(self, address: int, *, unless: tuple[str, int] | None = None) -> tuple[str, int] | None:
-        """If that is the line `unless`, it gives the nearest other line whose code comes before."""
+    def _units_at(self, address: int) -> Iterable[Any]:
         if not (dwarf := self._dwarf):
-            return None
+            return ()
         aranges = dwarf.get_aranges()
         offset = aranges.cu_offset_at_addr(address) if aranges else None
-        for unit in dwarf.iter_CUs() if offset is None else [dwarf.get_CU_at(offset)]:
+        units: Iterable[Any] = dwarf.iter_CUs() if offset is None else [dwarf.get_CU_at(offset)]
+        return units
+
+    def line_at(self, address: int) -> tuple[str, int] | None:
+        for unit in self._units_at(address):
             if unit.cu_offset not in self._lines:
-                self._lines[unit.cu_offset] = _line_table(dwarf.line_program_for_CU(unit))
-            found = None
+                self._lines[unit.cu_offset] = _line_table(self._dwarf.line_program_for_CU(unit))
             for start, end, file, line in self._lines[unit.cu_offset]:
-                found = found if (file, line) == unless else (file, line)
                 if start <= address < end:
-                    return found
+                    return file, line
+        return None
+
+    def inlined_call_at(self, address: int) -> tuple[str, int] | None:
+        """The line that calls the innermost inlined function at this address."""
+        for unit in self._units_at(address):
+            scope, call = unit.get_top_DIE(), None
+            while scope := next(
+                (each for each in scope.iter_children() if _has_code_at(each, address)), None
+            ):
+                call = scope.attributes if scope.tag == "DW_TAG_inlined_subroutine" else call
+            if call:
+                files = _files_of(self._dwarf.line_program_for_CU(unit))
+                return files[call["DW_AT_call_file"].value], call["DW_AT_call_line"].value
         return None
 
 
-def _line_table(program: Any) -> list[tuple[int, int, str, int]]:
-    if program is None:
-        return []
+def _has_code_at(entry: Any, address: int) -> bool:
+    attributes = entry.attributes
+    if "DW_AT_high_pc" in attributes:
+        return bool(0 <= address - attributes["DW_AT_low_pc"].value < attributes["DW_AT_high_pc"].value)
+    if "DW_AT_ranges" not in attributes:
+        return False
+    base = entry.cu.get_top_DIE().attributes["DW_AT_low_pc"].value
+    for part in entry.dwarfinfo.range_lists().get_range_list_at_offset(
+        attributes["DW_AT_ranges"].value, entry.cu
+    ):
+        if hasattr(part, "base_address"):
+            base = part.base_address
+        elif part.begin_offset <= address - (0 if part.is_absolute else base) < part.end_offset:
+            return True
+    return False
+
+
+def _files_of(program: Any) -> list[str]:
     first = 0 if program["version"] >= 5 else 1  # DWARF 5 numbers files and folders from 0.
     folders = [b""] * first + list(program["include_directory"])
-    files = [""] * first + [
+    return [""] * first + [
         str(
             PurePosixPath(*(part.decode(errors="replace") for part in (folders[entry.dir_index], entry.name)))
         )
         for entry in program["file_entry"]
     ]
+
+
+def _line_table(program: Any) -> list[tuple[int, int, str, int]]:
+    if program is None:
+        return []
+    files = _files_of(program)
     states = [entry.state for entry in program.get_entries() if entry.state]
     return [
         (state.address, following.address, files[state.file], state.line)
@@ -190,7 +226,9 @@ class Sites:
                 return unresolved._replace(unresolved=reason)
             # The return address may belong to the next line, or the next function.
             function = found.function_at(offset - 1) or frame.function
-            line = found.line_at(offset - 1, unless=found.line_of(kernel) if kernel else None)
+            line = found.line_at(offset - 1)
+            if kernel and function != kernel and line and line == found.line_of(kernel):
+                line = found.inlined_call_at(offset - 1) or line
         except Exception:  # pyelftools raises errors of many kinds on a file that it cannot parse.
             self._objects[frame.file] = None
             return unresolved

@@ -32,13 +32,13 @@ from pushtrace.text.names import short_name
 _PAGE = 4096
 
 
-def _holding(allocations: list[range], words: np.ndarray) -> Ranges:
-    """The allocations that any of these words points into, or to the end of."""
+def _holding(allocations: list[range], words: np.ndarray, *, with_ends: bool = False) -> Ranges:
+    """The allocations that any of these words points into, or on request to the end of."""
     words = np.sort(words)
     return Ranges.of(
         each
         for each in allocations
-        if words.searchsorted(each.start) < words.searchsorted(each.stop, "right")
+        if words.searchsorted(each.start) < words.searchsorted(each.stop + with_ends)
     )
 
 
@@ -60,7 +60,7 @@ def _reachable(roots: Ranges, allocations: list[range], read: Read) -> Ranges:
 def _candidates(
     launch: chains.Launch, code: bytes, frozen: FrozenStep, read: Read
 ) -> Iterator[tuple[Ranges, Ranges, Ranges]]:
-    """Yield the memory to map, keep and clear: first what the code shows, and then all that can be reached.
+    """Yield the memory to map, keep and clear: first what the code shows, and then more and more.
 
     What the kernel only writes is cleared, since an earlier launch may have left the right result there.
     """
@@ -78,6 +78,8 @@ def _candidates(
 
     accesses, unseen = analysis.of_launch(code, arguments, qmd.grid, qmd.block, allocation_at, qmd.cluster)
     roots = (_holding(allocations, pointers) | variables) & layout.mapped
+    # An array's end may be the next allocation's start. Mapping both costs no room in the capsule.
+    mapped = roots | (_holding(allocations, pointers, with_ends=True) & layout.mapped)
     if not unseen:
         reached = Ranges.of(each.reach or allocation_at(each.pointer) or range(0) for each in accesses)
         kept = (reached.rounded_out(_PAGE) | variables) & roots
@@ -88,10 +90,12 @@ def _candidates(
         if cleared := stores - Ranges.of(
             each.reach or allocation_at(each.pointer) or range(0) for each in loads
         ):
-            yield roots, kept, cleared
-        yield roots, kept, Ranges()
+            yield mapped, kept, cleared
+        yield mapped, kept, Ranges()
+        yield mapped, roots, Ranges()
     everything = _reachable(roots, allocations, read) & layout.mapped
-    yield everything, everything, Ranges()
+    yield mapped | everything, everything, Ranges()
+    yield mapped | everything, mapped | everything, Ranges()
 
 
 def _nonzero(ranges: Ranges, read: Read, writer: BlobWriter) -> list[Extent]:
