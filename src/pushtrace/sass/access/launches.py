@@ -107,6 +107,7 @@ class KernelAccesses:
     ) -> LaunchAccesses:
         """Return an access for each way in which the launch uses each pointer among its arguments.
 
+        A reach may fall short, even with nothing unseen: blocks are sampled, and long loops are cut short.
         A word of the arguments is a pointer only if `allocation_at` knows its allocation. Without `cluster`,
         less is certain about kernels that use clusters.
         """
