@@ -127,8 +127,8 @@ static int hold(bool *is_holding, int descriptor)
     return calls_are_captured() ? READER_IN_CAPTURE : reader_prepare(descriptor, &deadline);
 }
 
-/* Returns the last request, which says how to go on. */
-static struct request serve(int connection)
+/* Returns whether this kernel or graph is to be ignored from now on. */
+static bool serve(int connection)
 {
     struct request request;
     bool is_holding = false, is_connected;
@@ -145,9 +145,13 @@ static struct request serve(int connection)
         if (!(is_connected = send_all(connection, &reply, sizeof reply)))
             break;
     }
+    if (!is_connected)
+        request = (struct request){REQUEST_GO_ON};
+    /* The other threads must know the new stops before they go on, or they could pass one. */
+    want(request.argument);
     if (is_holding)
         pthread_rwlock_unlock(&stops.calls);
-    return is_connected ? request : (struct request){REQUEST_GO_ON};
+    return request.kind == REQUEST_GO_ON_AND_IGNORE;
 }
 
 /* A handle may come to mean another kernel or graph. */
@@ -170,12 +174,12 @@ static bool stop(enum stop_kind kind, uint64_t handle, const char *text)
         is_stopped = true;
         int connection = connect_to_freeze();
         bool is_heard = connection >= 0 && announce(connection, kind, handle, text ? text : handles_kernel_name(handle));
-        struct request last = is_heard ? serve(connection) : (struct request){REQUEST_GO_ON};
+        if (!is_heard)
+            want(0);
+        else if (serve(connection))
+            table_put(&stops.ignored, key_of(kind, handle), 0);
         if (connection >= 0)
             close(connection);
-        if (last.kind == REQUEST_GO_ON_AND_IGNORE)
-            table_put(&stops.ignored, key_of(kind, handle), 0);
-        want(last.argument);
         is_stopped = false;
     }
     pthread_mutex_unlock(&stops.stopped);

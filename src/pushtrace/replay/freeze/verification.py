@@ -74,7 +74,9 @@ def _verify_step(
     if readbacks := _readbacks_of_kernels(session, freezer, frozen, parts - by_cpu):
         payload = freezer.writer.write(frozen.work.payload)
         step = msgspec.structs.replace(step, operations=[*step.operations, *readbacks], payload=payload)
-    return step, difference and f"in step {step.name!r}, {difference.message}"
+    if not difference:
+        return step, None
+    return step, difference.message if difference.stopped else f"in step {step.name!r}, {difference.message}"
 
 
 def _repeats_alike(session: Session, frozen: FrozenStep, step: Step) -> bool:
