@@ -43,7 +43,11 @@ def model(capsule, runs, options):
 
 def run_as_child(folder, environment, function, arguments):
     os.chdir(folder)
-    os.environ.update(environment)
+    for name, value in environment.items():
+        if value is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = str(value)
     for descriptor, name in enumerate((os.devnull, "stdout", "stderr")):
         os.dup2(os.open(name, os.O_RDWR | os.O_CREAT), descriptor)
     try:

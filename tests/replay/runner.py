@@ -86,7 +86,7 @@ class Runner:
         settings = {"FAKE_LOG": folder / "gpu.jsonl", "FAKE_LOG_ENTRIES": 0, "FAKE_KERNEL_NS": 1} | (
             env or {}
         )
-        request = folder, {name: str(value) for name, value in settings.items()}, function, arguments
+        request = folder, settings, function, arguments
         self._server.stdin.write(pickle.dumps(request))
         self._server.stdin.flush()
         status = int(self._server.stdout.readline())

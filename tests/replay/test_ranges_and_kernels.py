@@ -18,12 +18,26 @@ OTHER_KERNELS = Path(__file__).parents[1] / "driver" / "kernels"
 @pytest.mark.address_sanitizer
 def test_a_range_of_a_c_program_through_the_command_line(fake, tmp_path):
     capsule, program = tmp_path / "capsule", fake.build.program("ranges")
-    frozen = fake.run(*PUSHTRACE, "freeze", "-o", capsule, "--range", "forward", "--skip", 2, "--", program)
-    assert (frozen.status, frozen.stdout, frozen.log.violations) == (0, fake.run("ranges").stdout, [])
+    frozen = fake.run(
+        *PUSHTRACE, "freeze", "-o", capsule, "--range", "forward", "--skip", 2, "--", program, 0
+    )
+    assert (frozen.status, frozen.stdout, frozen.log.violations) == (0, fake.run("ranges", 0).stdout, [])
     assert re.fullmatch(r"cuLaunchKernel at .*program.h:\d+", open_capsule(capsule).manifest.calls[0])
     replayed = fake.run(*PUSHTRACE, "replay", capsule, "--json")
     (step,) = json.loads(replayed.stdout)["steps"]
     assert (replayed.status, step["name"], step["kernels"], step["matches"]) == (0, "forward", 5, True)
+
+
+@pytest.mark.address_sanitizer
+def test_other_threads_go_on_launching_and_reading_back(gpu):
+    program = gpu.fake.build.program("ranges")
+    run = gpu.command(
+        "freeze", "-o", "capsule", "--range", "forward", "--", program, 3, env={"FAKE_CODE": None}
+    )
+    assert (run.status, run.stdout, run.log.violations) == (0, gpu.fake.run("ranges", 0).stdout, []), (
+        run.stderr
+    )
+    assert len(open_capsule(run.folder / "capsule").manifest.steps[0].launches) >= 3
 
 
 def arguments_and_expected(capsule):

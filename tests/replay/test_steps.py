@@ -69,6 +69,7 @@ def test_a_repeat_times_each_kernel_of_the_chosen_step(gpu, generator):
     assert row["median_ns"] >= 2 * 10**6
 
 
+@pytest.mark.address_sanitizer
 def test_copies_and_fills_of_each_kind(gpu):
     x, staged = words(range(100, 164)), words(range(200, 264))
     run = gpu.model(gpu.freeze("transfers").capsule, ("all", {"x": x, "staged": staged, "small": [31, 32]}))
@@ -194,11 +195,13 @@ def test_a_result_that_differs_does_not_hide_work_between_steps(gpu):
     assert site("clock", "mix(z, 0, y)") in gpu.freeze("clock between").error
 
 
+@pytest.mark.address_sanitizer
 def test_other_threads_may_send_the_work_or_keep_calling(gpu):
     run = gpu.model(gpu.freeze("threads").capsule, ("shared", {"x": [4, 5]}))
     assert outputs(run, "y") == [mixed(mixed([0, 0], 0, [4, 5]), 3, [4, 5]).tolist()]
 
 
+@pytest.mark.address_sanitizer
 def test_the_first_process_to_reach_a_step_is_frozen(gpu):
     run = gpu.model(gpu.freeze("processes").capsule, ("child", {"x": [4]}))
     assert outputs(run, "y") == [mixed([1], 2, [4]).tolist()]
