@@ -50,12 +50,16 @@ def _as_text(label: object) -> str:
     return label if isinstance(label, str) else json.dumps(label, ensure_ascii=False)
 
 
-def _parameters(values: Values) -> NDArray[Any]:
-    if values.labels is not None:
-        return values.mapped(_as_text, _NULL, object)
-    data = values.data if values.data.dtype == np.float64 else values.data.astype(np.int64, copy=False)
-    parameters = np.full(len(values), _NULL, object)
-    parameters[values.present] = data[values.present]
+def _parameters(columns: Sequence[Values], count: int) -> NDArray[np.object_]:
+    """The first rows of these columns, as a matrix."""
+    parameters = np.empty((count, len(columns)), object)
+    for own, values in zip(parameters.T, (each[:count] for each in columns), strict=True):
+        if values.labels is not None:
+            own[:] = values.mapped(_as_text, _NULL, object)
+            continue
+        data = values.data if values.data.dtype == np.float64 else values.data.astype(np.int64, copy=False)
+        own[:] = data
+        own[~values.present] = _NULL
     return parameters
 
 
@@ -78,9 +82,9 @@ def _insert(database: sqlite3.Connection, table: str, part: Part) -> None:
     """A statement inserts many rows and binds what they share once, since binding is most of the cost."""
     count, columns = part.count(table), part.tables[table].values()
     is_constant = list(map(_is_constant, columns))
-    shared = [*part.owner, *(_parameters(each[:1])[0] for each in itertools.compress(columns, is_constant))]
-    own = [_parameters(each) for each, same in zip(columns, is_constant, strict=True) if not same]
-    by_row, done = np.array(own, object).reshape(len(own), count).T, 0
+    shared = [*part.owner, *_parameters(list(itertools.compress(columns, is_constant)), 1)[0]]
+    own = [each for each, same in zip(columns, is_constant, strict=True) if not same]
+    by_row, done = _parameters(own, count), 0
     for rows in (_ROWS_A_STATEMENT, 1):
         statements = (count - done) // rows
         groups = by_row[done : done + statements * rows].reshape(statements, rows * len(own))
