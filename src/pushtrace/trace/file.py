@@ -169,6 +169,7 @@ class RecordFile:
             nonlocal start, held
             if offset + size > start + len(held):
                 start, held = offset, self._read(offset, size + BLOCK_BYTES)
+            self.fraction_read = min((offset + size) / min(self.header.end, self.size), 1)
             return held[offset - start : offset - start + size]
 
         for body, is_whole in packed.packs(self.header, read):

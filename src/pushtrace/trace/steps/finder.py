@@ -52,6 +52,8 @@ class StepRows(Columns):
     """It comes before the steady state of its kind."""
     is_outlier: Bool
     """It is in the steady state, and far slower than its kind's median."""
+    lacks_start: Bool
+    """The recording begins with it, in the steady state, and lacks the time before its first call."""
     is_marked: Bool
     """One of the user's ranges or marks frames it."""
 
@@ -200,6 +202,7 @@ def _step_rows(
         kind=kind,
         warm_up=warm_up,
         is_outlier=is_outlier,
+        lacks_start=(np.arange(len(kind)) == 0) & ~may_warm_up[0],
         is_marked=drafts.range_kind >= 0,
     )
 

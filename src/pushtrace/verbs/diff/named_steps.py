@@ -47,7 +47,7 @@ def _typical_step(steps: Steps, other: NamedStep) -> NamedStep:
             f"the range {other.name!r} is no step, so none is typical of it: name two ranges"
         )
     rows = steps.rows
-    is_steady = (rows.kind == rows.kind[other.row]) & ~rows.warm_up & ~rows.is_outlier
+    is_steady = (rows.kind == rows.kind[other.row]) & ~rows.warm_up & ~rows.is_outlier & ~rows.lacks_start
     alike = np.setdiff1d(np.flatnonzero(is_steady), other.row)
     if not len(alike):
         raise PushtraceError(f"no other steady step is of the kind of step {other.row}: name two steps")

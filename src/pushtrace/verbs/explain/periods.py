@@ -27,6 +27,7 @@ class Periods(LongColumns):
     kind: I32
     warm_up: Bool
     is_outlier: Bool
+    lacks_start: Bool
     is_counted: Bool
     """Findings are about these."""
     is_typical: Bool
@@ -56,7 +57,8 @@ def _with_stretches_between(steps: StepRows) -> Periods:
     rows = np.zeros(2 * len(steps) + 1, Periods.dtype)
     rows["step"] = -1
     of_steps, between = rows[1::2], rows[0::2]
-    for name in ("begin_ns", "end_ns", "first_call", "end_call", "kind", "warm_up", "is_outlier"):
+    flags = "warm_up", "is_outlier", "lacks_start"
+    for name in ("begin_ns", "end_ns", "first_call", "end_call", "kind", *flags):
         of_steps[name] = steps.rows[name]
     of_steps["step"] = np.arange(len(steps))
     between["begin_ns"], between["end_ns"] = np.append(0, steps.end_ns), np.append(steps.begin_ns, NEVER)
@@ -100,7 +102,8 @@ def periods_of(steps: StepRows, work: Work) -> Periods:
     periods = _narrowed(_with_stretches_between(steps), work)
     is_step = periods.step >= 0
     one_off = periods.warm_up & _first_of_kind(periods.kind, is_step, MOST_WARM_UP_STEPS)
-    steady = is_step & ~periods.warm_up & ~periods.is_outlier
+    one_off |= periods.lacks_start
+    steady = is_step & ~periods.warm_up & ~periods.is_outlier & ~periods.lacks_start
     rows = periods.rows
     if (is_step & ~one_off).any():
         rows["is_counted"] = is_step & ~one_off

@@ -57,7 +57,8 @@ class ProcessSteps:
     def _summary(self, name: str, members: Rows) -> KindSummary:
         rows = self.steps.rows
         warm_up = rows.warm_up[members]
-        steady = members if warm_up.all() else members[~warm_up]
+        is_left_out = warm_up | rows.lacks_start[members]
+        steady = members if is_left_out.all() else members[~is_left_out]
 
         def ranked(values: Times, share: float = 0.5) -> int:
             return int(np.quantile(values[steady], share, method="inverted_cdf"))

@@ -43,6 +43,7 @@ def _step_lines(found: ProcessSteps, numbers: Rows) -> list[str]:
         time_ns = step.end_ns - step.begin_ns
         busy = _busy(None if found.gpu_busy_ns is None else int(found.gpu_busy_ns[number]), time_ns)
         remark = " (warm-up)" if step.warm_up else " (outlier)" if step.is_outlier else ""
+        remark += " (from its first call)" * step.lacks_start
         cells = (
             measured_duration(time_ns),
             busy,
