@@ -202,7 +202,7 @@ def _step_rows(
         kind=kind,
         warm_up=warm_up,
         is_outlier=is_outlier,
-        lacks_start=(np.arange(len(kind)) == 0) & ~may_warm_up[0],
+        lacks_start=(np.arange(len(kind)) == 0) & ~warm_up & (not is_whole),
         is_marked=drafts.range_kind >= 0,
     )
 
