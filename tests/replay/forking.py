@@ -14,7 +14,9 @@ from pathlib import Path
 
 import pushtrace
 from pushtrace import cli
+from pushtrace.hw.classes import methods_of
 
+HOPPER_CLASSES = (0xC86F, 0xCBC0, 0xC8B5)
 IMPORTED = ("replay.command", "replay.freeze.command", "replay.swap", "replay.text", "text.names")
 
 
@@ -66,6 +68,10 @@ if __name__ == "__main__":
     for module in IMPORTED:
         importlib.import_module(f"pushtrace.{module}")
     importlib.import_module("numpy.ma")
+    # This loads the core and the tables of methods.
+    pushtrace.check(Path(__file__).parents[1] / "frozen" / "v2" / "graph_branched.pushtrace")
+    for number in HOPPER_CLASSES:
+        methods_of(number)
     gc.freeze()
     while sys.stdin.buffer.peek():
         request = pickle.load(sys.stdin.buffer)

@@ -399,6 +399,20 @@ def faulting():
     print("went on")
 
 
+def sample():
+    """It has each kind of operation. tests/frozen keeps a capsule of it."""
+    x, hidden, constant, size, y = arrays([1, 2], [0, 0], [0, 0], [2], [0] * 4)
+    with step("first", {"x": x}, {"hidden": hidden}):
+        mix(hidden, 0, x)
+    constant.write([30, 40])
+    with step("second", {}, {"y": y}):
+        cuda.copy(y[: size.read()[0]], hidden)
+        y[2:3].write([5])
+        call("cuMemsetD32Async", y[3:].address, 6, 1, 0)
+        mix(y[:2], 3, constant)
+    print(y.read())
+
+
 def raising():
     x = array([1])
     try:

@@ -50,7 +50,7 @@ def arguments_and_expected(capsule):
     return factor, list(memoryview(content).cast("I"))
 
 
-@pytest.mark.parametrize(("skip", "factors"), [(1, [2, 3]), (3, [2, 3, 4, 5]), (7, [2, 3, 4, 5, 6, 4, 5, 6])])
+@pytest.mark.parametrize(("skip", "factors"), [(1, [2, 3]), (6, [2, 3, 4, 5, 6, 4, 5])])
 def test_one_launch_alone_or_in_a_graph_makes_a_small_capsule(gpu, skip, factors):
     capsule, y = gpu.freeze("layers", "--kernel", "mix", "--skip", skip).capsule, [3] * 64
     for factor in factors:

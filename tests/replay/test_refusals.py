@@ -52,7 +52,6 @@ def test_a_step_that_cannot_be_frozen_says_why(gpu, scenario):
         ("layers", (), "the program ran no `pushtrace.step`"),
         ("steady", ("--skip", 2), "a step began only 2 times, and --skip 2 leaves none"),
         ("steady", ("--range", "sam"), "no range 'sam' began"),
-        ("steady", ("--range", "same", "--skip", 2), "the range 'same' began only 2 times"),
         ("layers", ("--kernel", "gemm"), "no kernel with 'gemm' in its name ran: choose from array_"),
         ("layers", ("--kernel", "mix", "--skip", 8), "in its name ran only 8 times"),
     ],

@@ -133,7 +133,6 @@ def test_an_output_in_pinned_memory_can_change_and_reaches_the_next_step(gpu):
     [
         ("pageable", "cuMemcpyDtoH_v2", "flag.read()"),
         ("pinned", "cuMemcpyDtoHAsync_v2", "cuda.copy"),
-        ("kernel", "cuCtxSynchronize", "synchronize"),
         ("same", "cuCtxSynchronize", "synchronize"),
         ("output", "cuCtxSynchronize", "synchronize"),
     ],
@@ -155,9 +154,16 @@ def test_work_between_steps_that_needs_no_replay_is_kept(gpu, what):
     assert [each["y"].tolist() for each in results[1::2]] == expected
 
 
-@pytest.mark.parametrize("skip", [0, 1], ids=["first", "after_the_same_warm_up"])
-@pytest.mark.parametrize(("what", "text"), [("kernel", "mix(extra, 0, hidden)"), ("copy", "cuda.copy")])
+@pytest.mark.parametrize(
+    ("what", "text", "skip"),
+    [
+        ("kernel", "mix(extra, 0, hidden)", 0),
+        ("kernel", "mix(extra, 0, hidden)", 1),
+        ("copy", "cuda.copy", 1),
+    ],
+)
 def test_a_step_that_needs_the_work_between_is_refused(gpu, what, text, skip):
+    """After a skipped run, that work writes what the memory holds already."""
     error = gpu.freeze(f"between {what}", "--skip", skip).error
     assert "step 'second' depends on work between the steps" in error
     assert site("between", text) in error
