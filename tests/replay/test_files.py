@@ -2,13 +2,14 @@
 
 import shutil
 import stat
+from pathlib import Path
 
 import pytest
 
 import pushtrace
 from pushtrace.capsule.folder import open_capsule
 from tests.cli.runner import run_in_process
-from tests.replay.runner import program
+from tests.replay.runner import mixed, program
 
 
 def contents(folder):
@@ -64,3 +65,15 @@ def test_under_record_a_step_is_a_range(gpu):
     assert (run.status, run.stdout) == (0, gpu.alone("generate").stdout)
     (stats,) = run_in_process("stats", run.folder / "trace", "--by", "range", "--json").documents
     assert {each["range"]: each["entered"] for each in stats["calls"]} == {None: 0, "prefill": 1, "decode": 3}
+
+
+def test_a_capsule_of_format_1_still_opens_and_runs(gpu):
+    capsule = Path(__file__).parents[1] / "frozen" / "capsules" / "v1"
+    document = gpu.replay(capsule, "--json").document
+    assert (document["format"], document["matches"]) == (1, True)
+    assert [(each["kernels"], each["transfers"], each["readbacks"]) for each in document["steps"]] == [
+        (1, 0, 0),
+        (1, 3, 1),
+    ]
+    _, second = gpu.model(capsule, ("first", {"x": [7, 8]}), ("second", {})).results
+    assert second["y"].tolist() == [*mixed(mixed([0, 0], 0, [7, 8]), 3, [30, 40]), 5, 6]
