@@ -413,6 +413,17 @@ def sample():
     print(y.read())
 
 
+def history():
+    """The frozen run of `push` changes nothing, since all the values are equal."""
+    x, last, before, y = arrays([1], [1], [1], [0])
+    with step("push", {"x": x}):
+        cuda.copy(before, last)
+        cuda.copy(last, x)
+    with step("look", {}, {"y": y}):
+        cuda.copy(y, before)
+    print(y.read())
+
+
 def raising():
     x = array([1])
     try:

@@ -47,7 +47,7 @@ def test_replay_compares_with_the_recording(gpu, generator):
     assert all(each["median_ns"] > 0 for each in run.document["steps"])
 
 
-@pytest.mark.parametrize(("options", "kernels"), [((), 5), (("--repeat", 3), 20)])
+@pytest.mark.parametrize(("options", "kernels"), [((), 5), (("--repeat", 3), 25)])
 def test_replay_takes_and_saves_arrays_and_a_repeat_leaves_no_trace(
     gpu, generator, tmp_path, options, kernels
 ):
@@ -56,6 +56,13 @@ def test_replay_takes_and_saves_arrays_and_a_repeat_leaves_no_trace(
     run = gpu.replay(generator.capsule, *files, *options, "--json")
     assert (run.status, run.document["matches"], run.kernels) == (0, None, kernels)
     assert np.load(run.folder / "token.npy").tolist() == generated(range(100), 1)[1]
+
+
+def test_a_repeat_leaves_no_trace_where_only_a_new_input_changes_memory(gpu, tmp_path):
+    np.save(tmp_path / "x.npy", words([9]))
+    files = ["--input", f"x={tmp_path}/x.npy", "--output", "y=y.npy"]
+    run = gpu.replay(gpu.freeze("history").capsule, *files, "--repeat", 2)
+    assert np.load(run.folder / "y.npy").tolist() == [1]
 
 
 def test_a_repeat_times_each_kernel_of_the_chosen_step(gpu, generator):

@@ -201,7 +201,10 @@ def command(
         warn(f"the capsule was not run: {error}")
         return 0
     replayed = _replay(capsule, chosen, given, repeat or 0, timeout, replacements) if replacements else frozen
-    _save(replayed, chosen, outputs, force)
+    # A repeat puts back only what the frozen run changed, and a new input may change more for a later step.
+    is_disturbed = repeat and inputs and outputs and len(chosen) > 1
+    saved = _replay(capsule, chosen, given, 0, timeout, replacements) if is_disturbed else replayed
+    _save(saved, chosen, outputs, force)
     document = replay_json(capsule, chosen, replayed, frozen, tuple(each.name for each in replacements))
     _print(document, as_json)
     return FINDINGS if document["matches"] is False else 0
