@@ -172,6 +172,16 @@ def test_launches_beside_a_graph_are_not_told_to_capture_the_step(tmp_path):
     assert "already has" in explained(run_of(step), tmp_path)["found"]["launch_bound"]["cure"]
 
 
+def test_a_graph_is_advised_only_after_the_waits_that_it_cannot_hold(tmp_path):
+    def step(job, _):
+        for _ in range(3):
+            job.at(9).model(15, US, gap=20 * US)
+            job.at(10).wait_for_all()
+
+    cure = explained(run_of(step), tmp_path)["found"]["launch_bound"]["cure"]
+    assert "First remove the 3 waits a step, most at train.py:10" in cure
+
+
 def test_waiting_for_a_busy_gpu_is_no_loss(tmp_path):
     def step(job, _):
         job.at(9).model(12, 200 * US)

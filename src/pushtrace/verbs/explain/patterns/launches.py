@@ -61,20 +61,21 @@ def launch_bound(scope: Scope) -> Pattern | None:
     if len(launches) < FEWEST_LAUNCHES * scope.steps and not in_graphs:
         cure = scope.cure(_FEW_LAUNCHES)
     if scope.framework != "jax":
-        cure += _readbacks_in_the_way(scope)
+        cure += _blocking_calls_in_the_way(scope)
     found = scope.pattern("launch_bound", "Launch-bound", causes, f"{evidence}.", cure, len(launches))
     return dataclasses.replace(found, examples=_typical_launches(scope, launches))
 
 
-def _readbacks_in_the_way(scope: Scope) -> str:
-    """One readback can stay outside a graph, at the step's end."""
-    rows = scope.rows(Cause.READBACKS)
-    rows = rows[scope.work.kind[rows] == Kind.COPY]
-    if len(rows) < 2 * scope.steps or not scope.steps:
-        return ""
-    lines = scope.lines(rows, np.ones_like(rows))
-    where = f", most at {short_site_name(lines[0].site)}" if lines else ""
-    return f" First remove the {scope.count(len(rows), 'readback')}{where}, which a graph cannot hold."
+def _blocking_calls_in_the_way(scope: Scope) -> str:
+    """One readback or wait can stay outside a graph, at the step's end."""
+    for cause, kind, noun in ((Cause.READBACKS, Kind.COPY, "readback"), (Cause.WAITS, Kind.WAIT, "wait")):
+        rows = scope.rows(cause)
+        rows = rows[(scope.work.kind[rows] == kind) & ~scope.ledger.calls.polls_again[rows]]
+        if scope.steps and len(rows) >= 2 * scope.steps:
+            lines = scope.lines(rows, np.ones_like(rows))
+            where = f", most at {short_site_name(lines[0].site)}" if lines else ""
+            return f" First remove the {scope.count(len(rows), noun)}{where}, which a graph cannot hold."
+    return ""
 
 
 def _typical_launches(scope: Scope, launches: Work) -> list[range]:
