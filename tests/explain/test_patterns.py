@@ -174,8 +174,8 @@ def test_launches_beside_a_graph_are_not_told_to_capture_the_step(tmp_path):
 
 def test_a_graph_is_advised_only_after_the_waits_that_it_cannot_hold(tmp_path):
     def step(job, _):
-        for _ in range(3):
-            job.at(9).model(15, US, gap=20 * US)
+        for line, name in enumerate(("embed", "layer", "head"), 5):
+            job.at(line).model(15, US, gap=20 * US, name=name)
             job.at(10).wait_for_all()
 
     cure = explained(run_of(step), tmp_path)["found"]["launch_bound"]["cure"]
