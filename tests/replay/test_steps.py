@@ -194,6 +194,8 @@ def test_a_result_that_differs_gives_status_1_and_its_place(gpu):
     frozen = gpu.freeze("clock")
     assert frozen.status == 1
     assert "output 'y' differs in 1 of 1 elements, first at [0]" in frozen.stderr
+    (warning,) = gpu.model(frozen.folder / "out" / "capsule").warnings
+    assert "did not give the program's result: in step" in warning
     run = gpu.replay(frozen.folder / "out" / "capsule", "--json")
     difference = run.document["steps"][0]["difference"]
     assert (run.status, run.document["matches"], difference["output"], difference["element"]) == (

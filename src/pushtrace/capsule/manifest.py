@@ -196,6 +196,8 @@ class Manifest(Struct, frozen=True):
     calls: list[str]
     """Each names a driver function, and the line that called it."""
     steps: Annotated[list[Step], Meta(min_length=1)]
+    difference: str | None = None
+    """How the replay that `freeze` made differed from the program's run, if it did."""
 
     def blobs(self) -> list[Blob]:
         found = [each.blob for each in (*self.memory, *self.loaded)]

@@ -72,4 +72,8 @@ def load(capsule: str | os.PathLike[str], *, device: int = 0, timeout: float = D
     """
     from pushtrace.replay.session import Session  # Only Linux has what the driver imports.
 
-    return Model(Session(open_capsule(capsule), device=device, timeout=timeout))
+    opened = open_capsule(capsule)
+    if difference := opened.manifest.difference:
+        message = f"when it was frozen, a replay of {capsule} did not give the program's result: {difference}"
+        warnings.warn(message, PushtraceWarning, stacklevel=2)
+    return Model(Session(opened, device=device, timeout=timeout))

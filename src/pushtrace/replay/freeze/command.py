@@ -26,9 +26,9 @@ def _tell(frozen: Frozen, output: Path) -> None:
     for step in manifest.steps:
         if not step.repeats_alike:
             warn(not_repeatable(step.name))
-    if frozen.difference:
+    if frozen.manifest.difference:
         warn(
-            f"a replay does not give the program's result: {frozen.difference}. Its kernels may not be "
+            f"a replay does not give the program's result: {frozen.manifest.difference}. Its kernels may not be "
             "deterministic"
         )
     else:
@@ -85,4 +85,4 @@ def command(
     with cleaning_up_if_terminated():
         frozen = freeze(program, output, Target(range_name, kernel, skip), force=force)
     _tell(frozen, output)
-    return FINDINGS if frozen.difference else 0
+    return FINDINGS if frozen.manifest.difference else 0

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from pushtrace.capsule import folder
 from pushtrace.capsule.blobs import BlobWriter
 from pushtrace.capsule.manifest import Manifest
@@ -33,8 +35,6 @@ class Target(NamedTuple):
 
 class Frozen(NamedTuple):
     manifest: Manifest
-    difference: str | None
-    """How its first replay differed from the program's run."""
     program_status: int
 
 
@@ -152,11 +152,12 @@ def freeze(command: Sequence[str], output: Path, target: Target, *, force: bool 
         verified = verify(freezer, assemble(freezer))
         if isinstance(freezer, KernelFreezer):
             verified = one_kernel.cut_down(verified, freezer.frozen[0], freezer.operation, writer)
-        writer.remove_all_but(verified.capsule.manifest.blobs())
-        folder.write_manifest(new, verified.capsule.manifest)
+        manifest = msgspec.structs.replace(verified.capsule.manifest, difference=verified.difference)
+        writer.remove_all_but(manifest.blobs())
+        folder.write_manifest(new, manifest)
         _put_in_place(new, output, force=force)
     except OSError as error:
         raise cannot_write(output.parent, error) from None
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-    return Frozen(verified.capsule.manifest, verified.difference, status)
+    return Frozen(manifest, status)
