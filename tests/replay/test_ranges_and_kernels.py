@@ -103,10 +103,14 @@ def test_a_swapped_kernel_is_compared_and_timed(gpu, steady, listing, tmp_path):
 
 def test_a_wrong_kernel_is_found_though_a_warm_up_left_the_right_result(gpu, steady, listing, tmp_path):
     swap = f"set={edited(listing, tmp_path, hex(SET), hex(MIX))}"
-    for capsule in (steady, gpu.freeze("steady", "--range", "same", "--skip", 1).capsule):
+    unchanging = gpu.freeze("steady", "--range", "same", "--skip", 1).capsule
+    for capsule in (steady, unchanging):
         run = gpu.replay(capsule, "--swap", swap, "--repeat", 1)
         assert run.status == 1
         assert "swapped array_set: the result is WRONG" in run.stdout
+    # Code that did nothing would leave the same memory as this.
+    swap = f"set={edited(listing, tmp_path, 's1 ', 's4 ')}"
+    assert "a wrong result could go unseen" in gpu.replay(unchanging, "--swap", swap, "--repeat", 1).stdout
 
 
 def test_a_kernels_capsule_does_not_start_with_its_result(steady):

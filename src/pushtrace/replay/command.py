@@ -205,6 +205,6 @@ def command(
     is_disturbed = repeat and inputs and outputs and len(chosen) > 1
     saved = _replay(capsule, chosen, given, 0, timeout, replacements) if is_disturbed else replayed
     _save(saved, chosen, outputs, force)
-    document = replay_json(capsule, chosen, replayed, frozen, tuple(each.name for each in replacements))
+    document = replay_json(capsule, chosen, replayed, frozen, replacements)
     _print(document, as_json)
     return FINDINGS if document["matches"] is False else 0

@@ -1,13 +1,17 @@
 """What `replay --json` prints."""
 
 from collections import defaultdict
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from pushtrace.capsule.folder import Capsule
 from pushtrace.capsule.manifest import FORMAT, Readback, Step, Tensor
 from pushtrace.replay.running import StepResult
+
+if TYPE_CHECKING:
+    from pushtrace.replay.swap import Replacement
 
 Document = dict[str, Any]
 
@@ -62,19 +66,20 @@ def _step(capsule: Capsule, step: Step, result: StepResult | None) -> Document:
     }
 
 
-def _swap(capsule: Capsule, name: str, frozen: Replayed, swapped: Replayed) -> Document:
+def _swap(capsule: Capsule, replacement: "Replacement", frozen: Replayed, swapped: Replayed) -> Document:
     def total_ns(replayed: Replayed) -> int | None:
         times = [
             row["median_ns"]
             for each in replayed.steps
             for row in kernel_times(capsule, each)
-            if row["kernel"] == name
+            if row["kernel"] == replacement.name
         ]
         return sum(times) if times else None
 
     before_ns, after_ns = total_ns(frozen), total_ns(swapped)
     return {
-        "kernel": name,
+        "kernel": replacement.name,
+        "had_effect": replacement.had_effect,
         "frozen_ns": before_ns,
         "swapped_ns": after_ns,
         "speedup": before_ns / after_ns if before_ns and after_ns else None,
@@ -86,7 +91,7 @@ def replay_json(
     chosen: list[Step],
     replayed: Replayed | None,
     frozen: Replayed | None = None,
-    swapped: tuple[str, ...] = (),
+    swapped: Sequence["Replacement"] = (),
 ) -> Document:
     """`replayed` is None without a GPU. If kernels were `swapped`, `frozen` is the run without that."""
     manifest = capsule.manifest
@@ -96,7 +101,7 @@ def replay_json(
         for each in manifest.steps
         if each in chosen or each.name in results
     ]
-    verdicts = [each["matches"] for each in steps]
+    verdicts = [each["matches"] for each in steps] + [each.had_effect or None for each in swapped]
     return {
         "capsule": str(capsule.folder),
         "format": FORMAT,
@@ -113,5 +118,5 @@ def replay_json(
         "load_ns": replayed and replayed.load_ns,
         "load_bytes": replayed and replayed.load_bytes,
         "steps": steps,
-        "swaps": [_swap(capsule, name, frozen, replayed) for name in swapped if frozen and replayed],
+        "swaps": [_swap(capsule, each, frozen, replayed) for each in swapped if frozen and replayed],
     }

@@ -13,6 +13,7 @@ from pushtrace.hw.constant_bank import HopperField
 from pushtrace.hw.qmd import Qmd
 from pushtrace.replay.plan import launch_in
 from pushtrace.replay.session import Session
+from pushtrace.sass.access import pointers_in
 from pushtrace.sass.check.report import check_kernels
 from pushtrace.sass.cubin import KernelInfo
 from pushtrace.sass.cubin.disassembly import SYMBOL
@@ -32,6 +33,8 @@ class Replacement(NamedTuple):
     name: str
     path: Path
     info: KernelInfo
+    had_effect: bool
+    """The frozen kernel points to memory that changed. Otherwise code that does nothing would match too."""
 
 
 def _chosen_name(capsule: Capsule, text: str) -> str:
@@ -108,15 +111,18 @@ def replacement_for(capsule: Capsule, text: str, path: Path) -> Replacement:
     name = _chosen_name(capsule, text)
     kernels = frozenset(index for index, each in enumerate(capsule.manifest.kernels) if each.name == name)
     info, banks = _checked_kernel(path, name)
+    had_effect = False
     for step in capsule.manifest.steps:
-        payload = capsule.read(step.payload)
+        payload, changed = capsule.read(step.payload), step.changed_ranges
         for launch in {launch_in(payload, each) for each in step.launches if each.kernel in kernels}:
             if problem := _problem_with(info, banks, launch, capsule):
                 raise PushtraceError(
                     f"the kernel in {path} does not fit the frozen launch, since it {problem}: change only "
                     "its instructions"
                 )
-    return Replacement(kernels, name, path, info)
+            pointers = pointers_in(launch.bank[grids.HEAD_BYTES :]).values()
+            had_effect |= any(changed.overlaps(range(each, each + 1)) for each in pointers)
+    return Replacement(kernels, name, path, info, had_effect)
 
 
 def _with_code(launch: chains.Launch, info: KernelInfo, address: int) -> chains.Launch:

@@ -57,6 +57,10 @@ def _swap_line(swap: Document, matches: bool | None) -> str:
         False: "the result is WRONG",
         None: "the result was not compared",
     }[matches]
+    if matches is None and not swap["had_effect"]:
+        verdict = (
+            "a wrong result could go unseen, since a warm-up left the right one (freeze it with --kernel)"
+        )
     if not swap["speedup"]:
         return f"swapped {short_name(swap['kernel'])}: {verdict}"
     times = f"{measured_duration(swap['swapped_ns'])} against {measured_duration(swap['frozen_ns'])}"

@@ -28,8 +28,8 @@ def _tell(frozen: Frozen, output: Path) -> None:
             warn(not_repeatable(step.name))
     if frozen.manifest.difference:
         warn(
-            f"a replay does not give the program's result: {frozen.manifest.difference}. Its kernels may not be "
-            "deterministic"
+            f"a replay does not give the program's result: {frozen.manifest.difference}. Its kernels may "
+            "not be deterministic"
         )
     else:
         warn(
