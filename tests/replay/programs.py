@@ -1,5 +1,6 @@
 """programs.py SCENARIO [ARGUMENT...]: programs to freeze. Each prints results that depend on all its work."""
 
+import contextlib
 import ctypes
 import os
 import signal
@@ -161,6 +162,47 @@ def between(what):
             mix(y, 0, hidden)
             mix(y, 3, extra)
     print(y.read())
+
+
+def set_up(what):
+    """Between the steps, the program prepares memory in a way that every later round needs too."""
+    x, y, z, state, constant = arrays([1, 2], [0] * 4, [0, 0], [0, 0], [7, 8])
+    for _ in range(2):
+        with step("first", {"x": x}, {"y": y}):
+            cuda.launch("set", y[:2], 0, x)
+        if what == "fill":
+            call("cuMemsetD32Async", state.address, 0, 2, 0)
+        elif what == "kernel":
+            cuda.launch("set", state, 0, constant)
+        elif what == "beside":
+            y[2:].write([5, 6])
+        with step("second", {}, {"state": state}):
+            mix(state, 3, y)
+        with step("third", {}, {"z": z}):
+            mix(z, 0, state)
+    print(z.read())
+
+
+def scratch_reused():
+    """After a warm-up, the first step changes no byte of its scratch memory, which then gets a constant."""
+    x, scratch, y, z = arrays([1], [0], [0], [0])
+    for steps in (contextlib.nullcontext(), step("first", {"x": x}, {"y": y})):
+        with steps:
+            cuda.launch("set", scratch, 0, x)
+            cuda.launch("set", y, 0, scratch)
+    scratch.write([40])
+    with step("second", {}, {"z": z}):
+        cuda.launch("set", z, 0, scratch)
+    print(z.read())
+
+
+def shared_input():
+    x, y, z = arrays([1], [0], [0])
+    with step("forward", {"x": x}, {"y": y}):
+        mix(y, 0, x)
+    with step("backward", {"x": x}, {"z": z}):
+        mix(z, 0, x)
+    print(z.read())
 
 
 def further_runs():

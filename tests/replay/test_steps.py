@@ -176,6 +176,30 @@ def test_a_step_that_needs_the_work_between_is_refused(gpu, what, text, skip):
     assert site("between", text) in error
 
 
+@pytest.mark.parametrize(("what", "start"), [("fill", [0, 0]), ("kernel", words([7, 8]) + SET)])
+def test_state_that_is_reset_between_steps_is_reset_after_each_run_of_the_earlier_one(gpu, what, start):
+    a_round = [("first", {"x": [3, 4]}), *[("second", {}), ("third", {})] * 2]
+    results = gpu.model(gpu.freeze(f"set_up {what}").capsule, *a_round, *a_round).results
+    once = mixed(start, 3, y := words([3, 4]) + SET)
+    expected = [once.tolist(), mixed(once, 3, y).tolist()] * 2
+    assert [each["state"].tolist() for each in results if "state" in each] == expected
+
+
+def test_a_write_beside_an_earlier_result_leaves_that_result(gpu):
+    results = gpu.model(gpu.freeze("set_up beside").capsule, ("first", {"x": [3, 4]}), ("second", {})).results
+    assert results[1]["state"].tolist() == mixed([0, 0], 3, words([3, 4]) + SET).tolist()
+
+
+def test_a_constant_in_the_scratch_memory_of_a_warmed_up_step_is_written_again(gpu):
+    results = gpu.model(gpu.freeze("scratch_reused").capsule, *[("first", {}), ("second", {})] * 2).results
+    assert [each["z"].tolist() for each in results[1::2]] == [[40 + SET]] * 2
+
+
+def test_an_input_that_two_steps_share_keeps_its_new_value(gpu):
+    results = gpu.model(gpu.freeze("shared_input").capsule, ("forward", {"x": [9]}), ("backward", {})).results
+    assert results[1]["z"].tolist() == mixed([0], 0, [9]).tolist()
+
+
 def test_a_later_step_goes_on_from_the_runs_that_were_made(gpu):
     capsule = gpu.freeze("further_runs").capsule
     assert gpu.replay(capsule).status == 0

@@ -157,7 +157,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
     prepared: list[Extent] = []
     """What the program put in memory between the previous step and this one."""
     prepared_again: list[Extent] = []
-    """The same, where an earlier step writes too. So it is written again whenever another step has run."""
+    """The same, where a step may write too. So it is written again when an earlier step has run."""
     reached: list[Extent] = []
     """The other changes since the previous step. Only a comparison with the recording uses them."""
     repeats_alike: bool = True

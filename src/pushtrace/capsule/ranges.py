@@ -27,6 +27,10 @@ class Ranges:
         every = list(ranges)
         return cls([each.start for each in every], [each.stop for each in every])
 
+    @classmethod
+    def union(cls, sets: Iterable["Ranges"]) -> Self:
+        return cls.of(part for each in sets for part in each)
+
     def __iter__(self) -> Iterator[range]:
         return map(range, self.starts.tolist(), self.ends.tolist())
 

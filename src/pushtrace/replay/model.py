@@ -43,7 +43,7 @@ class Model:
         step = session.capsule.step(name)
         checked = tensors.checked_inputs(step, inputs)
         session.device.require_open()
-        for earlier in session.capsule.manifest.steps[: self.steps.index(name)]:
+        for earlier in session.steps_before(step):
             if not session.has_run(earlier):
                 session.run(earlier, session.prepare(earlier, {}))
         if session.has_run(step) and not step.repeats_alike:

@@ -63,8 +63,8 @@ def run_steps(
     session: Session, chosen: Sequence[Step], inputs: dict[str, Arrays], repeat: int
 ) -> list[StepResult]:
     """Run all steps up to the last chosen one. From the first new input on, nothing is compared."""
-    results, steps, is_compared = [], session.capsule.manifest.steps, True
-    for step in steps[: steps.index(chosen[-1]) + 1]:
+    results, is_compared = [], True
+    for step in (*session.steps_before(chosen[-1]), chosen[-1]):
         is_compared &= not inputs.get(step.name)
         result = _run_step(
             session, step, inputs.get(step.name, {}), repeat * (step in chosen), is_compared=is_compared

@@ -1,6 +1,7 @@
 """A capsule that is loaded on a GPU, and the rules by which its steps share memory."""
 
 import contextlib
+import itertools
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -31,6 +32,12 @@ def _unchanged(_: Launch, launch: chains.Launch) -> chains.Launch:
     return launch
 
 
+def _is_same_array(a: Tensor, b: Tensor) -> bool:
+    """Whether they had the same place and the same bytes in the frozen run."""
+    first, second = ([blob.checksum for blob in each.recorded] for each in (a, b))
+    return a.addresses == b.addresses and first == second
+
+
 class Session:
     def __init__(self, capsule: Capsule, *, device: int = 0, timeout: float = DEFAULT_TIMEOUT_S) -> None:
         """Whatever can be refused without sending anything is refused first."""
@@ -51,7 +58,8 @@ class Session:
         """It applies to the steps that have not run yet."""
         self._plans: dict[str, Plan] = {}
         self._has_run: set[str] = set()
-        self._latest: str | None = None
+        self._is_prepared: set[str] = set()
+        """The steps that have run since any step before them did."""
         with contextlib.ExitStack() as undo:
             undo.callback(self.close)
             if gpu.sms and gpu.sms != self.device.gpu.sms:
@@ -89,27 +97,36 @@ class Session:
     def recorded(self, tensor: Tensor) -> NDArray[Any]:
         return tensors.elements_of(tensor, self.capsule.read(tensor.recorded))
 
-    def _carries_state(self, step: Step, tensor: Tensor) -> bool:
+    def steps_before(self, step: Step) -> list[Step]:
+        return list(itertools.takewhile(lambda each: each.name != step.name, self.capsule.manifest.steps))
+
+    def _is_in_place(self, step: Step, tensor: Tensor) -> bool:
         """Whether an earlier run has left the input's next value in its place."""
         steps = [each for each in self.capsule.manifest.steps if self.has_run(each)]
         outputs = Ranges.of(output.addresses for each in steps for output in each.outputs.values())
-        return outputs.overlaps(tensor.addresses) or (self.has_run(step) and tensor.is_changed)
+        if outputs.overlaps(tensor.addresses) or (self.has_run(step) and tensor.is_changed):
+            return True
+        earlier_inputs = (given for each in self.steps_before(step) for given in each.inputs.values())
+        return any(_is_same_array(tensor, each) for each in earlier_inputs)
 
     def prepare(self, step: Step, inputs: Arrays, *, as_recorded: bool = False) -> Arrays:
-        """Bring memory to where the step begins. Return the inputs to write, with any that were left out."""
+        """Bring memory to where the step begins. Return the inputs to write, with any that were left out.
+
+        Each step before this one must have run.
+        """
         if not self.has_run(step):
-            self.memory.write([*step.prepared, *step.reached * as_recorded])
-        if self._latest != step.name:
+            self.memory.write([*step.prepared, *(step.reached if as_recorded else ())])
+        if step.name not in self._is_prepared:
             self.memory.write(step.prepared_again)
-        left_out = {name: each for name, each in step.inputs.items() if name not in inputs}
-        wanted = {
-            name: each
-            for name, each in left_out.items()
-            if as_recorded or not self._carries_state(step, each)
+        left_out = {
+            name: self.recorded(each)
+            for name, each in step.inputs.items()
+            if name not in inputs and (as_recorded or not self._is_in_place(step, each))
         }
         self._has_run.add(step.name)
-        self._latest = step.name
-        return {**{name: self.recorded(each) for name, each in wanted.items()}, **inputs}
+        self._is_prepared &= {each.name for each in self.steps_before(step)}
+        self._is_prepared.add(step.name)
+        return {**left_out, **inputs}
 
     def write_inputs(self, step: Step, inputs: Arrays) -> None:
         """Write them in their order, and leave the bytes between their elements as they are."""

@@ -30,6 +30,8 @@ class Accesses(NamedTuple):
     writes: Ranges
     overwrites: Ranges
     """The part of `writes` in which no byte is left out."""
+    certain: Ranges
+    """The part of `overwrites` that is known, and not inferred."""
 
 
 def _reach(accesses: Iterable[Access]) -> Ranges:
@@ -104,20 +106,20 @@ class AccessFinder:
 
 def _of_transfer(sent: Sent) -> Accesses:
     writes = Ranges.of([sent.target.addresses] if sent.target.lines == 1 else [])
-    return Accesses(Ranges.of([sent.source.addresses] if sent.row.has_source else []), writes, writes)
+    return Accesses(Ranges.of([sent.source.addresses] if sent.row.has_source else []), writes, writes, writes)
+
+
+def _joined(runs: Iterable[np.ndarray]) -> Ranges:
+    return Ranges(*np.concatenate([np.empty((0, 2), np.int64), *runs]).T)
 
 
 def _of_kernel(accesses: list[Access]) -> Accesses:
     stores = [each for each in accesses if each.kind is AccessKind.WRITE]
-    runs = np.concatenate([np.empty((0, 2), np.int64), *(each.likely + each.pointer for each in stores)])
-    overwrites = Ranges(*runs.T)
+    atomics = [each for each in accesses if each.kind is AccessKind.ATOMIC]
+    overwrites = _joined(each.likely + each.pointer for each in stores)
     return Accesses(
-        _reach(each for each in accesses if each.kind is not AccessKind.WRITE),
-        overwrites
-        | _reach(
-            each
-            for each in accesses
-            if each.kind is AccessKind.ATOMIC or (each.kind is AccessKind.WRITE and not each.reach)
-        ),
-        overwrites,
+        reads=_reach(each for each in accesses if each.kind is not AccessKind.WRITE),
+        writes=overwrites | _reach([*atomics, *(each for each in stores if not each.reach)]),
+        overwrites=overwrites,
+        certain=_joined(each.certain + each.pointer for each in stores),
     )

@@ -1,6 +1,8 @@
 """Making a capsule's manifest and data out of the frozen steps."""
 
+import functools
 import itertools
+import operator
 from typing import NamedTuple
 
 import msgspec
@@ -12,9 +14,9 @@ from pushtrace.capsule.ranges import Ranges
 from pushtrace.driver.pages import HUGE_PAGE
 from pushtrace.errors import PushtraceError
 from pushtrace.replay.freeze.accesses import ALLOCATION_UNIT
-from pushtrace.replay.freeze.between import Use
+from pushtrace.replay.freeze.between import Between, Use
+from pushtrace.replay.freeze.changes import changes_before
 from pushtrace.replay.freeze.freezer import Freezer
-from pushtrace.replay.freeze.memory_map import Layout
 from pushtrace.replay.freeze.process import Moment
 from pushtrace.replay.freeze.program import PIECE_BYTES
 from pushtrace.replay.freeze.snapshots import Snapshot
@@ -99,60 +101,38 @@ def _step(frozen: FrozenStep, writer: BlobWriter) -> Step:
     )
 
 
-def _with_changes_before(freezer: Freezer, index: int, step: Step, doubts: dict[str, Use]) -> Step:
-    """Add what the program changed in memory since the previous step."""
-    frozen, earlier, between, write = (
-        freezer.frozen[index],
-        freezer.frozen[:index],
-        freezer.between[step.name],
-        freezer.writer.write_ranges,
+def _with_changes_before(
+    step: Step, steps: list[FrozenStep], index: int, between: Between, writer: BlobWriter
+) -> tuple[Step, Use | None]:
+    """Add what the program changed since the previous step. Also return any work that it may depend on."""
+    changes = changes_before(steps, index, between)
+
+    def write(ranges: Ranges) -> list[Extent]:
+        return writer.write_ranges(ranges, steps[index].before.memory.read)
+
+    step = msgspec.structs.replace(
+        step,
+        prepared=write(changes.prepared),
+        prepared_again=write(changes.prepared_again),
+        reached=write(changes.reached),
     )
-    now, then, inputs = frozen.before.memory, earlier[-1].after.memory, addresses_of(frozen.inputs)
-    changes = now.differences(then, now.changed_since(then) & frozen.before.layout.data, ALLOCATION_UNIT)
-    changes |= between.written & frozen.before.layout.data
-    changes -= Ranges.of(each.target.addresses for each in frozen.before.loads) - between.written
-    # An input is always given, and a readback is only for the host. Neither needs to be kept.
-    given = inputs | between.read_back
-    rest = now.differences(then, (given.rounded_out(ALLOCATION_UNIT) - given) & changes, 1)
-    changes = (changes - given.rounded_out(ALLOCATION_UNIT)) | rest
-    first_change = between.first_change(earlier, frozen)
-    if not changes and not first_change:
-        return step
-    use = between.first_use(earlier, frozen) if first_change or not between.has_steps else None
-    if between.has_steps and first_change:
-        use = use or Use(first_change, Ranges())
-    if not use and not between.has_steps:
-        again = Ranges()
-        for each in earlier:
-            again |= each.wrote(changes, ALLOCATION_UNIT)
-        return msgspec.structs.replace(
-            step, prepared=write(changes - again, now.read), prepared_again=write(again, now.read)
-        )
-    if use:
-        written = (use.written & frozen.before.layout.data) - given
-        doubts[step.name] = Use(use.call, written - now.differences(then, written, ALLOCATION_UNIT))
-    # Further runs do not explain a change to pinned memory that no earlier step uses. The CPU made it.
-    by_cpu = Ranges() if use else changes & frozen.before.layout.pinned
-    for each in earlier:
-        used = each.work.used().rounded_out(ALLOCATION_UNIT) | each.work.copied_to_host
-        by_cpu -= used | each.wrote(by_cpu, ALLOCATION_UNIT)
-    return msgspec.structs.replace(
-        step, prepared=write(by_cpu, now.read), reached=write(changes - by_cpu, now.read)
-    )
+    return step, changes.doubt
 
 
 def assemble(freezer: Freezer) -> Assembled:
     writer, frozen = freezer.writer, freezer.frozen
     moments = [moment for each in frozen for moment in (each.before, each.after)]
-    layout: Layout = moments[0].layout
-    for moment in moments:
-        layout |= moment.layout
+    layout = functools.reduce(operator.or_, (each.layout for each in moments))
     doubts: dict[str, Use] = {}
     steps = []
     for index, each in enumerate(frozen):
         _require_same_code(freezer, each, moments[-1])
         step = _step(each, writer)
-        steps.append(_with_changes_before(freezer, index, step, doubts) if index else step)
+        if index:
+            step, doubt = _with_changes_before(step, frozen, index, freezer.between[each.name], writer)
+            if doubt:
+                doubts[each.name] = doubt
+        steps.append(step)
     manifest = Manifest(
         gpu=freezer.process.gpu(),
         regions=regions_of(layout.mapped, layout.pinned),

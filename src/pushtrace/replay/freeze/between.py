@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pushtrace.capsule.ranges import Ranges
-from pushtrace.replay.freeze.accesses import ALLOCATION_UNIT, AccessFinder
+from pushtrace.replay.freeze.accesses import ALLOCATION_UNIT, Accesses, AccessFinder
 from pushtrace.replay.freeze.calls import CallNames
 from pushtrace.replay.freeze.sent import Sent, sent_in
 from pushtrace.replay.freeze.steps import FrozenStep, addresses_of
@@ -74,16 +74,20 @@ class Between:
                 return each.call
         return None
 
-    def first_use(self, earlier: Sequence[FrozenStep], step: FrozenStep) -> Use | None:
-        """Find the first call that may have read what the earlier steps wrote or were given."""
+    def first_use(
+        self, earlier: Sequence[FrozenStep], finder: AccessFinder
+    ) -> tuple[Use | None, list[Accesses]]:
+        """Find the first call that may have read what the earlier steps wrote or were given.
+
+        If there is none, the accesses of all operations come with that answer.
+        """
         if len(self._sent) >= _MOST_KEPT:
-            return Use(self._sent[0].call, self.written)
-        finder = AccessFinder(step.before)
+            return Use(self._sent[0].call, self.written), []
         every, overwritten = finder.of_sent(self._sent), Ranges()
         for index, (sent, accesses) in enumerate(zip(self._sent, every, strict=True)):
             if (reads := accesses.reads - overwritten) and any(
                 each.wrote(reads, ALLOCATION_UNIT) or finder.may_write(each, reads) for each in earlier
             ):
-                return Use(sent.call, Ranges.of(part for each in every[index:] for part in each.writes))
+                return Use(sent.call, Ranges.union(each.writes for each in every[index:])), []
             overwritten |= accesses.overwrites
-        return None
+        return None, every
