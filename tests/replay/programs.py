@@ -324,6 +324,8 @@ def refused(what):
         call("cuCtxSetCurrent", CONTEXT)
     elif what == "list":
         inputs["x"] = [1, 2]
+    elif what == "no_names":
+        inputs = [x]
     elif what == "pageable":
         inputs["x"] = cuda.Array(id(x), 1)
     with step("refused", inputs, {"y": y}):

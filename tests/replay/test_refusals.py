@@ -23,6 +23,7 @@ BY_CALL = {
 OTHERS = {
     "refused two_gpus": "the program uses 2 GPUs",
     "refused list": "its array 'x' cannot be used (a list has neither",
+    "refused no_names": "it was given a list: give its inputs and outputs as dicts",
     "refused pageable": "'x' of step 'refused' is not in the GPU's memory",
     "refused idle": "'refused' sent no work to the GPU",
     "refused nested": "step 'inner' began inside step 'refused'",

@@ -32,8 +32,8 @@ def mark(text: str) -> None:
 
 
 @functools.cache
-def _releasing_the_interpreter() -> "ctypes.CDLL":
-    """`freeze` waits for the GPU, whose work may be waiting for another Python thread."""
+def _library_without_gil() -> "ctypes.CDLL":
+    """Its calls let other threads run. `freeze` waits for the GPU, whose work may be waiting for one."""
     import ctypes
 
     return ctypes.CDLL(None)
@@ -57,17 +57,15 @@ def step(
             return b""
         from pushtrace.capture.tensors import describe_step
 
-        return describe_step(label.decode(), arrays or {}, failure)
+        return describe_step(label.decode(), arrays, failure)
 
-    _releasing_the_interpreter().pushtrace_begin_step(label, description(inputs))
+    _library_without_gil().pushtrace_begin_step(label, description(inputs))
     try:
         yield
     except BaseException as error:
-        _releasing_the_interpreter().pushtrace_end_step(
-            description(None, f"it raised {type(error).__name__}")
-        )
+        _library_without_gil().pushtrace_end_step(description(None, f"it raised {type(error).__name__}"))
         raise
-    _releasing_the_interpreter().pushtrace_end_step(description(outputs))
+    _library_without_gil().pushtrace_end_step(description(outputs))
 
 
 @contextlib.contextmanager

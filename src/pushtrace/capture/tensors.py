@@ -67,10 +67,12 @@ def _describe(array: Any) -> dict[str, object]:
     raise TypeError(f"a {type(array).__name__} has neither __dlpack__ nor __cuda_array_interface__")
 
 
-def describe_step(name: str, arrays: Mapping[str, object], failure: str | None) -> bytes:
+def describe_step(name: str, arrays: object, failure: str | None) -> bytes:
     """Return the JSON that `freeze` reads. A bad array fails the freezing, and not the program."""
     described = {}
-    for key, array in arrays.items():
+    if arrays is not None and not isinstance(arrays, Mapping):
+        failure = f"it was given a {type(arrays).__name__}: give its inputs and outputs as dicts of arrays"
+    for key, array in arrays.items() if isinstance(arrays, Mapping) else ():
         try:
             described[str(key)] = _describe(array)
         except Exception as error:

@@ -28,7 +28,7 @@ def _tensors(tensors: dict[str, Tensor]) -> Document:
     return {name: {"dtype": each.dtype, "shape": list(each.shape)} for name, each in tensors.items()}
 
 
-def kernel_times(capsule: Capsule, result: StepResult) -> list[Document]:
+def _kernel_times(capsule: Capsule, result: StepResult) -> list[Document]:
     """For each kernel, its launches and their total in the median run, the longest first."""
     if not len(result.kernel_ns):
         return []
@@ -48,12 +48,11 @@ def kernel_times(capsule: Capsule, result: StepResult) -> list[Document]:
 
 def _step(capsule: Capsule, step: Step, result: StepResult | None) -> Document:
     difference = result and result.difference
+    readbacks = sum(isinstance(each, Readback) for each in step.operations)
     return {
         "name": step.name,
         "kernels": len(step.launches),
-        "transfers": len(step.operations)
-        - len(step.launches)
-        - (readbacks := sum(isinstance(each, Readback) for each in step.operations)),
+        "transfers": len(step.operations) - len(step.launches) - readbacks,
         "readbacks": readbacks,
         "inputs": _tensors(step.inputs),
         "outputs": _tensors(step.outputs),
@@ -62,7 +61,7 @@ def _step(capsule: Capsule, step: Step, result: StepResult | None) -> Document:
         if difference
         else None,
         "median_ns": result.median_ns if result else None,
-        "kernel_times": kernel_times(capsule, result) if result else [],
+        "kernel_times": _kernel_times(capsule, result) if result else [],
     }
 
 
@@ -71,7 +70,7 @@ def _swap(capsule: Capsule, replacement: "Replacement", frozen: Replayed, swappe
         times = [
             row["median_ns"]
             for each in replayed.steps
-            for row in kernel_times(capsule, each)
+            for row in _kernel_times(capsule, each)
             if row["kernel"] == replacement.name
         ]
         return sum(times) if times else None

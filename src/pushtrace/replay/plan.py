@@ -15,7 +15,7 @@ from pushtrace.driver.address_space import Lease, MemoryKind, Span
 from pushtrace.driver.device_state import DeviceState
 from pushtrace.driver.raw_channel import Segment
 from pushtrace.driver.rules import Validator
-from pushtrace.replay.tensors import owning_their_addresses
+from pushtrace.replay.tensors import contiguous
 
 _LARGEST_INLINE = 8 << 10
 """Up to this size, the compute engine writes faster than the copy engine starts."""
@@ -53,13 +53,9 @@ class Plan:
         outputs: dict[str, Tensor],
         swap: Swap,
     ) -> None:
-        self._device, self._encode, self._channel, self._payload = (
-            device,
-            device.encode,
-            device.compute,
-            payload,
-        )
-        self.whole_inputs, self._outputs = owning_their_addresses(inputs), outputs
+        self._device, self._encode, self._channel = device, device.encode, device.compute
+        self._payload, self._outputs = payload, outputs
+        self.whole_inputs = contiguous(inputs)
         """Only these can be written in one copy, and so by `run`."""
         self.latest_ns = 0
         """How long the latest run took, from its first doorbell until the host saw its end."""
@@ -173,10 +169,8 @@ class Plan:
     def _tensor_copies(self, kind: str, tensors: dict[str, Tensor]) -> bytes:
         commands = b""
         for name, tensor in tensors.items():
-            own, staged = (
-                Area(tensor.addresses.start, len(tensor.addresses)),
-                Area(self._staging[kind, name].address, len(tensor.addresses)),
-            )
+            own = Area(tensor.addresses.start, len(tensor.addresses))
+            staged = _packed(self._staging[kind, name], own)
             commands += self._copy(own, staged) if kind == "input" else self._copy(staged, own)
         return commands and self._encode.between_engines(commands)
 
@@ -201,10 +195,8 @@ class Plan:
         return None
 
     def _first_difference(self, readback: Readback) -> int | None:
-        found, recorded = (
-            self._staging[readback].view(),
-            self._payload[readback.offset : readback.offset + readback.source.size],
-        )
+        found = self._staging[readback].view()
+        recorded = self._payload[readback.offset : readback.offset + readback.source.size]
         if found == recorded:
             return None
         return int(np.argmax(np.frombuffer(found, np.uint8) != np.frombuffer(recorded, np.uint8)))

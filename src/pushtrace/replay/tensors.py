@@ -1,6 +1,6 @@
 """Converting between NumPy arrays and the bytes of a step's inputs and outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ from pushtrace.capsule.blobs import Bytes
 from pushtrace.capsule.manifest import Area, Step, Tensor
 from pushtrace.errors import PushtraceError
 
-_BFLOAT16 = "bfloat16"
+_BFLOAT16, _FLOAT8 = "bfloat16", "float8"
 _LOW_HALF = 0xFFFF
+_OTHER_FORMS = {_BFLOAT16: ", as float32 values that bfloat16 holds exactly, or as uint16 bits"}
 
 
 def lines_of(area: Area, span: Bytes) -> bytes:
@@ -22,7 +23,7 @@ def lines_of(area: Area, span: Bytes) -> bytes:
 def _stored_as(tensor: Tensor) -> np.dtype[Any]:
     """NumPy lacks bfloat16 and the 8-bit floats, so those are held as their bits."""
     return np.dtype(
-        f"u{tensor.item_bytes}" if tensor.dtype.startswith((_BFLOAT16, "float8")) else tensor.dtype
+        f"u{tensor.item_bytes}" if tensor.dtype.startswith((_BFLOAT16, _FLOAT8)) else tensor.dtype
     )
 
 
@@ -35,16 +36,23 @@ def elements_of(tensor: Tensor, span: Bytes) -> NDArray[Any]:
     )
 
 
-def owning_their_addresses(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+def _has_gaps(tensor: Tensor) -> bool:
+    reach = tensor.item_bytes
+    for stride, size in sorted(zip(map(abs, tensor.strides), tensor.shape, strict=True)):
+        if size > 1 and stride > reach:
+            return True
+        reach += (size - 1) * stride
+    return False
+
+
+def contiguous(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """Those that have no gaps between their elements, and share no byte with another."""
-    starts, ends = (
-        np.array([(each.addresses.start, each.addresses.stop) for each in tensors.values()]).reshape(-1, 2).T
-    )
+    spans = np.array([(each.addresses.start, each.addresses.stop) for each in tensors.values()])
+    starts, ends = spans.reshape(-1, 2).T
     return {
         name: each
         for (name, each), start, end in zip(tensors.items(), starts, ends, strict=True)
-        if end - start <= np.prod(each.shape) * each.item_bytes
-        and ((starts < end) & (start < ends)).sum() == 1
+        if not _has_gaps(each) and ((starts < end) & (start < ends)).sum() == 1
     }
 
 
@@ -57,51 +65,50 @@ def as_result(tensor: Tensor, elements: NDArray[Any]) -> NDArray[Any]:
     return elements.copy()
 
 
-def describe(tensor: Tensor) -> str:
-    return f"{tensor.dtype}[{', '.join(map(str, tensor.shape))}]"
+def describe(dtype: str, shape: Iterable[int]) -> str:
+    return f"{dtype}[{', '.join(map(str, shape))}]"
+
+
+def _fitted(tensor: Tensor, numbers: NDArray[Any]) -> NDArray[Any]:
+    """Python's numbers have no width, so they take the input's type if they fit it."""
+    wanted = np.dtype(np.float32) if tensor.dtype == _BFLOAT16 else _stored_as(tensor)
+    kinds = "iu" if tensor.dtype.startswith(_FLOAT8) else "biufc" if wanted.kind == "c" else "biuf"
+    if numbers.dtype.kind not in kinds:
+        return numbers
+    with np.errstate(all="ignore"):
+        fitted = numbers.astype(wanted)
+    if wanted.kind in "fc":  # Few decimal fractions are exact, so they are rounded as NumPy does.
+        return fitted if np.array_equal(np.isfinite(fitted), np.isfinite(numbers)) else numbers
+    return fitted if np.array_equal(fitted, numbers) else numbers
 
 
 def _converted(tensor: Tensor, value: object) -> NDArray[Any] | None:
-    """None if the value has another type. Python's numbers have no width, so they only have to fit."""
+    """None if the value has another type."""
     stored, given = _stored_as(tensor), np.asarray(value)
-    given = given.astype(given.dtype.newbyteorder("="), copy=False) if given.dtype.kind != "V" else given
-    wanted = np.dtype(np.float32) if tensor.dtype == _BFLOAT16 else stored
-    if (
-        not hasattr(value, "dtype")
-        and np.can_cast(given.dtype, wanted, "unsafe")
-        and given.dtype.kind in "biufc"
-    ):
-        with np.errstate(all="ignore"):
-            narrowed = given.astype(wanted) if given.dtype.kind != "c" or wanted.kind == "c" else given
-        given = narrowed if np.array_equal(narrowed, given, equal_nan=True) else given
+    if not hasattr(value, "dtype"):
+        given = _fitted(tensor, given)
+    elif given.dtype.kind != "V":
+        given = given.astype(given.dtype.newbyteorder("="), copy=False)
     if given.dtype == stored:
         return given
-    if (
-        stored.name != tensor.dtype
-        and given.itemsize == stored.itemsize
-        and given.dtype.name.startswith((tensor.dtype, "void"))
-    ):
+    # The types of ml_dtypes lose their names in a file.
+    if stored.name != tensor.dtype and given.dtype.name in (tensor.dtype, f"void{8 * stored.itemsize}"):
         return given.view(stored)
-    if tensor.dtype == _BFLOAT16 and given.dtype == wanted and not (given.view(np.uint32) & _LOW_HALF).any():
+    is_float32 = tensor.dtype == _BFLOAT16 and given.dtype == np.float32
+    if is_float32 and not (given.view(np.uint32) & _LOW_HALF).any():
         return np.asarray(given.view(np.uint32) >> 16).astype(stored)
     return None
 
 
 def as_input(what: str, tensor: Tensor, value: object) -> NDArray[Any]:
     """The elements to store, or an error if the value does not have the input's shape and type."""
+    wanted = describe(tensor.dtype, tensor.shape) + _OTHER_FORMS.get(tensor.dtype, "")
     try:
         elements, given = _converted(tensor, value), np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise PushtraceError(
-            f"{what} is not an array ({error}): give a NumPy array of {describe(tensor)}"
-        ) from None
+        raise PushtraceError(f"{what} is not an array ({error}): give a NumPy array of {wanted}") from None
     if elements is None or elements.shape != tensor.shape:
-        hint = ", as float32 values that bfloat16 holds exactly, or as uint16 bits" * (
-            tensor.dtype == _BFLOAT16
-        )
-        raise PushtraceError(
-            f"{what} is {given.dtype.name}[{', '.join(map(str, given.shape))}]: give {describe(tensor)}{hint}"
-        )
+        raise PushtraceError(f"{what} is {describe(given.dtype.name, given.shape)}: give {wanted}")
     is_repeated = [
         stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.strides, strict=True)
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from pushtrace.replay.document import Document
+from pushtrace.replay.tensors import describe
 from pushtrace.text.names import short_name, short_names
 from pushtrace.text.tables import table_lines
 from pushtrace.text.units import bandwidth, counted, measured_duration, percent, size
@@ -12,14 +13,12 @@ _MOST_KERNELS = 20
 
 def _tensor_lines(label: str, tensors: Document) -> Iterator[str]:
     for name, each in tensors.items():
-        yield f"  {label} {name}: {each['dtype']}[{', '.join(map(str, each['shape']))}]"
+        yield f"  {label} {name}: {describe(each['dtype'], each['shape'])}"
 
 
 def _kernel_lines(rows: list[Document]) -> Iterator[str]:
-    names, total_ns = (
-        short_names(each["kernel"] or "" for each in rows),
-        sum(each["median_ns"] for each in rows),
-    )
+    names = short_names(each["kernel"] or "" for each in rows)
+    total_ns = sum(each["median_ns"] for each in rows)
     cells = [
         (
             measured_duration(each["median_ns"]),
@@ -36,8 +35,10 @@ def _kernel_lines(rows: list[Document]) -> Iterator[str]:
 
 def _step_lines(step: Document) -> Iterator[str]:
     counts = [counted(step["kernels"], "kernel")]
-    counts += [counted(step["transfers"], "copy or fill", "copies and fills")] * bool(step["transfers"])
-    counts += [counted(step["readbacks"], "readback")] * bool(step["readbacks"])
+    if step["transfers"]:
+        counts.append(counted(step["transfers"], "copy or fill", "copies and fills"))
+    if step["readbacks"]:
+        counts.append(counted(step["readbacks"], "readback"))
     took = f", in {measured_duration(step['median_ns'])}" if step["median_ns"] else ""
     yield f"step {step['name']}: {', '.join(counts)}{took}"
     yield from _tensor_lines("input", step["inputs"])
