@@ -31,6 +31,12 @@ def test_steps_share_memory_and_generate_from_a_new_prompt(gpu, generator):
     assert "libcuda" not in run.maps
 
 
+def test_a_step_that_is_skipped_altogether_is_named(gpu):
+    stderr = gpu.freeze("generate", "--skip", 1).stderr
+    assert "froze 'decode' (2 kernels) into" in stderr
+    assert "step 'prefill' is not in the capsule, since --skip left no run of it" in stderr
+
+
 def test_an_earlier_step_that_never_ran_runs_first(gpu, generator):
     assert outputs(gpu.model(generator.capsule, ("decode", {})), "token") == generated([5] * 100, 1)[1:]
 

@@ -73,7 +73,7 @@ class Capsule:
         return blobs.read_joined(self.folder, parts)
 
     def check(self, parts: Iterable[Blob]) -> None:
-        """Read them, for their checksums."""
+        """Read these blobs only to verify their checksums."""
         with ThreadPoolExecutor(blobs.MOST_THREADS) as pool:
             for _ in pool.map(lambda blob: len(self.read([blob])), parts):
                 pass
@@ -96,14 +96,11 @@ def open_capsule(path: str | os.PathLike[str]) -> Capsule:
     """Read the manifest, and see that every data file is there and is long enough."""
     folder = Path(path)
     if not is_capsule(folder):
-        what = (
-            f"has no {MANIFEST}"
-            if folder.is_dir()
-            else "is not a folder"
-            if folder.exists()
-            else "does not exist"
+        what = f"has no {MANIFEST}" if folder.is_dir() else "is not a folder"
+        raise PushtraceError(
+            f"{folder} {what if folder.exists() else 'does not exist'}: "
+            "name a capsule that `pushtrace freeze` wrote"
         )
-        raise PushtraceError(f"{folder} {what}: name a capsule that `pushtrace freeze` wrote")
     manifest = _read_manifest(folder / MANIFEST)
     sizes: dict[int, int] = {}
     for blob in manifest.blobs():

@@ -61,7 +61,7 @@ def _owner(steps: Sequence[Step], kind: str, name: str) -> Step:
 
 
 def _inputs_by_step(chosen: list[Step], files: dict[str, Path]) -> dict[str, Arrays]:
-    """An input of several steps goes to the first, since the later ones may take it from there."""
+    """An input of several steps goes to the first, since the later ones find it in place."""
     owners = {name: _owner(chosen, "inputs", name) for name in files}
     return {
         step.name: tensors.checked_inputs(
@@ -187,10 +187,8 @@ def command(
     if swaps:
         from pushtrace.replay.swap import replacement_for
 
-        replacements, repeat = (
-            [replacement_for(capsule, *each) for each in swaps.items()],
-            repeat or _REPEATS_FOR_A_SWAP,
-        )
+        replacements = [replacement_for(capsule, *each) for each in swaps.items()]
+        repeat = repeat or _REPEATS_FOR_A_SWAP
     try:
         frozen = _replay(capsule, chosen, given, repeat or 0, timeout, [])
     except NoGpu as error:
@@ -207,4 +205,6 @@ def command(
     _save(saved, chosen, outputs, force)
     document = replay_json(capsule, chosen, replayed, frozen, replacements)
     _print(document, as_json)
+    if replacements and any(each.difference for each in frozen.steps):
+        warn("the replay differs without the swap too, so it cannot show whether the new code is right")
     return FINDINGS if document["matches"] is False else 0

@@ -43,7 +43,7 @@ def _run_step(session: Session, step: Step, given: Arrays, repeat: int, *, is_co
         times_ns, kernel_ns = [] if difference and difference.stopped else [plan.latest_ns], []
         for _ in range(repeat if times_ns else 0):
             backup.restore()
-            with session.naming(step):
+            with session.closing_on_failure(step):
                 if plan.run():
                     break
             times_ns.append(plan.latest_ns)
@@ -67,7 +67,7 @@ def run_steps(
     for step in (*session.steps_before(chosen[-1]), chosen[-1]):
         is_compared &= not inputs.get(step.name)
         result = _run_step(
-            session, step, inputs.get(step.name, {}), repeat * (step in chosen), is_compared=is_compared
+            session, step, inputs.get(step.name, {}), repeat if step in chosen else 0, is_compared=is_compared
         )
         if step in chosen or result.difference:
             results.append(result)

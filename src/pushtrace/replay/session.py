@@ -144,7 +144,7 @@ class Session:
         staged = [name for name in inputs if name in plan.whole_inputs]
         for name in staged:
             tensors.elements_of(step.inputs[name], plan.input_bytes(name))[...] = inputs[name]
-        with self.naming(step):
+        with self.closing_on_failure(step):
             mismatch = plan.run(staged, reads_outputs=True)
         if mismatch:
             raise ReadbackDiffers(
@@ -158,8 +158,8 @@ class Session:
         }
 
     @contextlib.contextmanager
-    def naming(self, step: Step) -> Iterator[None]:
-        """After a fault or a time-out, the device's memory and channels are in no known state."""
+    def closing_on_failure(self, step: Step) -> Iterator[None]:
+        """Name the kernel of a fault or a time-out, after which the device is in no known state."""
         try:
             yield
         except PushtraceError as error:

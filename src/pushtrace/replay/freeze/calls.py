@@ -1,7 +1,16 @@
-"""Naming a call for the user: its function, and the line that made it."""
+"""Finding calls, and naming one for the user by its function and the line that made it."""
+
+import numpy as np
 
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.call_sites import Sites, is_installed_python, site_name
+
+
+def calls_to(batch: Batch, prefixes: str | tuple[str, ...]) -> list[int]:
+    """The rows of the calls whose functions' names begin so."""
+    is_wanted = batch.catalog.signatures_where(lambda each: each.name.startswith(prefixes))
+    rows: list[int] = np.flatnonzero(is_wanted[batch.calls.signature]).tolist()
+    return rows
 
 
 class CallNames:

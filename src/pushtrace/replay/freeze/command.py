@@ -23,6 +23,8 @@ def _tell(frozen: Frozen, output: Path) -> None:
     )
     if frozen.program_status:
         warn(f"the program ended with status {frozen.program_status} after that")
+    for name in frozen.left_out:
+        warn(f"step {name!r} is not in the capsule, since --skip left no run of it: run it more often")
     for step in manifest.steps:
         if not step.repeats_alike:
             warn(not_repeatable(step.name))

@@ -69,7 +69,8 @@ class Freezer(ABC):
             self.process.read_until(stop.file_end)
         if not self.stops:
             self.stop_recording()
-        stop.go_on((*self.stops, *[StopKind.AFTER_COPY] * bool(self._open)), ignores_handle=is_ignored)
+        wanted = (*self.stops, StopKind.AFTER_COPY) if self._open else self.stops
+        stop.go_on(wanted, ignores_handle=is_ignored)
 
     def stop_recording(self) -> None:
         """The program may run for much longer, and nothing more of it is needed."""
@@ -80,11 +81,13 @@ class Freezer(ABC):
     def require_whole(self) -> None:
         """When the program has ended, raise unless there is something to make a capsule of."""
         if self._open:
-            raise PushtraceError(
-                f"the program ended inside {self._open.name!r}: let it reach the end of that"
-            )
+            raise PushtraceError(f"the program ended inside {self._open.name!r}: let that finish")
         if not self.frozen:
             raise PushtraceError(self._why_nothing())
+
+    def left_out(self) -> list[str]:
+        """The steps that the program ran, but too few times to be frozen."""
+        return []
 
     @abstractmethod
     def _stopped(self, stop: StoppedProgram) -> bool:
@@ -116,12 +119,9 @@ class Freezer(ABC):
             raise PushtraceError(
                 f"{step.name!r} sent no work to the GPU: wait inside it for any thread that sends its work"
             )
-        outputs, after, self._open = (
-            description.tensors(process),
-            process.moment(stop, step.first_mapping),
-            None,
-        )
-        step.work.release_outputs(addresses_of(outputs))
+        outputs, after = description.tensors(process), process.moment(stop, step.first_mapping)
+        self._open = None
+        step.work.drop_readbacks_of(addresses_of(outputs))
         return FrozenStep(step.name, step.work, step.before, after, step.inputs, outputs)
 
     def _too_few(self, what: str, count: int) -> str:
@@ -186,14 +186,19 @@ class StepFreezer(Freezer):
             self._next_inputs = None
         return False
 
+    def left_out(self) -> list[str]:
+        begun = (name for recording, name in self._begun if recording == self._chosen)
+        return [name for name in begun if all(name != each.name for each in self.frozen)]
+
     def _step_begins(self, stop: StoppedProgram, description: Description) -> None:
         name = description.name
         if self._open:
             raise PushtraceError(
                 f"step {name!r} began inside step {self._open.name!r}: let one end before the next begins"
             )
-        self._begun[stop.recording, name] += not stop.is_capturing
-        if self._begun[stop.recording, name] == self._skip + 1 and not stop.is_capturing:
+        if not stop.is_capturing:
+            self._begun[stop.recording, name] += 1
+        if not stop.is_capturing and self._begun[stop.recording, name] == self._skip + 1:
             self._begin(stop, description, self._catch_up(name))
         elif self.frozen:
             if not self._unread and name == self.frozen[-1].name:
@@ -225,7 +230,8 @@ class StepFreezer(Freezer):
         if self._begun:
             return self._too_few("a step began", max(self._begun.values()))
         return (
-            "the program ran no `pushtrace.step`: add one, or choose what to freeze with --range or --kernel"
+            "the program ran no `pushtrace.step`, outside a graph's capture: add one, or choose what to "
+            "freeze with --range or --kernel"
         )
 
 

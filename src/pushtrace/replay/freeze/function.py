@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import socket
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,7 @@ from pushtrace.replay.freeze.assembly import assemble
 from pushtrace.replay.freeze.freezer import Freezer, KernelFreezer, RangeFreezer, StepFreezer
 from pushtrace.replay.freeze.verification import verify
 from pushtrace.text.output import PARTIAL, cannot_write, sync
+from pushtrace.text.terminal import warn
 
 
 class Target(NamedTuple):
@@ -36,6 +38,8 @@ class Target(NamedTuple):
 class Frozen(NamedTuple):
     manifest: Manifest
     program_status: int
+    left_out: list[str]
+    """The steps that `skip` left no run of."""
 
 
 def _is_only_a_capsule(path: Path) -> bool:
@@ -64,6 +68,13 @@ def _put_in_place(new: Path, output: Path, *, force: bool) -> None:
     new.rename(output)
 
 
+def _tell_terminal(message: str) -> None:
+    """A person who waits for a long program can then end it."""
+    with contextlib.suppress(OSError):
+        if sys.stderr.isatty():
+            warn(message)
+
+
 class _Server:
     """Serves the program's stops in a thread. After a failure it only tells the program to go on."""
 
@@ -82,14 +93,21 @@ class _Server:
         with contextlib.closing(program.SharedMemory()) as shared, contextlib.suppress(OSError):
             while True:
                 with self._listener.accept()[0] as connection:
-                    try:
-                        if not self.failure:
-                            self._freezer.serve(program.StoppedProgram(connection, shared))
-                    except ConnectionError:
-                        continue  # The process has died, which its status tells.
-                    except Exception as error:
-                        self.failure = error
-                        self._freezer.stop_recording()
+                    if not self.failure:
+                        self._serve_one(connection, shared)
+
+    def _serve_one(self, connection: socket.socket, shared: program.SharedMemory) -> None:
+        count = len(self._freezer.frozen)
+        try:
+            self._freezer.serve(program.StoppedProgram(connection, shared))
+        except ConnectionError:
+            return  # The process has died, which its status tells.
+        except Exception as error:
+            self.failure = error
+            self._freezer.stop_recording()
+            _tell_terminal("freezing has failed. The program goes on, and the reason follows when it ends")
+        for step in self._freezer.frozen[count:]:
+            _tell_terminal(f"{step.name!r} is saved. The capsule is written when the program ends")
 
     @contextlib.contextmanager
     def serving(self) -> Iterator[None]:
@@ -160,4 +178,4 @@ def freeze(command: Sequence[str], output: Path, target: Target, *, force: bool 
         raise cannot_write(output.parent, error) from None
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-    return Frozen(manifest, status)
+    return Frozen(manifest, status, freezer.left_out())

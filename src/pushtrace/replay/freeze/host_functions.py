@@ -5,7 +5,7 @@ After each computation, JAX runs one on a stream of its own to learn of the end.
 
 import numpy as np
 
-from pushtrace.replay.freeze.calls import CallNames
+from pushtrace.replay.freeze.calls import CallNames, calls_to
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.signature import LAUNCHES, LEGACY_STREAM, Kind
 
@@ -17,24 +17,21 @@ class HostFunctions:
     def __init__(self) -> None:
         self._streams_with_kernels: set[int] = set()
         self._streams: dict[int, str] = {}
-        """Those whose later work would wait for a host function, each with the call that queued that."""
+        """The streams whose later work would wait for a host function, with the call that queued it."""
         self._events: dict[int | str, str] = {}
-        """Likewise."""
+        """The events that were recorded on those streams, with the same call."""
 
     def first_in_work(self, batch: Batch, names: CallNames) -> str | None:
         """Follow a batch. Return the call of a host function after a stream's kernels, or before any work."""
         calls = batch.calls
-        is_function = batch.catalog.signatures_where(lambda each: each.name.startswith(_FUNCTIONS))[
-            calls.signature
-        ]
-        if not self._streams and not is_function.any():
+        if not self._streams and not calls_to(batch, _FUNCTIONS):
             self._streams_with_kernels.update(
                 np.unique(calls.stream_key[np.isin(calls.kind, LAUNCHES)]).tolist()
             )
             return None
         for row, call in enumerate(calls.tuples()):
             function, stream = batch.catalog.signatures[call.signature].name, call.stream_key
-            if is_function[row]:
+            if function.startswith(_FUNCTIONS):
                 self._streams[stream] = names.of(batch, row)
                 if stream in self._streams_with_kernels or call.stream == LEGACY_STREAM:
                     return self._streams[stream]

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from pushtrace.capsule.ranges import Ranges
 from pushtrace.errors import PushtraceError
-from pushtrace.replay.freeze.calls import CallNames
+from pushtrace.replay.freeze.calls import CallNames, calls_to
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import Mask, lookup
 from pushtrace.trace.schema import Category, Mapped, Mappings, MemoryKind, Op
@@ -128,15 +128,12 @@ class MemoryMap:
 
     def _follow_calls(self, batch: Batch) -> None:
         calls = batch.calls
-        unusual = batch.catalog.signatures_where(
-            lambda each: each.name.startswith(("cuMemAllocManaged", *_IMPORTS))
-        )
-        for row in np.flatnonzero(unusual[calls.signature]).tolist():
+        for row in calls_to(batch, ("cuMemAllocManaged", *_IMPORTS)):
             self._unusual_calls[int(calls.number[row])] = self._names.of(batch, row)
-        instantiates = batch.catalog.signatures_where(lambda each: each.name.startswith("cuGraphInstantiate"))
         is_for_device = batch.argument(calls, "flags")[0] & _DEVICE_LAUNCH > 0
-        for row in np.flatnonzero(instantiates[calls.signature] & is_for_device).tolist():
-            self._device_graph = self._names.of(batch, row)
+        for row in calls_to(batch, "cuGraphInstantiate"):
+            if is_for_device[row]:
+                self._device_graph = self._names.of(batch, row)
         maps = batch.catalog.signatures_where(lambda each: each.name == "cuMemMap")
         for row in np.flatnonzero(maps[calls.signature]).tolist():
             arguments = batch.arguments_of(calls, row)
@@ -154,7 +151,7 @@ class MemoryMap:
         )
 
     def allocations(self, first_row: int | None = None) -> list[range]:
-        """The program's, one by one."""
+        """The program's own allocations, each by itself."""
         spans = self._since(first_row)
         spans = spans[self._mappings.is_allocation[spans.mapping]]
         return list(map(range, spans.start.tolist(), spans.end.tolist()))

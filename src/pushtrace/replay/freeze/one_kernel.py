@@ -6,15 +6,17 @@ A graph's kernel starts from what the nodes before it left, which only a replay 
 import contextlib
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from pushtrace.capsule.blobs import BlobWriter, Read
+from pushtrace.capsule.blobs import BlobWriter, Bytes, Read
 from pushtrace.capsule.folder import Capsule
 from pushtrace.capsule.manifest import LARGEST_BLOB, Extent, Launch, Step, addresses_of
 from pushtrace.capsule.ranges import Ranges
 from pushtrace.driver import chains
+from pushtrace.driver.pages import HUGE_PAGE
 from pushtrace.errors import PushtraceError
 from pushtrace.hw.qmd import Qmd
 from pushtrace.replay.comparison import compare
@@ -30,6 +32,18 @@ from pushtrace.sass.cubin.bare import code_in
 from pushtrace.text.names import short_name
 
 _PAGE = 4096
+_LOWEST_VARIABLE = 1 << 41
+"""libcuda keeps its rings and texture pools below this address, and modules' variables above it."""
+
+
+class _Candidate(NamedTuple):
+    """The memory that a kernel's capsule might need."""
+
+    mapped: Ranges
+    kept: Ranges
+    """The part of that whose content is saved."""
+    cleared: Ranges = Ranges()
+    """The kernel only writes this part of `kept`. An earlier launch may have left the right result there."""
 
 
 def _holding(allocations: list[range], words: np.ndarray, *, with_ends: bool = False) -> Ranges:
@@ -57,19 +71,14 @@ def _reachable(roots: Ranges, allocations: list[range], read: Read) -> Ranges:
     return found
 
 
-def _candidates(
-    launch: chains.Launch, code: bytes, frozen: FrozenStep, read: Read
-) -> Iterator[tuple[Ranges, Ranges, Ranges]]:
-    """Yield the memory to map, keep and clear: first what the code shows, and then more and more.
-
-    What the kernel only writes is cleared, since an earlier launch may have left the right result there.
-    """
+def _candidates(launch: chains.Launch, code: bytes, frozen: FrozenStep, read: Read) -> Iterator[_Candidate]:
+    """Yield first the memory that the code shows, and then more and more."""
     layout, arguments, qmd = frozen.after.layout, launch.bank[HEAD_BYTES:], Qmd("V04_00", launch.qmd)
     # Memory that no call allocated, such as a graph's own or a module's, counts as a whole.
-    others = layout.data - Ranges.of(frozen.after.allocations).rounded_out(2 << 20)
+    others = layout.data - Ranges.of(frozen.after.allocations).rounded_out(HUGE_PAGE)
     allocations = [*frozen.after.allocations, *others]
     pointers = np.array(list(pointers_in(arguments).values()), np.int64)
-    variables = Ranges.of(each for each in others if each.start >= 1 << 41)
+    variables = Ranges.of(each for each in others if each.start >= _LOWEST_VARIABLE)
     analysis = KernelAccesses()
     analysis.prepare([code], "sm_90a")
 
@@ -90,27 +99,28 @@ def _candidates(
         if cleared := stores - Ranges.of(
             each.reach or allocation_at(each.pointer) or range(0) for each in loads
         ):
-            yield mapped, kept, cleared
-        yield mapped, kept, Ranges()
-        yield mapped, roots, Ranges()
+            yield _Candidate(mapped, kept, cleared)
+        yield _Candidate(mapped, kept)
+        yield _Candidate(mapped, roots)
     everything = _reachable(roots, allocations, read) & layout.mapped
-    yield mapped | everything, everything, Ranges()
-    yield mapped | everything, mapped | everything, Ranges()
+    yield _Candidate(mapped | everything, everything)
+    yield _Candidate(mapped | everything, mapped | everything)
+
+
+def _differing(part: range, now: Bytes, then: Bytes) -> Ranges:
+    """The pieces in which two contents of these addresses differ."""
+    differs = np.frombuffer(now, np.uint8) != np.frombuffer(then, np.uint8)
+    pieces = Ranges.of([part]).pieces(PIECE_BYTES)
+    return Ranges.of(each for each in pieces if differs[each.start - part.start :][: len(each)].any())
 
 
 def _nonzero(ranges: Ranges, read: Read, writer: BlobWriter) -> list[Extent]:
     extents: list[Extent] = []
     for part in ranges.pieces(LARGEST_BLOB):
         data = memoryview(read(part))
-        pieces = Ranges.of([part]).pieces(PIECE_BYTES)
-        kept = Ranges.of(
-            each
-            for each in pieces
-            if np.frombuffer(data[each.start - part.start :][: len(each)], np.uint8).any()
-        )
         extents += (
             Extent(each.start, writer.write_one(data[each.start - part.start :][: len(each)]))
-            for each in kept
+            for each in _differing(part, data, bytes(len(part)))
         )
     return extents
 
@@ -128,7 +138,7 @@ def _cut(whole: Capsule, frozen: FrozenStep, index: int, attempt: int, writer: B
         read = session.memory.read
         session.run(parts[0], {})
         found = _candidates(launch, code_in(whole.memory_at, kernel.code) or b"", frozen, read)
-        if not (candidate := next((each for number, each in enumerate(found) if number == attempt), None)):
+        if not (candidate := next(itertools.islice(found, attempt, None), None)):
             return None
         mapped, kept, cleared = candidate
         memory = _nonzero((kept - cleared) | (layout.readable - layout.data), read, writer)
@@ -138,13 +148,7 @@ def _cut(whole: Capsule, frozen: FrozenStep, index: int, attempt: int, writer: B
         session.run(parts[1], {})
         changed = Ranges.of(each for each, data in before.items() if read(each) != data)
         for part in kept.pieces(LARGEST_BLOB):
-            now, then = read(part), start.memory_at(part)
-            pieces = Ranges.of([part]).pieces(PIECE_BYTES)
-            changed |= Ranges.of(
-                each
-                for each in pieces
-                if now[each.start - part.start :][: len(each)] != then[each.start - part.start :][: len(each)]
-            )
+            changed |= _differing(part, read(part), start.memory_at(part))
         # The rest of the program's memory is compared too, which takes no more room.
         own = [each for each in memory if layout.data.covers(each.addresses)]
         same = [each for each in own if not changed.overlaps(each.addresses)]

@@ -21,12 +21,12 @@ PIECE_BYTES = 64 << 10
 
 _STOP, _REQUEST, _REPLY = struct.Struct("<2I2Q2I"), struct.Struct("<2I"), struct.Struct("<q2Q")
 _GO_ON, _GO_ON_AND_IGNORE, _HOLD, _READ, _COPY = range(5)
-_NO_CONTEXT = -1
+_NO_CONTEXT, _TIMED_OUT, _IN_CAPTURE, _NO_RESOURCES = -1, -2, -3, -4
 _PROBLEMS = {
-    -2: f"the GPU or another thread's CUDA call was still busy after {MOST_WAIT_S} s: "
+    _TIMED_OUT: f"the GPU or another thread's CUDA call was still busy after {MOST_WAIT_S} s: "
     "freeze a part that can end without waiting for the host",
-    -3: "a stream was being captured into a graph: freeze the graph's launch, and not its capture",
-    -4: "the program has no memory or thread to spare: raise its limits",
+    _IN_CAPTURE: "a stream was being captured into a graph: freeze the graph's launch, and not its capture",
+    _NO_RESOURCES: "the program has no memory or thread to spare: raise its limits",
 }
 _PIECE = np.dtype([("address", "<u8"), ("bytes", "<u4"), ("offset", "<u4")])
 _DIGEST = np.dtype([("hash", "<u8"), ("set_bits", "<u8")])
@@ -109,7 +109,7 @@ class StoppedProgram:
     def hold(self) -> None:
         """Wait until the GPU is idle, and keep the other threads out of libcuda, if there is a context."""
         if self.is_capturing:
-            raise PushtraceError(_PROBLEMS[-3])
+            raise PushtraceError(_PROBLEMS[_IN_CAPTURE])
         if not self.is_held and self._ask(_HOLD, 0, [self._shared.descriptor]) != _NO_CONTEXT:
             self.is_held = True
             # A launch may make libcuda map or free memory, which must happen before the mappings are listed.

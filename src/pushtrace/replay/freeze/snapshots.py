@@ -48,12 +48,8 @@ class Snapshot:
         for piece in pieces[rows].tuples():
             if piece.file != _ZEROS:
                 with data_file(self._writer.folder, piece.file).open("rb", buffering=0) as file:
-                    overlay(
-                        found,
-                        addresses,
-                        piece.start,
-                        os.pread(file.fileno(), piece.end - piece.start, piece.offset),
-                    )
+                    data = os.pread(file.fileno(), piece.end - piece.start, piece.offset)
+                overlay(found, addresses, piece.start, data)
         return found
 
     def rows_like(self, pieces: _Pieces) -> tuple[np.ndarray, Mask]:
@@ -102,8 +98,7 @@ class Snapshot:
                 saved += map(Extent, starts.tolist(), blobs)
                 extent = starts.searchsorted(pieces["start"][rows], "right") - 1
                 pieces["file"][rows] = np.array([each.file for each in blobs])[extent]
-                pieces["offset"][rows] = (np.array([each.offset for each in blobs]) - starts)[
-                    extent
-                ] + pieces["start"][rows]
+                offsets = np.array([each.offset for each in blobs])
+                pieces["offset"][rows] = offsets[extent] + pieces["start"][rows] - starts[extent]
         self._writer.begin_new_files()
         return saved

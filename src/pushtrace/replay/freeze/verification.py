@@ -29,7 +29,7 @@ class Verified(NamedTuple):
 def _readbacks_of_kernels(
     session: Session, freezer: Freezer, frozen: FrozenStep, by_gpu: Ranges
 ) -> list[Readback]:
-    """They cover the pinned memory that kernels may have written before a wait, changed or not."""
+    """Make readbacks of the pinned memory that kernels may have written before a wait, changed or not."""
     work, pinned = frozen.work, frozen.after.layout.pinned
 
     def pointed_to(wait: Wait) -> Ranges:
@@ -130,8 +130,9 @@ def verify(freezer: Freezer, assembled: Assembled) -> Verified:
         if not difference and not _repeats_alike(session, freezer.frozen[-1], capsule.manifest.steps[-1]):
             steps[-1] = msgspec.structs.replace(steps[-1], repeats_alike=False)
     capsule = Capsule(capsule.folder, msgspec.structs.replace(capsule.manifest, steps=steps))
-    for name, doubt in assembled.doubts.items() if difference else ():
-        raise _depends_on(capsule.step(name), doubt, "may depend")  # Replays that differ anyway cannot tell.
+    if difference and assembled.doubts:  # Replays that differ anyway cannot tell.
+        name, doubt = next(iter(assembled.doubts.items()))
+        raise _depends_on(capsule.step(name), doubt, "may depend")
     if assembled.doubts:
         _require_independent(capsule, assembled.doubts)
     return Verified(capsule, difference)

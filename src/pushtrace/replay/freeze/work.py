@@ -12,7 +12,7 @@ from pushtrace.capsule.ranges import Ranges
 from pushtrace.errors import PushtraceError
 from pushtrace.hw.constant_bank import ARGUMENTS_OFFSET, HopperField
 from pushtrace.hw.qmd import VERSIONS
-from pushtrace.replay.freeze.calls import CallNames
+from pushtrace.replay.freeze.calls import CallNames, calls_to
 from pushtrace.replay.freeze.host_functions import HostFunctions
 from pushtrace.replay.freeze.memory_map import Layout
 from pushtrace.replay.freeze.sent import Sent, sent_in
@@ -47,7 +47,7 @@ class Wait(NamedTuple):
 
     call: int
     pointers: list[int]
-    """Those among these kernels' arguments."""
+    """The addresses among those kernels' arguments."""
 
 
 class Numbered(Generic[_Item]):
@@ -77,8 +77,7 @@ def written_by_cpu(call: str) -> PushtraceError:
 class Work:
     """One step's operations.
 
-    `before` is the memory as it began, and `given` are its inputs, and the outputs
-    of the steps before it.
+    `before` is the memory as the step began. `given` are its inputs, and the outputs of the steps before it.
     """
 
     def __init__(
@@ -90,7 +89,7 @@ class Work:
         self._waits: list[tuple[int, int]] = []
         """The `order` and the call of each wait of the host's for the GPU."""
         self._latest_order = -1
-        """That of the latest entry."""
+        """The `order` of the latest entry that had an operation."""
         self._pointers: list[_Pointers] = []
         self._host_functions = HostFunctions()
         self._own_writes: dict[int, Sent] = {}
@@ -111,7 +110,7 @@ class Work:
             if sent.is_load:
                 self._own_writes[sent.row.address] = sent
                 continue
-            if operation := self._plain(sent, layout):
+            if operation := self._other_than_copy(sent, layout):
                 self.operations.append(operation)
             elif sent.row.op == Op.COPY:
                 self.operations += self._copy(sent, layout(), read)
@@ -131,19 +130,16 @@ class Work:
         if call := self._host_functions.first_in_work(batch, names):
             raise refusal(call, "runs a host function")
         for functions, problem in _REFUSED_CALLS.items():
-            is_refused = np.array(
-                [each.name.startswith(functions) for each in batch.catalog.signatures], bool
-            )
-            for row in np.flatnonzero(is_refused[batch.calls.signature]).tolist():
+            for row in calls_to(batch, functions):
                 raise refusal(names.of(batch, row), problem)
 
     def follow_waits(self, batch: Batch, names: CallNames) -> None:
-        """For a batch that has no call of `freeze` itself, before `follow`."""
+        """Note the host's waits, before `follow`. The batch must have no call that `freeze` itself made."""
         for row in np.flatnonzero(batch.calls.kind == Kind.WAIT).tolist():
             self._waits.append((int(batch.calls.order[row]), self._calls.index(names.of(batch, row))))
 
     def last_wait(self, *, before_work: bool) -> Wait | None:
-        """The last one of all, or the last after which the host sent more work."""
+        """The host's last wait. With `before_work`, the last one after which it sent more work."""
         for order, call in reversed(self._waits):
             if order < self._latest_order or not before_work:
                 return Wait(
@@ -151,8 +147,8 @@ class Work:
                 )
         return None
 
-    def release_outputs(self, outputs: Ranges) -> None:
-        """The copies to the host with which a step ends may bring new values, if they are its outputs."""
+    def drop_readbacks_of(self, outputs: Ranges) -> None:
+        """Drop the readbacks of outputs that are copied to pinned memory as the step ends."""
         for index, each in reversed(list(enumerate(self.operations))):
             if (
                 isinstance(each, Readback)
@@ -176,7 +172,7 @@ class Work:
         self.payload += data
         return len(self.payload) - len(data)
 
-    def _plain(self, sent: Sent, layout: Callable[[], Layout]) -> Operation | None:
+    def _other_than_copy(self, sent: Sent, layout: Callable[[], Layout]) -> Operation | None:
         """The operation for anything but a copy, if it needs one."""
         row = sent.row
         if row.op == Op.UNRESOLVED:
