@@ -167,12 +167,14 @@ def between(what):
 def set_up(what):
     """Between the steps, the program prepares memory in a way that every later round needs too."""
     x, y, z, state, constant = arrays([1, 2], [0] * 4, [0, 0], [0, 0], [7, 8])
+    if what == "same_values":
+        cuda.launch("set", state, 0, constant)
     for _ in range(2):
         with step("first", {"x": x}, {"y": y}):
             cuda.launch("set", y[:2], 0, x)
         if what == "fill":
             call("cuMemsetD32Async", state.address, 0, 2, 0)
-        elif what == "kernel":
+        elif what == "same_values":
             cuda.launch("set", state, 0, constant)
         elif what == "beside":
             y[2:].write([5, 6])
@@ -196,9 +198,11 @@ def scratch_reused():
     print(z.read())
 
 
-def shared_input():
+def shared_input(what=""):
     x, y, z = arrays([1], [0], [0])
     with step("forward", {"x": x}, {"y": y}):
+        if what == "read":
+            x.read()
         mix(y, 0, x)
     with step("backward", {"x": x}, {"z": z}):
         mix(z, 0, x)

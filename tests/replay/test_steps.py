@@ -182,7 +182,7 @@ def test_a_step_that_needs_the_work_between_is_refused(gpu, what, text, skip):
     assert site("between", text) in error
 
 
-@pytest.mark.parametrize(("what", "start"), [("fill", [0, 0]), ("kernel", words([7, 8]) + SET)])
+@pytest.mark.parametrize(("what", "start"), [("fill", [0, 0]), ("same_values", words([7, 8]) + SET)])
 def test_state_that_is_reset_between_steps_is_reset_after_each_run_of_the_earlier_one(gpu, what, start):
     a_round = [("first", {"x": [3, 4]}), *[("second", {}), ("third", {})] * 2]
     results = gpu.model(gpu.freeze(f"set_up {what}").capsule, *a_round, *a_round).results
@@ -204,6 +204,13 @@ def test_a_constant_in_the_scratch_memory_of_a_warmed_up_step_is_written_again(g
 def test_an_input_that_two_steps_share_keeps_its_new_value(gpu):
     results = gpu.model(gpu.freeze("shared_input").capsule, ("forward", {"x": [9]}), ("backward", {})).results
     assert results[1]["z"].tolist() == mixed([0], 0, [9]).tolist()
+
+
+def test_no_step_starts_from_one_that_stopped_part_of_the_way(gpu):
+    runs = [each for x in (9, 1) for each in (("forward", {"x": [x]}), ("backward", {}))]
+    _, refusal, _, result = gpu.model(gpu.freeze("shared_input read").capsule, *runs).results
+    assert "the latest run of step 'forward' did not finish" in refusal
+    assert result["z"].tolist() == mixed([0], 0, [1]).tolist()
 
 
 def test_a_later_step_goes_on_from_the_runs_that_were_made(gpu):

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, Self
 from numpy.typing import NDArray
 
 from pushtrace.capsule.folder import open_capsule
-from pushtrace.errors import PushtraceWarning
+from pushtrace.capsule.manifest import Step
+from pushtrace.errors import PushtraceError, PushtraceWarning
 from pushtrace.replay import DEFAULT_TIMEOUT_S, tensors
 
 if TYPE_CHECKING:
-    from pushtrace.replay.session import Session
+    from pushtrace.replay.session import Arrays, Session
 
 
 def not_repeatable(step: str) -> str:
@@ -27,6 +28,8 @@ class Model:
 
     def __init__(self, _session: "Session") -> None:
         self._session = _session
+        self._unfinished: set[str] = set()
+        """The steps whose latest run stopped part of the way."""
 
     @property
     def steps(self) -> tuple[str, ...]:
@@ -36,7 +39,7 @@ class Model:
     def run(self, name: str, /, **inputs: object) -> dict[str, NDArray[Any]]:
         """Run a step once, and return its outputs.
 
-        An input that is left out keeps the state that an earlier run left in it, or has its recorded value.
+        An input that is left out keeps what an earlier run left in it, or has its recorded value.
         A step starts from what the steps before it left, so any of those that has never run does so first.
         """
         session = self._session
@@ -44,12 +47,23 @@ class Model:
         checked = tensors.checked_inputs(step, inputs)
         session.device.require_open()
         for earlier in session.steps_before(step):
+            if earlier.name in self._unfinished:
+                raise PushtraceError(
+                    f"the latest run of step {earlier.name!r} did not finish, and step {name!r} would start "
+                    "from its partial results: run it again first"
+                )
             if not session.has_run(earlier):
-                session.run(earlier, session.prepare(earlier, {}))
+                self._run(earlier, {})
         if session.has_run(step) and not step.repeats_alike:
             warnings.warn(not_repeatable(name), PushtraceWarning, stacklevel=2)
-        outputs = session.run(step, session.prepare(step, checked))
+        outputs = self._run(step, checked)
         return {key: tensors.as_result(step.outputs[key], each) for key, each in outputs.items()}
+
+    def _run(self, step: Step, inputs: "Arrays") -> "Arrays":
+        self._unfinished.add(step.name)
+        outputs = self._session.run(step, self._session.prepare(step, inputs))
+        self._unfinished.remove(step.name)
+        return outputs
 
     def close(self) -> None:
         """Give the GPU's memory back."""
