@@ -1,6 +1,7 @@
 """Record and decode the hardware commands that CUDA sends to the GPU.
 
-Only the names in `__all__` are public. Every submodule is private, and may change in any release.
+Only the names in `__all__` are public. So is `pushtrace.arithmetic`. Every other submodule is private, and
+may change in any release.
 
 PYTEST_DONT_REWRITE: pytest would warn of a plugin's package that a program imported before `pytest.main`.
 """

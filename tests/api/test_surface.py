@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pushtrace
-from pushtrace import pytest_plugin
+from pushtrace import arithmetic, pytest_plugin
 from pushtrace.verbs.selecting import Select
 
 PROMISED = Path(__file__).with_name("surface.txt")
@@ -33,7 +33,7 @@ def members_of(kind: type) -> Iterator[str]:
 
 def surface() -> Iterator[str]:
     yield f"**select: {', '.join(Select.__annotations__)}"
-    for module in (pushtrace, pytest_plugin):
+    for module in (pushtrace, pytest_plugin, arithmetic):
         for name in module.__all__:
             value, label = getattr(module, name), f"{module.__name__}.{name}"
             yield (

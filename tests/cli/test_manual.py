@@ -50,6 +50,7 @@ VERBS = {
     "sass check": (["sass-check", "sass"], [[CUBIN]]),
     "sass predict": (["sass-predict"], [[CUBIN, "--loop", 2, "--issues"]]),
     **{f"study {name}": (["studies"], [SAVED]) for name in ("dma", "graphs", "launch")},
+    "study arithmetic": (["arithmetic", "studies"], [SAVED]),
     "study core": (["study-core", "studies"], [SAVED]),
 }
 

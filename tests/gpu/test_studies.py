@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -27,7 +28,7 @@ def study(tmp_path):
     def run(name):
         command = [sys.executable, "-m", "pushtrace", "study", name, "--quick", "--json", "-o", tmp_path]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if "writes machine code for sm_90" in done.stderr or "nvdisasm was not found" in done.stderr:
+        if re.search(r"for sm_90, and|(nvdisasm|ptxas) was not found", done.stderr):
             pytest.skip(done.stderr)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
@@ -75,3 +76,8 @@ def test_every_core_kernel_is_proven_and_a_short_stall_gives_a_wrong_answer(stud
     verdicts = {each["experiments"]: each["verdict"] for each in document["comparisons"]}
     assert verdicts["stall"] == verdicts["banks"] == "agrees"
     assert read_machine(tmp_path / "machine.json").latencies == hopper().latencies
+
+
+def test_the_model_of_the_arithmetic_is_exact(study):
+    document = study("arithmetic")
+    assert document["compared"] > document["different"] == 0

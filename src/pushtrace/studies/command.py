@@ -4,7 +4,7 @@ import click
 
 from pushtrace.text.parameters import LazyGroup, example
 
-_STUDIES = ("core", "dma", "graphs", "launch", "tensor")
+_STUDIES = ("arithmetic", "core", "dma", "graphs", "launch", "tensor")
 
 
 @click.group(

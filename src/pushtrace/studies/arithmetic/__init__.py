@@ -1,0 +1,56 @@
+"""How the tensor cores add and what the special functions give, beside `pushtrace.arithmetic`."""
+
+import itertools
+import os
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from pushtrace.errors import PushtraceError
+from pushtrace.studies.arithmetic import dots, functions
+from pushtrace.studies.arithmetic.kernels import BLOCKS, FUNCTIONS, VARIANTS, compile_all
+from pushtrace.studies.arithmetic.rows import Function
+from pushtrace.studies.results import Results, Row
+from pushtrace.studies.session import Announce, Experiment, Session, run_in_child
+
+_ARCHITECTURE = "sm_90"
+_DOTS = 10_000_000
+_POINTS, _QUICK_POINTS = 1 << 23, 1 << 16
+_QUICK_BLOCKS = range(1016, BLOCKS, 1013)
+"""These have inputs just above 1, near the largest float, just above -1, and NaN."""
+_MOST_WORKERS = 16
+"""Each has a CUDA context, which takes about half a GiB of video memory."""
+
+
+def _in_children(pool: ThreadPoolExecutor, experiments: Mapping[str, Experiment]) -> list[Row]:
+    """Nothing is timed, so the experiments run side by side."""
+    return list(itertools.chain(*pool.map(run_in_child, experiments.keys(), experiments.values())))
+
+
+def run(*, is_quick: bool, announce: Announce) -> Results:
+    results = Session("arithmetic", is_quick=is_quick, announce=announce).results
+    if (on := results.platform).architecture != _ARCHITECTURE:
+        raise PushtraceError(
+            f"`study arithmetic` compiles for {_ARCHITECTURE}, and the {on.gpu} is {on.architecture}: "
+            "choose an H100 or H200 with CUDA_VISIBLE_DEVICES, or draw saved results with --from FILE"
+        )
+    cubin = compile_all()
+    seeds = 1 if is_quick else -(-_DOTS // dots.DOTS_PER_SEED)
+    points, blocks = (_QUICK_POINTS, _QUICK_BLOCKS) if is_quick else (_POINTS, range(BLOCKS))
+    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_WORKERS)) as pool:
+        announce("the tensor instructions and the special functions")
+        experiments: dict[str, Experiment] = {
+            f"{each.instruction} {each.types}": partial(dots.measure, cubin, each, seeds) for each in VARIANTS
+        }
+        experiments |= {name: partial(functions.measure, cubin, name, points) for name in FUNCTIONS}
+        results.rows += _in_children(pool, experiments)
+        comparisons: dict[str, Experiment] = {}
+        for row in results.of(Function):
+            announce(f"the model of {row.function}")
+            ours = pool.map(partial(functions.model_checksum, row.function), blocks)
+            suspects = [
+                block for block, each in zip(blocks, ours, strict=True) if each != row.checksums[block]
+            ]
+            comparisons[row.function] = partial(functions.compare, cubin, row.function, len(blocks), suspects)
+        results.rows += _in_children(pool, comparisons)
+    return results
