@@ -77,10 +77,11 @@ static void ask_debuggers_of(uint32_t gpu_mask)
             ask_for_faults(copies[i]);
 }
 
-/* RM writes the status last. */
+/* RM writes the status last. It also reports a removal when a healthy channel is stopped, before it is freed. */
 __attribute__((no_sanitize("thread"))) static bool is_notified(const struct channel *channel)
 {
-    return channel->notifier && channel->notifier->status == NOTIFICATION_FAILED;
+    return channel->notifier && channel->notifier->status == NOTIFICATION_FAILED &&
+           (channel->notifier->xid != XID_CHANNEL_REMOVED || recorded_result);
 }
 
 /* Each notifier is recorded once. Returns its Xid. */

@@ -185,6 +185,7 @@ struct notification {
 };
 
 enum { NOTIFICATION_FAILED = 0xffff, XID_GRAPHICS_EXCEPTION = 13, XID_MMU_FAULT = 31, XID_CHANNEL_RESET = 43 };
+enum { XID_CHANNEL_REMOVED = 45 };
 
 /* NV83DE_CTRL_DEBUG_READ_MMU_FAULT_INFO_PARAMS. RM refuses a control whose parameters have another size. */
 struct context_faults {

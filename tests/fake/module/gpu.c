@@ -172,15 +172,20 @@ static void drop_work(struct channel *channel)
     channel->userd_memory = NULL;
 }
 
-void gpu_channel_fail(struct channel *channel, uint32_t error)
+void gpu_channel_notify(struct channel *channel, uint32_t error)
 {
-    drop_work(channel);
     if (!channel->notifier)
         return;
 
     struct notification *notice = (struct notification *)channel->notifier->view;
     notice->error = error;
     notice->status = NOTIFICATION_FAILED;
+}
+
+void gpu_channel_fail(struct channel *channel, uint32_t error)
+{
+    drop_work(channel);
+    gpu_channel_notify(channel, error);
 }
 
 static bool has_faulted_kernel(const struct channel *channel)

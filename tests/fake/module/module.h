@@ -104,6 +104,8 @@ uint32_t query_control(const struct rm_control *request, unsigned gpu);
 
 /* rm.c and uvm.c: the ioctls return 0 or an errno value. */
 int rm_ioctl(unsigned long request, void *argument, struct ioctl_note *note);
+/* As the real module does, it marks the error notifier even of a healthy channel. */
+void rm_stop_channel(uint32_t client, uint32_t handle);
 struct memory *rm_memory(uint32_t client, uint32_t handle, unsigned *gpu);
 struct memory *rm_memory_of_node(ino_t node);
 uint64_t rm_free_video_memory(unsigned gpu);
@@ -125,6 +127,8 @@ bool gpu_add_usermode(unsigned gpu, const struct memory *page);
 void gpu_forget(const struct memory *memory);
 /* As RM does after an error: it drops the channel's work, takes no more, and sets its notifier. */
 void gpu_channel_fail(struct channel *channel, uint32_t error);
+/* Only sets its error notifier. */
+void gpu_channel_notify(struct channel *channel, uint32_t error);
 bool gpu_settle(void);
 bool gpu_has_work(unsigned gpu);
 uint64_t gpu_time(void);

@@ -45,6 +45,15 @@ static struct object *vacant(void)
     return objects_end < objects + MAX_OBJECTS ? objects_end++ : NULL;
 }
 
+void rm_stop_channel(uint32_t client, uint32_t handle)
+{
+    enum { XID_CHANNEL_REMOVED = 45 };
+    struct object *object = find(client, handle);
+
+    if (object && object->channel)
+        gpu_channel_notify(object->channel, XID_CHANNEL_REMOVED);
+}
+
 struct memory *rm_memory(uint32_t client, uint32_t handle, unsigned *gpu)
 {
     struct object *object = find(client, handle);

@@ -119,6 +119,15 @@ static uint32_t free_range(const uint8_t *params)
     return NV_ERR_INVALID_ARGUMENT;
 }
 
+/* The client and the channel come just before the status. */
+static void unregister_channel(const uint8_t *status)
+{
+    uint32_t handles[2];
+
+    memcpy(handles, status - sizeof handles, sizeof handles);
+    rm_stop_channel(handles[0], handles[1]);
+}
+
 int uvm_ioctl(int fd, unsigned long command, void *argument, struct ioctl_note *note)
 {
     struct uvm_layout layout = uvm_layout(command, fake_config()->release, fake_config()->moved_members);
@@ -131,6 +140,8 @@ int uvm_ioctl(int fd, unsigned long command, void *argument, struct ioctl_note *
         note->status = free_range(argument);
     else if (command == UVM_UNREGISTER_GPU_VASPACE)
         leave_space(fd, argument);
+    else if (command == UVM_UNREGISTER_CHANNEL)
+        unregister_channel((const uint8_t *)argument + layout.status_offset);
     else if (command == UVM_INITIALIZE)
         forget_closed_spaces();
     memcpy((uint8_t *)argument + layout.status_offset, &note->status, sizeof note->status);
