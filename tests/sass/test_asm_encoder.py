@@ -1,5 +1,7 @@
 """Text to words, against ptxas's words; and the solver that learns how."""
 
+import re
+
 import pytest
 
 from pushtrace.sass.asm.encoder import Encoder, Refusal, Request
@@ -32,6 +34,11 @@ SPELLINGS = {
     "FFMA.RZ.SAT R0, -R2.reuse, R4, -|R6|": "FFMA.RZ.SAT R0, -R2.reuse, R4, -|R6|",
     "DEPBAR.LE SB0, 0x1, {2,1}": "DEPBAR.LE SB0, 0x1, {2,1}",
     "BAR.SYNC.DEFER_BLOCKING 1, 512": "BAR.SYNC.DEFER_BLOCKING 0x1, 0x200",
+    "UTMALDG.5D [UR16], [UR28], desc[UR42]": "UTMALDG.5D [UR16], [UR28], desc[UR42]",
+    "ELECT P0, URZ, ~URZ": "ELECT P0, URZ, ~URZ",
+    "HFMA2.OOB.RELU R0, R1, R2, R3": "HFMA2.OOB.RELU R0, R1, R2, R3",
+    "F2F.F64.F16 R8, R4.H1": "F2F.F64.F16 R8, R4.H1",
+    "DEPBAR": "DEPBAR",
     "CS2R.32 R0, SR_CLOCKLO": "CS2R.32 R0, SR_CLOCKLO",
 }
 REFUSALS = {
@@ -99,6 +106,13 @@ def test_the_solver_learns_the_shipped_form_from_one_instruction(nvdisasm):
         Choice(3 << 78, ((0, ()), (1 << 78, (".RM",)), (2 << 78, (".RP",)), (3 << 78, (".RZ",))))
         in form.choices
     )
+
+
+def test_a_lone_carry_is_the_first_of_the_two():
+    """nvdisasm prints either alike, so reading the word back cannot tell."""
+    sums = [form for form in learned_forms() if re.match(r"U?IADD3 U?R, U?P, U?R", form.shape)]
+    assert any(not form.is_compiled for form in sums)
+    assert {form.fields[2].runs[0].place for form in sums} == {81}
 
 
 def test_the_table_survives_writing():

@@ -126,6 +126,12 @@ def test_a_patched_dump_goes_into_its_cubin(run, saved, tmp_path):
     assert ours.read_bytes() == theirs.read_bytes() != HOPPER.read_bytes()
 
 
+def test_patch_does_not_lose_the_offsets_of_moved_lines(run, saved, tmp_path):
+    listing = "\n".join(listing_lines(kernel_named("axpy"))).replace("/*00d0*/", "[s1] NOP\n/*00d0*/")
+    result = run("sass", "patch", saved(listing), "-o", tmp_path / "new.sass")
+    assert "this line has moved, and a new listing would lose its old offset" in refusal(result)
+
+
 def test_another_architecture_is_listed_as_words(run, saved, tmp_path):
     listing = tmp_path / "both.sass"
     assert run("sass", "patch", FATBIN, "-o", listing, "--kernel", "axpy").status == 0

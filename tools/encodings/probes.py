@@ -3,7 +3,8 @@
 1. Flip each bit, and clear those that change only a number. This leaves an instruction with no operand of
    the original's, from which no flip reaches a NaN or a register that nvdisasm hides.
 2. Flip each bit of that. A flip that changes one bit of one number places that bit of the field.
-3. Flip nearby pairs of the other bits. Two whose effects do not add up belong to one choice.
+3. Flip pairs of the other bits that are near each other, or that each change a mark. Two whose effects do not
+   add up belong to one choice.
 4. Try every value of each choice.
 """
 
@@ -93,10 +94,11 @@ def _inquire(seed: int, compiled: Collection[int]) -> Inquiry:
         bit: subject.marks_in(flip) for bit, flip in zip(_PROBED_BITS, flips, strict=True) if bit not in taken
     }
     active = [bit for bit, marks in effects.items() if marks != subject.marks]
+    modifying = {bit for bit in active if effects[bit] is not None}
     pairs = [
         (low, high)
         for low, high in itertools.combinations(effects, 2)
-        if high - low <= _NEARBY and (low in active or high in active)
+        if (high - low <= _NEARBY and (low in active or high in active)) or {low, high} <= modifying
     ]
     paired = yield [subject.word ^ 1 << low ^ 1 << high for low, high in pairs]
     masks = _choice_masks(
@@ -109,7 +111,10 @@ def _inquire(seed: int, compiled: Collection[int]) -> Inquiry:
     for (mask, bits), reading in zip(settings, readings, strict=True):
         if (marks := subject.marks_in(reading)) is not None:
             outcomes[mask].setdefault(marks, []).append(bits)
-    return subject.form(fields, [_choice(subject.word, mask, outcomes[mask], compiled) for mask in masks])
+    try:
+        return subject.form(fields, [_choice(subject.word, mask, outcomes[mask], compiled) for mask in masks])
+    except UnfitError:  # The fields do not hold even the seed's own numbers, so another seed must serve.
+        return None
 
 
 def _moved_to(

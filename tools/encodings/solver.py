@@ -1,14 +1,15 @@
 """Learns forms until they reproduce the samples: what comes out wrong in one round is a seed of the next."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from pushtrace.sass.asm.encoder import Encoder, Request
-from pushtrace.sass.asm.forms import Form, by_shape, is_nan, words_with
+from pushtrace.sass.asm.forms import Form, UnfitError, by_shape, is_nan, words_with
 from pushtrace.sass.asm.pattern import Pattern, pattern_of
-from pushtrace.sass.cubin.control import INSTRUCTION_BYTES, control_of, with_control
+from pushtrace.sass.cubin.control import CONTROL_MASK, INSTRUCTION_BYTES, control_of, with_control
 from pushtrace.sass.cubin.disassembly import disassemble_words
 from tools.encodings.probes import OPCODE_MASK, Reading, learn_forms, neighbours, read
 
@@ -43,12 +44,25 @@ def _samples(words: Sequence[int]) -> list[Sample]:
 def _is_plain_variant(shape: str, of: str) -> bool:
     """Whether a shape is worth deriving from another.
 
-    One that hides an operand is not, since what the compiler would leave in its bits is not known. Nor is one
+    One that hides a register is not, since what the compiler would leave in its bits is not known. Nor is one
     that reads a constant in place, which the compiler for sm_90 avoids.
     """
     is_same_opcode = shape.partition(" ")[0] == of.partition(" ")[0]
-    keeps_operands = shape.count(",") >= of.count(",")
-    return shape == of or (is_same_opcode and keeps_operands and not re.search(r" cx?\[", shape))
+    registers, were = (len(re.findall(r"\bU?[RP]\b", each)) for each in (shape, of))
+    keeps_registers = shape.count(",") >= of.count(",") or registers >= were
+    return shape == of or (is_same_opcode and keeps_registers and not re.search(r" cx?\[", shape))
+
+
+def _without_numbers(sample: Sample, forms: Sequence[Form]) -> int | None:
+    """Return the sample's word with its numbers 0, so that none is left in another form's unused bits."""
+    for word, form in words_with(forms, sample.pattern.marks):
+        with contextlib.suppress(UnfitError):
+            if (
+                word ^ form.number_bits(sample.pattern.numbers, sample.request.offset)
+                == sample.word & ~CONTROL_MASK
+            ):
+                return word
+    return None
 
 
 def _derived(
@@ -60,10 +74,11 @@ def _derived(
     """Learn the forms that are one step from a compiled instruction, such as an optional operand."""
     known = by_shape(forms)
     starts: dict[tuple[str, tuple[str, ...]], int] = {}
-    for shape, _, marks in (sample.pattern for sample in samples):
-        modifiers = tuple(mark for mark in marks if mark.startswith("."))
-        if (shape, modifiers) not in starts and (words := words_with(known.get(shape, ()), marks)):
-            starts[shape, modifiers] = words[0][0]
+    for sample in samples:
+        shape, _, marks = sample.pattern
+        key = shape, tuple(mark for mark in marks if mark.startswith(".") or "=" in mark)
+        if key not in starts and (word := _without_numbers(sample, known.get(shape, ()))):
+            starts[key] = word
     steps = {step: shape for (shape, _), word in starts.items() for step in neighbours(word)}
     left: dict[int, Reading] = {
         word: reading
@@ -80,7 +95,10 @@ def _derived(
             word: each for word, each in left.items() if not is_known(each.pattern.shape, each.pattern.marks)
         }
         report(f"{len(derived):,} derived forms leave {len(left):,} of {len(steps):,} neighbours")
-        seeds = {(each.pattern.shape, word & OPCODE_MASK): word for word, each in reversed(left.items())}
+        # The word with the fewest bits set has the least that was left behind by the form it came from.
+        # Of equals the first is taken: two optional operands print alike, and the compiler fills the first.
+        by_bits = sorted(reversed(left), key=int.bit_count, reverse=True)
+        seeds = {(left[word].pattern.shape, word & OPCODE_MASK): word for word in by_bits}
         for word in seeds.values():
             del left[word]
         derived += (form._replace(is_compiled=False) for form in learn_forms(seeds.values(), compiled))

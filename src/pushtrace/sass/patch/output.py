@@ -7,14 +7,15 @@ from pathlib import Path
 
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.asm.rebuild import rebuilt
-from pushtrace.sass.asm.source import ARCHS
+from pushtrace.sass.asm.source import ARCHS, parse_listing, read_text
 from pushtrace.sass.cubin.control import INSTRUCTION_BYTES, word_bytes
 from pushtrace.sass.cubin.disassembly import Line, disassemble_code
 from pushtrace.sass.cubin.files import only_cubin
-from pushtrace.sass.cubin.formats import LISTING_SUFFIX
+from pushtrace.sass.cubin.formats import LISTING_SUFFIX, Format, format_of
 from pushtrace.sass.cubin.kernel import Kernel
 from pushtrace.sass.cubin.sections import Warn
 from pushtrace.sass.patch.apply import Patched
+from pushtrace.sass.recorded import is_recording
 from pushtrace.sass.show.text import listing_lines
 
 _CUBIN_SUFFIX = ".cubin"
@@ -57,6 +58,19 @@ def _patched_kernel(kernel: Kernel, changed: Sequence[Patched]) -> Kernel:
     return replace(kernel, code=code, lines=functools.cache(lambda: _patched_lines(kernel, code)))
 
 
+def _require_unmoved(path: Path) -> None:
+    """A new listing has new offsets, which `sass asm --into` would take for those of the cubin."""
+    if is_recording(path) or format_of(path) is not Format.LISTING:
+        return
+    for source in parse_listing(read_text(path)):
+        for index, (line, _, _, old_offset) in enumerate(source.statements):
+            if old_offset not in (None, index * INSTRUCTION_BYTES):
+                raise PushtraceError(
+                    f"{path}, line {line}: this line has moved, and a new listing would lose its old offset: "
+                    "assemble the listing, and patch that cubin"
+                )
+
+
 def patched_file(
     path: Path, kernels: Sequence[Kernel], changed: Sequence[Patched], output: Path, warn: Warn
 ) -> bytes:
@@ -71,6 +85,7 @@ def patched_file(
     kernels = [_patched_kernel(kernel, changed) for kernel in kernels]
     if wants_cubin:
         return rebuilt(path, kernels, None, warn).cubin
+    _require_unmoved(path)
     # Only as words can a listing for another architecture be read again.
     listings = (listing_lines(kernel, with_text=kernel.arch in ARCHS) for kernel in kernels)
     return "".join(f"{line}\n" for lines in listings for line in lines).encode()
