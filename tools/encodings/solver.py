@@ -97,7 +97,7 @@ def _derived(
         report(f"{len(derived):,} derived forms leave {len(left):,} of {len(steps):,} neighbours")
         # The word with the fewest bits set has the least that was left behind by the form it came from.
         # Of equals the first is taken: two optional operands print alike, and the compiler fills the first.
-        by_bits = sorted(reversed(left), key=int.bit_count, reverse=True)
+        by_bits = sorted(left, key=int.bit_count)[::-1]
         seeds = {(left[word].pattern.shape, word & OPCODE_MASK): word for word in by_bits}
         for word in seeds.values():
             del left[word]
