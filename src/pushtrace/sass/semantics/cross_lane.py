@@ -6,9 +6,10 @@ import numpy as np
 
 from pushtrace.sass.architectures import WARP_SIZE
 from pushtrace.sass.semantics import expressions as build
+from pushtrace.sass.semantics.expressions import Expression
 from pushtrace.sass.semantics.forms import Form, Outcome, Rules
 from pushtrace.sass.semantics.predicates import is_nonzero
-from pushtrace.sass.semantics.sources import ACTIVE, LANE_ID
+from pushtrace.sass.semantics.sources import ACTIVE, LANE_ID, predicate
 from pushtrace.sass.semantics.values import (
     Mask,
     Number,
@@ -55,7 +56,7 @@ def _vote(form: Form) -> Outcome:
 
 
 def _first_running(running: Mask, lane: Number) -> Number:
-    return 0 if running is True else _for_all_lanes(running.argmax(axis=1), lane)
+    return 0 if type(running) is bool else _for_all_lanes(running.argmax(axis=1), lane)
 
 
 def _from_lanes(value: Value, source: Value, lane: Number) -> Value:
@@ -73,9 +74,19 @@ def _from_lanes(value: Value, source: Value, lane: Number) -> Value:
     return symbolic(_for_all_lanes(number[:, 0], lane) if type(source) is int else number, narrowed(exact))
 
 
+def in_any_lane(holds: Expression) -> Expression:
+    return is_nonzero(build.on_values(_ballot, holds, _RUNNING, LANE_ID))
+
+
 def _to_uniform(form: Form) -> Outcome:
-    first = build.on_values(_first_running, _RUNNING, LANE_ID)
-    return [build.on_values(_from_lanes, form.numbers[0], first, LANE_ID)], []
+    """Its predicate says that the lanes differ. The compiler asks that of a copy's operands, which do not."""
+    lanes = _RUNNING
+    if guard := form.syntax.guard:
+        lanes = build.on_values(
+            lambda holds, running: both(bounds(holds)[1], running), predicate(guard), lanes
+        )
+    first = build.on_values(_first_running, lanes, LANE_ID)
+    return [build.on_values(_from_lanes, form.numbers[0], first, LANE_ID)], [build.FALSE]
 
 
 def _elect(form: Form) -> Outcome:
@@ -108,7 +119,7 @@ def _shuffle(form: Form) -> Outcome:
 
 RULES: Rules = {
     "ELECT": (_elect, ""),
-    "R2UR": (_to_uniform, ""),
+    "R2UR": (_to_uniform, "OR"),
     "SHFL": (_shuffle, "IDX UP DOWN BFLY"),
     **dict.fromkeys(("VOTE", "VOTEU"), (_vote, "ANY ALL EQ")),
 }

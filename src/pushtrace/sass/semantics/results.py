@@ -29,7 +29,7 @@ def guard_of(syntax: Syntax) -> Expression:
 
 def _outcome(form: Form, rules: Rules) -> Outcome:
     opcode = form.syntax.opcode
-    if opcode in ("LDG", "LDS"):
+    if opcode in ("LDG", "LDS") and opcode not in rules:
         return [loaded_from(address_of(form.operands[0]))] * _WORDS_IN_A_LOAD, []
     # An instruction of the uniform unit means what its twin does.
     rule, understood = rules.get(opcode) or rules[opcode.removeprefix("U")]
@@ -50,13 +50,15 @@ def unguarded_results(operation: Operation, sources: Sources, rules: Rules = RUL
     return {}
 
 
-def assignments(operation: Operation, sources: Sources) -> dict[int, Expression]:
+def assignments(operation: Operation, sources: Sources, rules: Rules = RULES) -> dict[int, Expression]:
     """Return the new value of each slot that the operation writes, with its guard applied.
 
     Evaluate them all before storing any.
     """
-    results = unguarded_results(operation, sources)
+    results = unguarded_results(operation, sources, rules)
     guard, guarded = guard_of(operation.syntax), {}
+    if operation.syntax.opcode == "R2UR" and operation.syntax.guard:
+        guard = cross_lane.in_any_lane(guard)  # One lane is enough to write the whole warp's register.
     for slot in members(operation.writes):
         is_predicate, is_general = PREDICATES >> slot & 1, GENERAL_REGISTERS >> slot & 1
         value = results.get(slot, build.UNKNOWN if is_predicate or is_general else _UNKNOWN_UNIFORM)
