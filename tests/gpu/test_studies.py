@@ -75,7 +75,9 @@ def test_every_core_kernel_is_proven_and_a_short_stall_gives_a_wrong_answer(stud
     assert proof["placed"] == proof["of_several_warps"]
     verdicts = {each["experiments"]: each["verdict"] for each in document["comparisons"]}
     assert verdicts["stall"] == verdicts["banks"] == "agrees"
-    assert read_machine(tmp_path / "machine.json").latencies == hopper().latencies
+    described = read_machine(tmp_path / "machine.json")
+    assert described.latencies == hopper().latencies
+    assert described.asynchronous.product_latency == hopper().asynchronous.product_latency
 
 
 def test_the_model_of_the_arithmetic_is_exact(study):

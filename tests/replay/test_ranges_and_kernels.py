@@ -93,6 +93,13 @@ def test_sass_show_reads_a_capsule_as_it_does_the_cubin(listing):
     assert re.findall(r"^/\*.*", listing, re.M) == re.findall(r"^/\*.*", original, re.M) != []
 
 
+def test_sass_predict_takes_a_capsules_launch(steady):
+    (report,) = run_in_process("sass", "predict", steady, "--json").documents
+    (launch,) = open_capsule(steady).manifest.steps[0].launches
+    assert report["kernel"] == open_capsule(steady).manifest.kernels[launch.kernel].name
+    assert (report["launch"]["estimated_ns"] > 0, report["launch"]["measured_ns"]) == (True, None)
+
+
 def test_a_swapped_kernel_is_compared_and_timed(gpu, steady, listing, tmp_path):
     assert run_in_process("sass", "asm", edited(listing, tmp_path, r"\[s1 ", "[s4 ")).status == 0
     run = gpu.replay(steady, "--swap", f"set={tmp_path}/new.cubin", "--repeat", 2, "--json")

@@ -101,7 +101,7 @@ def test_warps_that_evict_each_others_constants_all_end():
 
 
 @pytest.mark.parametrize(
-    "text", ["ATOMS.CAST.SPIN R4, [R2], R4, R5", "MEMBAR.SC.CTA", "BAR.SYNC R2", "FROB R1"]
+    "text", ["ATOMS.CAST.SPIN R4, [R2], R4, R5", "MEMBAR.SC.VC", "BAR.SYNC R2", "FROB R1"]
 )
 def test_what_is_not_modelled_is_refused(text):
     with pytest.raises(PushtraceError, match=r"at 0x10 .*not modelled: leave it out"):

@@ -9,7 +9,7 @@ from pushtrace.errors import PushtraceError
 from pushtrace.sass.cubin.control import NOP, word_bytes
 from pushtrace.sass.cubin.disassembly import Line
 from pushtrace.sass.cubin.kernel import Kernel
-from pushtrace.sass.predict.paths import Launch, follow, interpreter
+from pushtrace.sass.predict.paths import FIRST_BLOCK, Follower, Launch, follow
 from pushtrace.sass.predict.paths.launch import check_block
 from pushtrace.sass.progress import ProgressSource
 
@@ -350,8 +350,10 @@ def test_a_block_keeps_to_the_launch_bounds():
         check_block(kernel, (16, 16, 1))
 
 
-def test_the_limit_counts_all_warps(monkeypatch):
-    monkeypatch.setattr(interpreter, "MOST_STEPS", 25)
-    assert run(COUNTED, 64)
+def test_the_limit_counts_all_warps():
+    two, three = (
+        Follower(kernel_of(COUNTED), Launch(block=(size, 1, 1)), most_steps=25) for size in (64, 96)
+    )
+    assert two.follow(FIRST_BLOCK)
     with pytest.raises(PushtraceError, match="longer than"):
-        run(COUNTED, 96)
+        three.follow(FIRST_BLOCK)

@@ -119,7 +119,9 @@ def test_warps_make_different_numbers_of_turns():
 
 @pytest.mark.parametrize("name", ["unrolled", "strided", "between_pointers", "from_one_pointer"])
 def test_no_count_is_invented_from_missing_arguments(name):
-    with pytest.raises(PushtraceError, match=r"count of the loop from (0x\w+) .* `--loop \1=N`, `--loop N`"):
+    with pytest.raises(
+        PushtraceError, match=r"counts? of the loops? from (0x\w+) .* `--loop \1=N`, `--loop N`"
+    ):
         run(name)
 
 

@@ -54,7 +54,7 @@ def by_hand(latency: int = 6, name: str = "k", texts: list[str] = TEXTS) -> Kern
         WarpRun(4, 0, in_columns(issues), [(1, 100), (1, 102), (1, 107)]),
     ]
     kernel = Kernel(name, "sm_90", word_bytes(NOP) * 4, name, lambda: [Line(text, ()) for text in texts])
-    profile = profile_of(Prediction(5 + latency, runs, []))
+    profile = profile_of(Prediction(5 + latency, runs, [], {}))
     return KernelReport(kernel, Launch(), "H100", "l1", 5 + latency, [name], profile, profile.last_warp)
 
 

@@ -9,10 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from pushtrace.sass.machine import HOPPER_FILE, hopper
+from pushtrace.errors import PushtraceError
+from pushtrace.sass.machine import HOPPER_FILE, hopper, read_machine
 from pushtrace.studies.core import library
 from pushtrace.studies.core import text as view
 from pushtrace.studies.core.build import build
+from pushtrace.studies.core.compiled.cases import all_cases
+from pushtrace.studies.core.compiled.description import LOOP_CYCLES, Cases, asynchronous_of
+from pushtrace.studies.core.compiled.predictions import is_compared, predict_compiled
+from pushtrace.studies.core.compiled.rows import CompiledCase, Succession
 from pushtrace.studies.core.description import machine_of
 from pushtrace.studies.core.predictions import predict_case
 from pushtrace.studies.core.rows import KINDS, Outcome, TimedCase
@@ -30,6 +35,11 @@ def saved():
 
 
 @functools.cache
+def compiled():
+    return load(SAVED.with_name("core-compiled.json.xz"), "core", KINDS)
+
+
+@functools.cache
 def document():
     return json.loads(lzma.decompress(SAVED.read_bytes()))
 
@@ -44,7 +54,35 @@ def verdicts(results):
 
 
 def test_the_bundled_description_is_that_of_the_saved_times():
-    assert json.loads(HOPPER_FILE.read_text()) == machine_of(saved()).to_json()
+    whole = dataclasses.replace(machine_of(saved()), asynchronous=asynchronous_of(compiled()))
+    assert json.loads(HOPPER_FILE.read_text()) == whole.to_json()
+
+
+def test_a_whole_run_describes_the_compiled_experiments_too():
+    rows = saved().rows + compiled().of(CompiledCase) + compiled().of(Succession)
+    assert machine_of(dataclasses.replace(saved(), rows=rows)).asynchronous.product_cycles == 128
+    with pytest.raises(PushtraceError, match="not the times of this release"):
+        machine_of(dataclasses.replace(saved(), rows=saved().rows + compiled().of(CompiledCase)[:9]))
+
+
+@pytest.mark.usefixtures("nvdisasm")
+def test_the_model_gives_back_the_compiled_cases_that_its_numbers_come_from():
+    first = {row.kernel: row for row in reversed(compiled().of(CompiledCase))}
+    first["atomic"] = Cases(compiled().of(CompiledCase)).one("atomic", count=4)
+    cases = [first[name] for name in LOOP_CYCLES if is_compared(first[name])]
+    predicted = {each.kernel: max(each.periods) for each in predict_compiled(cases, hopper())}
+    assert predicted == pytest.approx({each.kernel: each.period() for each in cases}, rel=0.07)
+
+
+def test_the_saved_compiled_cases_are_this_releases():
+    sms = compiled().platform.sms
+    assert [
+        (row.kernel, row.warps, row.size, row.count, row.blocks, (row.few.rounds, row.many.rounds))
+        for row in compiled().of(CompiledCase)
+    ] == [
+        (each.kernel, each.warps, each.size, each.count, each.blocks or sms, each.rounds)
+        for each in all_cases()
+    ]
 
 
 @pytest.mark.usefixtures("nvdisasm")
@@ -69,7 +107,7 @@ def test_from_writes_the_report_the_plot_and_the_description(run, tmp_path):
     assert max(map(len, stdout.splitlines())) <= WIDTH
     assert (tmp_path / "core.md").read_text() == stdout
     assert (tmp_path / "core.png").read_bytes().startswith(b"\x89PNG")
-    assert (tmp_path / "machine.json").read_text() == HOPPER_FILE.read_text()
+    assert read_machine(tmp_path / "machine.json") == dataclasses.replace(hopper(), asynchronous=None)
 
 
 def test_no_finding_is_left_out():
@@ -94,6 +132,16 @@ def test_the_manual_shows_the_saved_results():
     assert {row[0]: row[-1] for row in against_paper[1:]} == verdicts(saved())
     assert others
     assert [each for each in others if not any(is_part_of(each, ours) for ours in tables_in(report()))] == []
+
+
+def test_the_manual_shows_the_saved_compiled_cases():
+    section = (
+        (DOCS / "study-core.md").read_text().partition("## Compiled experiments")[2].partition("\n## ")[0]
+    )
+    ours = list(tables_in("\n".join(page(view.TITLE, compiled(), view.tables(compiled())))))
+    shown = list(tables_in(section))
+    assert shown
+    assert [each for each in shown if not any(is_part_of(each, table) for table in ours)] == []
 
 
 @pytest.fixture

@@ -17,8 +17,13 @@ FORMAT = 1
 HOPPER_FILE = Path(__file__).with_name("h100.json")
 _LARGEST_FILE = 1 << 20
 _NEEDED_QUEUES = {"special", "memory", "constant"}
+_NEEDED_KEYS = {
+    "product_latency": {"shared", "registers"},
+    "copy_latency": {"l1", "l2"},
+}
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=10_000)]
+Positive = Annotated[int, msgspec.Meta(ge=1, lt=100_000)]
 
 
 class Level(enum.StrEnum):
@@ -67,6 +72,52 @@ class Queue:
 
 
 @dataclass(frozen=True)
+class Asynchronous:
+    """What the compiled experiments measured: work that goes on beside a warp, and how warps wait for it."""
+
+    gpu: str
+    measured: str
+    product_cycles: Count
+    """In the tensor core, for a warpgroup's product that is 256 wide."""
+    least_product_cycles: Count
+    product_latency: dict[str, Count]
+    """From the tensor core until a wait ends. It is by where A is: `shared` or `registers`."""
+    products_queued: Count
+    """In a sub-core, before the next cannot issue."""
+    special_beside_products: Count
+    """What a special function takes longer while products run."""
+    load_bytes_per_cycle: Positive
+    store_bytes_per_cycle: Positive
+    """Between one SM and L2."""
+    copy_latency: dict[str, Count]
+    """What `cp.async` adds, by `Level`."""
+    bulk_load_latency: Count
+    bulk_store_latency: Count
+    """Until the store has read shared memory."""
+    mbarrier_test_cycles: Count
+    """What a test takes longer than a load from shared memory."""
+    mbarrier_cycles: Count
+    """From a phase's last arrival until a warp that waits for it goes on."""
+    remote_cycles: Count
+    """Added to that if another block of the cluster takes part."""
+    cluster_barrier_cycles: Count
+    atomic_cycles: Count
+    fence_cycles: dict[str, Count]
+    """By the scope that the instruction names."""
+    succession_cycles: Count
+    """From a block's end until the start of the block that takes its place."""
+    sms: Positive
+    clock_mhz: Positive
+    product_clock_mhz: Positive
+    """While all the tensor cores are busy."""
+    l2_gb_per_s: Positive
+    """For tiles that several SMs load."""
+    l2_store_gb_per_s: Positive
+    hbm_gb_per_s: Positive
+    """For as many loads as stores."""
+
+
+@dataclass(frozen=True)
 class Machine:
     """Every time is in cycles."""
 
@@ -109,6 +160,8 @@ class Machine:
     """For each further address in one `LDC`."""
     miss_cycles: dict[str, Count]
     """How much longer a load takes than from L1, by `Level`."""
+    asynchronous: Asynchronous | None = None
+    """A description from before these were measured has none."""
 
     def to_json(self) -> dict[str, object]:
         return {"format": FORMAT, **dataclasses.asdict(self)}
@@ -119,6 +172,9 @@ def _require_usable(machine: Machine) -> None:
         raise ValueError(f"it lacks the {min(lacking)} queue")
     if lacking := {Level.L2.value, Level.HBM.value} - machine.miss_cycles.keys():
         raise ValueError(f"it lacks miss_cycles.{min(lacking)}")
+    for name, keys in _NEEDED_KEYS.items():
+        if machine.asynchronous and (lacking := keys - getattr(machine.asynchronous, name).keys()):
+            raise ValueError(f"it lacks asynchronous.{name}.{min(lacking)}")
 
 
 def read_machine(path: Path) -> Machine:
@@ -139,3 +195,9 @@ def read_machine(path: Path) -> Machine:
 @functools.cache
 def hopper() -> Machine:
     return read_machine(HOPPER_FILE)
+
+
+def bundled_asynchronous() -> Asynchronous:
+    timing = hopper().asynchronous
+    assert timing
+    return timing

@@ -11,30 +11,28 @@ from pushtrace.errors import PushtraceError
 from pushtrace.sass.architectures import WARP_SIZE
 from pushtrace.sass.cubin.files import abridged
 from pushtrace.sass.cubin.kernel import Kernel
-from pushtrace.sass.machine import Level, Machine, hopper, read_machine
+from pushtrace.sass.machine import Level, hopper, read_machine
 from pushtrace.sass.options import FILE
 from pushtrace.sass.predict import options
 from pushtrace.sass.predict.json_output import report_json, several_json
 from pushtrace.sass.predict.kernels import chosen_kernels
 from pushtrace.sass.predict.page import page_html
-from pushtrace.sass.predict.paths import follow
-from pushtrace.sass.predict.paths.launch import MOST_THREADS
-from pushtrace.sass.predict.profile import profile_of
+from pushtrace.sass.predict.paths.launch import MOST_THREADS, Sizes
+from pushtrace.sass.predict.predicting import Predictor
+from pushtrace.sass.predict.recorded_launch import holds_launches, typical_launches
 from pushtrace.sass.predict.report import KernelReport
-from pushtrace.sass.predict.sm.core import simulate
 from pushtrace.sass.predict.svg import pipeline_svg
 from pushtrace.sass.predict.text import report_lines
 from pushtrace.sass.predict.text_picture import picture_lines
-from pushtrace.sass.progress import ProgressSource
 from pushtrace.sass.recorded import is_recording
 from pushtrace.text.output import check_output, output_file
 from pushtrace.text.parameters import Verb, example, parsed_by
-from pushtrace.text.progress import progress
 from pushtrace.text.terminal import print_lines, printable, warn
 from pushtrace.trace.selection import Selection
 from pushtrace.trace.selection_options import selects_calls
 
 _FENCE_OF_DEBUG_BUILDS = "MEMBAR.SC.VC"
+_RATE = click.IntRange(1, 100_000)
 _PICTURES: dict[str, Callable[[KernelReport, range | None], str]] = {".svg": pipeline_svg, ".html": page_html}
 
 
@@ -49,25 +47,8 @@ def _repeated(
     return click.option(name, target, metavar=metavar, multiple=True, callback=callback, help=help)
 
 
-def _predict_kernel(
-    kernel: Kernel, given: options.LaunchOptions, machine: Machine, level: Level, warp: int | None
-) -> KernelReport:
-    launch = given.launch(kernel)
-    with progress("Following the branches", [watcher := ProgressSource()]):
-        paths = follow(kernel, launch, watcher)
-    if warp is not None and not paths.warps.get(warp):
-        running = ", ".join(str(number) for number, steps in sorted(paths.warps.items()) if steps)
-        raise PushtraceError(f"warp {warp} does not run: choose --warp among {running}, or give more --warps")
-    with progress("Simulating", [watcher := ProgressSource()]):
-        prediction = simulate(kernel.instructions, paths, machine, loads_from=level, watcher=watcher)
-        profile = profile_of(prediction)
-    followed = profile.last_warp if warp is None else profile.warps[warp]
-    assumptions = [*given.assumptions(kernel), *prediction.assumptions]
-    return KernelReport(kernel, launch, machine.gpu, level, prediction.cycles, assumptions, profile, followed)
-
-
 def _reason(kernel: Kernel, error: PushtraceError) -> str:
-    """Code for a debugger is full of generic accesses and calls, so that no option would cure it."""
+    """Code for a debugger is full of fences and calls, so that no option would cure it."""
     is_for_debugging = any(each.text == _FENCE_OF_DEBUG_BUILDS for each in kernel.instructions)
     return str(error) + ". If it was compiled with -G, compile it without" * is_for_debugging
 
@@ -103,6 +84,7 @@ def _check_picture(output: Path, force: bool, inputs: list[Path]) -> None:
     epilog=example(
         "sass predict kernels.cubin",
         "sass predict kernels.cubin --kernel axpy --warps 8 --arg 3=4096 -o axpy.html",
+        "sass predict run --kernel flash_fprop",
         "sass predict mine.sass --loop 10 --picture --cycles 100-259",
     ),
 )
@@ -119,6 +101,12 @@ def _check_picture(output: Path, force: bool, inputs: list[Path]) -> None:
 @click.option(
     "--grid", metavar="X[,Y[,Z]]", callback=parsed_by(options.parse_grid), help="In blocks.  [default: 1]"
 )
+@click.option(
+    "--cluster",
+    metavar="X[,Y[,Z]]",
+    callback=parsed_by(options.parse_cluster),
+    help="In blocks.  [default: 1]",
+)
 @_repeated("--arg", "arguments", "INDEX=VALUE", options.parse_argument, "An argument, counted from 0.")
 @_repeated("--loop", "loops", "[OFFSET=]N", options.parse_loop, "The count of this loop, or of all unknown.")
 @_repeated("--branch", "branches", "OFFSET=taken|not-taken", options.parse_branch, "A branch's outcome.")
@@ -128,10 +116,10 @@ def _check_picture(output: Path, force: bool, inputs: list[Path]) -> None:
 @click.option(
     "--loads-from",
     type=click.Choice([level.value for level in Level]),
-    default=Level.L1.value,
-    show_default=True,
-    help="Where global loads find their data.",
+    help="Where global loads find their data.  [default: l1, or l2 for a recorded launch]",
 )
+@click.option("--clock", metavar="MHZ", type=_RATE, help="The SMs' clock, for a recorded launch.")
+@click.option("--bandwidth", metavar="GB/S", type=_RATE, help="That of HBM, for a recorded launch.")
 @click.option("--machine", metavar="FILE", type=FILE, help="A description that `study core` wrote.")
 @click.option("--warp", metavar="N", type=int, help="The warp to list.  [default: the last to end]")
 @click.option("--picture", is_flag=True, help="Draw the pipeline in characters.")
@@ -145,13 +133,16 @@ def command(
     arch: str | None,
     selection: Selection,
     warps: int | None,
-    block: options.Sizes | None,
-    grid: options.Sizes | None,
+    block: Sizes | None,
+    grid: Sizes | None,
+    cluster: Sizes | None,
     arguments: dict[int, int | float],
     loops: dict[int | None, int],
     branches: dict[int, bool],
     offsets: tuple[int, int] | None,
-    loads_from: str,
+    loads_from: str | None,
+    clock: int | None,
+    bandwidth: int | None,
     machine: Path | None,
     warp: int | None,
     picture: bool,
@@ -165,6 +156,7 @@ def command(
 
     FILE is whatever `sass show` takes, or a listing. Loops and branches are worked out from the code, the
     block and --arg. A loop whose count stays unknown needs --loop; all else that is assumed is stated.
+    For a recording, it estimates a whole launch, and sets that beside its measured time.
     """
     picture = picture or bool(cycles and not output)
     if warps and block:
@@ -182,15 +174,22 @@ def command(
         _check_picture(output, force, inputs)
 
     block = (warps * WARP_SIZE, 1, 1) if warps else block
-    given = options.LaunchOptions(block, loops, branches, arguments, offsets, grid)
+    given = options.LaunchOptions(block, loops, branches, arguments, offsets, grid, cluster)
+    if (clock or bandwidth) and (given.changes_launch or not holds_launches(path)):
+        raise PushtraceError(
+            "--clock and --bandwidth are for a whole launch: "
+            "name a recording or a capsule, and give no block, grid, cluster or range"
+        )
     described = read_machine(machine) if machine else hopper()
+    predictor = Predictor(given, described, Level(loads_from) if loads_from else None, warp, clock, bandwidth)
     kernels = chosen_kernels(
         path, selection, arch, for_one=given.options_for_one_kernel + ["-o"] * bool(output)
     )
-    refused: dict[Kernel, str] = {}
-    reports = _each(
-        kernels, lambda each: _predict_kernel(each, given, described, Level(loads_from), warp), refused
+    recorded = (
+        typical_launches(path, selection, {each.code for each in kernels}) if holds_launches(path) else {}
     )
+    refused: dict[Kernel, str] = {}
+    reports = _each(kernels, lambda each: predictor.report(each, recorded.get(each.code)), refused)
     documents = []
     for number, report in enumerate(reports):
         # Pictures come first, since a wrong window is trouble, and a closed pipe ends the verb.

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 
 from pushtrace.sass.cubin.kernel import Kernel
+from pushtrace.sass.predict.grid.output import estimate_json
 from pushtrace.sass.predict.prediction import Cause
 from pushtrace.sass.predict.profile import Cost, WarpProfile, waits_by_cause
 from pushtrace.sass.predict.report import KernelReport
@@ -71,7 +72,9 @@ def report_json(report: KernelReport, *, with_issues: bool = False) -> str:
         "warps": len(profile.warps),
         "block": report.launch.block,
         "grid": report.launch.grid,
+        "cluster": report.launch.cluster,
         "offsets": report.launch.span,
+        "launch": report.estimate and estimate_json(report.estimate),
         "gpu": report.gpu,
         "loads_from": report.loads_from,
         "assumptions": report.assumptions,

@@ -10,11 +10,12 @@ from pushtrace.errors import PushtraceError
 from pushtrace.sass.architectures import WARP_SIZE
 from pushtrace.sass.cubin.control import INSTRUCTION_BYTES
 from pushtrace.sass.cubin.kernel import Kernel
-from pushtrace.sass.predict.paths.launch import MOST_THREADS, Launch, most_threads
+from pushtrace.sass.ir.syntax import opcode_of
+from pushtrace.sass.predict.paths.launch import MOST_THREADS, Launch, Sizes, most_threads
+from pushtrace.sass.predict.recorded_launch import RecordedLaunch
 from pushtrace.text.units import counted
 
-Sizes = tuple[int, int, int]
-
+_WARPGROUP_THREADS, _LARGEST_CLUSTER = 128, 16
 _DEEPEST_BLOCK = 64
 _LARGEST_GRID = (1 << 31) - 1, 0xFFFF, 0xFFFF
 _OFFSET = r"0[xX][0-9a-fA-F]{1,8}"
@@ -45,6 +46,13 @@ def parse_grid(text: str) -> Sizes:
         largest = ",".join(map(str, _LARGEST_GRID))
         raise PushtraceError(f"no grid is {text}: give one from 1,1,1 to {largest}")
     return grid
+
+
+def parse_cluster(text: str) -> Sizes:
+    cluster = _sizes(text, "cluster")
+    if not 1 <= math.prod(cluster) <= _LARGEST_CLUSTER:
+        raise PushtraceError(f"no cluster is {text}: give 1 to {_LARGEST_CLUSTER} blocks in all")
+    return cluster
 
 
 def parse_block(text: str) -> Sizes:
@@ -131,6 +139,7 @@ class LaunchOptions:
     arguments: Mapping[int, int | float]
     span: tuple[int, int] | None
     grid: Sizes | None = None
+    cluster: Sizes | None = None
 
     @property
     def options_for_one_kernel(self) -> list[str]:
@@ -143,24 +152,43 @@ class LaunchOptions:
         }
         return [name for name, value in options.items() if value]
 
-    def launch(self, kernel: Kernel) -> Launch:
+    @property
+    def changes_launch(self) -> bool:
+        """Whether what is predicted differs from a recorded launch, or is only a part of it."""
+        return bool(self.block or self.grid or self.cluster or self.span)
+
+    def launch(self, kernel: Kernel, recorded: RecordedLaunch | None = None) -> Launch:
+        cluster = self.cluster or (recorded.cluster if recorded and not self.grid else Launch.cluster)
         return Launch(
-            block=self.block or _required_block(kernel) or (min(WARP_SIZE, most_threads(kernel)), 1, 1),
+            block=self.block or (recorded.block if recorded else _default_block(kernel)[0]),
             arguments={index: _bits(index, value, kernel) for index, value in self.arguments.items()},
             loops={offset: count for offset, count in self.loops.items() if offset is not None},
             default_loops=self.loops.get(None),
             branches=self.branches,
             span=self.span,
-            grid=self.grid or Launch.grid,
+            grid=self.grid or (recorded.grid if recorded else cluster),
+            cluster=cluster,
+            recorded_arguments=recorded.arguments if recorded else b"",
+            shared_bytes=recorded.shared_bytes if recorded else None,
         )
 
-    def assumptions(self, kernel: Kernel) -> list[str]:
-        which = "the one that the kernel was compiled for"
-        if not _required_block(kernel):
-            which = "one warp: --warps or --block gives another"
-        return [] if self.block else [f"The block is {which}."]
+    def assumptions(self, kernel: Kernel, recorded: RecordedLaunch | None) -> list[str]:
+        if recorded:
+            return [f"The block is the first, and what no option gives is from {recorded.description}."]
+        return [] if self.block else [f"The block is {_default_block(kernel)[1]}."]
 
 
-def _required_block(kernel: Kernel) -> Sizes | None:
-    info = kernel.info()
-    return _as_sizes(info.block) if info and info.block else None
+def _default_block(kernel: Kernel) -> tuple[Sizes, str]:
+    info, most = kernel.info(), most_threads(kernel)
+    if info and info.block:
+        return _as_sizes(info.block), "the one that the kernel was compiled for"
+    opcodes = {opcode_of(each.text or "") for each in kernel.instructions}
+    if "USETMAXREG" in opcodes and most < MOST_THREADS:
+        return (
+            most,
+            1,
+            1,
+        ), "the largest that the kernel allows, since its warps have roles: --warps gives another"
+    if "WARPGROUP" in opcodes:
+        return (min(_WARPGROUP_THREADS, most), 1, 1), "one warpgroup: --warps or --block gives another"
+    return (min(WARP_SIZE, most), 1, 1), "one warp: --warps or --block gives another"

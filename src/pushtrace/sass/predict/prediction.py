@@ -104,3 +104,12 @@ class Prediction(NamedTuple):
     """From the first issue to the cycle after the last."""
     warps: list[WarpRun]
     assumptions: list[str]
+    busy: dict[str, float]
+    """In a whole launch, the cycles for which each resource works, in the busiest sub-core."""
+    completed: float = 1
+    """The part of the instructions that were issued. All else is of that part."""
+
+    @property
+    def whole_cycles(self) -> float:
+        """The rest is taken to go at the same pace."""
+        return self.cycles / self.completed

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pushtrace.sass.cubin.kernel import Kernel
 from pushtrace.sass.ir.syntax import opcode_of
+from pushtrace.sass.predict.grid.estimate import Estimate
 from pushtrace.sass.predict.paths import Launch
 from pushtrace.sass.predict.prediction import Cause
 from pushtrace.sass.predict.profile import Cost, Profile, WarpProfile
@@ -63,6 +64,8 @@ class KernelReport:
     profile: Profile
     followed: WarpProfile
     """The warp of the listing, and of the pictures' rows of instructions."""
+    estimate: Estimate | None = None
+    """Of a whole recorded launch."""
 
     @property
     def title(self) -> str:
@@ -77,10 +80,12 @@ class KernelReport:
     def headline(self) -> str:
         block, span = self.launch.block, self.launch.span
         shape = "×".join(map(str, block)) if math.prod(block) > block[0] else block[0]
+        together = self.estimate.together if self.estimate else 1
+        blocks = "a block" if together == 1 else f"{together} blocks"
         return (
             counted(self.cycles, "cycle")
             + (f" from {span[0]:#x} to {span[1]:#x}" if span else "")
-            + f" for {counted(len(self.profile.warps), 'warp')} (a block of {shape}), "
+            + f" for {counted(len(self.profile.warps), 'warp')} ({blocks} of {shape}), "
             + f"with {counted(self.profile.totals.issued, 'instruction')} issued"
         )
 

@@ -1,6 +1,35 @@
 """What each warp executes, in order: the input of the timing model."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
+
+from pushtrace.sass.ir.barrier import BarrierOp
+
+
+@dataclass(eq=False, slots=True)
+class Phase:
+    """One use of a barrier, from its first arrival until it opens."""
+
+    is_complete: bool = False
+    is_remote: bool = False
+    """Another block of the cluster takes part."""
+    bytes: int = 0
+    """What an mbarrier was told to expect."""
+    copies: int = 0
+    own_copies: int = 0
+    """The copies that bring those bytes, and how many of them its own block issues."""
+
+
+@dataclass(eq=False, slots=True)
+class Await:
+    """A warp's wait at an mbarrier or at the cluster's barrier."""
+
+    phases: tuple[Phase, ...]
+    """There are none if the wait gives up, or if it is not known what it waits for."""
+
+
+Event = Phase | Await | BarrierOp | int
+"""The phase that a step arrives at or copies for, its wait, its barrier, or the bytes that it stores."""
 
 
 class Step(NamedTuple):
@@ -21,6 +50,7 @@ class Step(NamedTuple):
     """For a global access, the cycles that it would take on the way to L2, if it is a store."""
     constant_index: int | None = None
     """For a `ULDC` with a register in its address, that register's value."""
+    event: Event | None = None
 
 
 class Paths(NamedTuple):

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from pushtrace.sass.predict.grid.output import estimate_rows
 from pushtrace.sass.predict.report import IN_FLIGHT, ISSUE, CycleCategory, KernelReport, shares
 from pushtrace.sass.predict.timeline import MOST_CYCLES, Band, Mark, idle_note, timeline_of
 from pushtrace.text.terminal import printable
@@ -78,6 +79,8 @@ class Drawing:
         self.line(_cut(report.title, _TITLE_CHARACTERS), "title", tip=report.title)
         self.line(report.headline, "strong", space=6)
         self.line(_cut(report.subtitle, _LINE_CHARACTERS), "quiet")
+        for name, value in estimate_rows(report.estimate) if report.estimate else ():
+            self.line(f"{name.capitalize()}: {value}")
         for sentence in report.assumptions:
             for line in textwrap.wrap(printable(sentence), _LINE_CHARACTERS):
                 self.line(line, "quiet")

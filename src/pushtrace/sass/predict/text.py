@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from pushtrace.sass.ir.notation import format_control
+from pushtrace.sass.predict.grid.output import estimate_rows
 from pushtrace.sass.predict.report import KernelReport, shares
 from pushtrace.text.tables import table_lines
 from pushtrace.text.terminal import printable
@@ -93,6 +94,8 @@ def report_lines(report: KernelReport) -> Iterator[str]:
     warp, costs = report.followed.run.warp, report.followed.totals.costs
     yield f"{report.title}  [{report.subtitle}]"
     yield f"  {report.headline}"
+    if report.estimate:
+        yield from _section("The whole launch", _table(estimate_rows(report.estimate), "<<"))
     if report.assumptions:
         yield from _section("Assumptions", _assumptions(report))
     yield from _section("Issue slots", _sub_cores(report))

@@ -1,14 +1,20 @@
 """The experiments of Huerta et al. on one SM, in SASS between clock reads."""
 
+from functools import partial
+
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.machine import hopper
 from pushtrace.studies.core import description, library
 from pushtrace.studies.core.build import Batch, build
+from pushtrace.studies.core.compiled.cases import all_cases
+from pushtrace.studies.core.compiled.launcher import run_all
+from pushtrace.studies.core.compiled.predictions import predict_compiled
+from pushtrace.studies.core.compiled.rows import CompiledCase
 from pushtrace.studies.core.measuring import measure
 from pushtrace.studies.core.predictions import predict_cases
 from pushtrace.studies.core.static_analysis import static_analysis_rows
 from pushtrace.studies.results import Remark, Results
-from pushtrace.studies.session import Announce, Session
+from pushtrace.studies.session import Announce, Session, run_in_child
 
 ARCHITECTURE = "sm_90"
 _LAUNCHES, _QUICK_LAUNCHES = 5, 1
@@ -29,19 +35,37 @@ def _measure(results: Results, batch: Batch, announce: Announce) -> None:
     results.rows += measure(batch, _QUICK_LAUNCHES if results.is_quick else _LAUNCHES)
 
 
+def _measure_compiled(results: Results, announce: Announce) -> None:
+    announce(subject := "the compiled experiments")
+    launches = _QUICK_LAUNCHES if results.is_quick else _LAUNCHES
+    results.rows += run_in_child(subject, partial(run_all, all_cases(), launches))
+
+
 def run(*, is_quick: bool, announce: Announce) -> Results:
     """Every experiment, and the model with the machine description that they give."""
     results = _on_hopper(is_quick, announce)
     announce("first, the experiments are assembled")
     batch = build(library.built_in())
     _measure(results, batch, announce)
+    _measure_compiled(results, announce)
     announce("done; now the model runs each case")
     try:
         machine = description.machine_of(results)
     except PushtraceError as error:
         results.rows.append(Remark(description.SUBJECT, str(error), is_failure=True))
         machine = hopper()
-    results.rows += predict_cases(batch.cases, machine)
+    results.rows += [
+        *predict_cases(batch.cases, machine),
+        *predict_compiled(results.of(CompiledCase), machine),
+    ]
+    return results
+
+
+def run_compiled(*, is_quick: bool, announce: Announce) -> Results:
+    """Only the compiled experiments, and the model with the description that comes with pushtrace."""
+    results = _on_hopper(is_quick, announce)
+    _measure_compiled(results, announce)
+    results.rows += predict_compiled(results.of(CompiledCase), hopper())
     return results
 
 

@@ -23,6 +23,7 @@ _NO_MEASURING = {"--from", "--quick", "-o", "-f"}
 _EXCLUDED = {
     "--list": {"--show", "--file", "--only", "--dry-run", *_NO_MEASURING},
     "--show": {"--file", "--only", "--dry-run", "--json", *_NO_MEASURING},
+    "--compiled": {"--file", "--only", "--dry-run", "--from", "--list", "--show"},
     "--dry-run": _NO_MEASURING,
     "--from": {"--file", "--only"},
 }
@@ -32,7 +33,8 @@ def _require_compatible(options_given: dict[str, object]) -> None:
     given = [name for name, value in options_given.items() if value]
     for first, second in itertools.permutations(given, 2):
         if second in _EXCLUDED.get(first, ()):
-            raise click.UsageError(f"{first} measures nothing, so it takes no {second}.")
+            why = "runs its own experiments" if first == "--compiled" else "measures nothing"
+            raise click.UsageError(f"{first} {why}, so it takes no {second}.")
 
 
 def _machine_json(results: Results) -> bytes:
@@ -59,12 +61,14 @@ def _machine_json(results: Results) -> bytes:
     help="Time your own experiment instead. It can be repeated.",
 )
 @click.option("--only", metavar="NAME", multiple=True, help="Run just this experiment. It can be repeated.")
+@click.option("--compiled", "is_compiled", is_flag=True, help="Run just those on wgmma, copies and barriers.")
 @click.option("--dry-run", "is_dry", is_flag=True, help="Assemble, check and predict. This needs no GPU.")
 @click.option("--list", "lists", is_flag=True, help="Name the experiments.")
 @click.option("--show", "shown", metavar="NAME", help="Print an experiment's file, to copy and change.")
 def command(
     files: tuple[Path, ...],
     only: tuple[str, ...],
+    is_compiled: bool,
     is_dry: bool,
     lists: bool,
     shown: str | None,
@@ -79,13 +83,15 @@ def command(
     _require_compatible(
         {"--list": lists, "--show": shown is not None, "--dry-run": is_dry, "--file": files, "--only": only}
         | {"--from": request.saved, "--quick": request.is_quick, "--json": request.as_json}
-        | {"-o": request.output, "-f": request.force}
+        | {"-o": request.output, "-f": request.force, "--compiled": is_compiled}
     )
     if lists:
         purposes = {each.name: each.purpose for each in library.built_in()}
         print_lines([json.dumps(purposes)] if request.as_json else text.list_lines(purposes))
     elif shown is not None:
         print_lines(library.built_in([shown])[0].text.splitlines())
+    elif is_compiled:
+        present("core", KINDS, core.run_compiled, text, request, legend=text.LEGEND)
     elif files or only or is_dry:
         # Before the GPU is looked for, so that a file's mistakes show on any machine.
         batch = build((library.built_in(only) if only or not files else []) + library.from_files(files))

@@ -8,6 +8,8 @@ from pushtrace.sass.cubin.control import INSTRUCTION_BYTES
 from pushtrace.sass.machine import Level, Machine, PipelineTiming, Queue, QueueTiming
 from pushtrace.sass.predict.sm import classes
 from pushtrace.studies.core import instructions
+from pushtrace.studies.core.compiled.description import asynchronous_of
+from pushtrace.studies.core.compiled.rows import CompiledCase
 from pushtrace.studies.core.instructions import FIRST_ISSUE, LOOP_ROUNDS, extra_cycles, operation_in
 from pushtrace.studies.core.rows import UNUSABLE, Measurements, SelectedCase, TimedCase, Verification
 from pushtrace.studies.results import Platform, Results
@@ -26,7 +28,8 @@ def machine_of(results: Results) -> Machine:
     if results.of(SelectedCase) or [len(rows)] != [each.kernels for each in results.of(Verification)]:
         raise PushtraceError(f"it needs every case of every experiment: {cure}")
     try:
-        return describe(Measurements(rows), results.platform)
+        asynchronous = asynchronous_of(results) if results.of(CompiledCase) else None
+        return dataclasses.replace(describe(Measurements(rows), results.platform), asynchronous=asynchronous)
     except UNUSABLE:
         raise PushtraceError(f"these are not the times of this release's experiments: {cure}") from None
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.errors import PushtraceError
+from pushtrace.studies.core.compiled import rows as compiled_rows
 from pushtrace.studies.results import Count, NonEmpty, Row
 
 UNUSABLE = (PushtraceError, LookupError, ValueError, ArithmeticError, StopIteration)
@@ -135,7 +136,7 @@ class OpenHazard(CaseRow):
     """Both are 0 where no stall would do."""
 
 
-KINDS = (Verification, TimedCase, PredictedCase, SelectedCase, OpenHazard)
+KINDS = (Verification, TimedCase, PredictedCase, SelectedCase, OpenHazard, *compiled_rows.KINDS)
 
 
 def outcomes_of(stored: NDArray[np.uint32], clocks: int) -> list[Outcome]:

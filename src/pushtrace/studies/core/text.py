@@ -15,6 +15,7 @@ from pushtrace.studies.core import (
     findings_units,
     latency_tables,
 )
+from pushtrace.studies.core.compiled import tables as compiled_tables
 from pushtrace.studies.core.findings import Comparison, Score, Verdict, and_list, found
 from pushtrace.studies.core.library import ISSUE_TIMING
 from pushtrace.studies.core.rows import Measurements, SelectedCase, Verification
@@ -127,3 +128,4 @@ def tables(results: Results) -> Iterator[Table | TextSection]:
         [f"- **{each.question}** {each.answer} ({each.experiment})" for each in extra_findings],
     )
     yield _model(results)
+    yield from compiled_tables.tables(results)

@@ -27,6 +27,8 @@ class Assumed(enum.StrEnum):
         "to be aligned to 256 bytes and the same in all lanes."
     )
     ADDRESS = "The address is unknown at {all}, so the access is taken to be coalesced and free of conflicts."
+    NO_WAIT = "What the wait at {all} waits for is unknown or outside the range, so it succeeds at once."
+    STORE_SIZE = "The tensor map is unknown at {all}, so the store is taken to be of 8 KiB."
     CONSTANT_INDEX = "The index is unknown at {all}, so the `ULDC` is taken to hit in its cache."
 
 

@@ -3,12 +3,14 @@
 import contextlib
 
 from pushtrace.sass.ir.cfg import TRANSFERS, ControlFlowGraph, Loop, TransferKind
+from pushtrace.sass.ir.operation import GENERAL_REGISTERS, union
 from pushtrace.sass.ir.syntax import Kind, Syntax
 from pushtrace.sass.semantics.predicates import RELATIONS
 
 _LONGEST_DETOUR = 8
 """Instructions that only set up a call to a slow path."""
 _LONGEST_RETRY = 16
+_RETRIED = frozenset({"CAS", "CAST", "PHASECHK"})
 _FARTHEST_COMPARISON = 32
 _TINY, _HUGE = 1e-30, 1e5
 """Comparisons with numbers beyond these guard the slow paths of division, roots and trigonometry."""
@@ -60,7 +62,13 @@ def is_probably_taken(cfg: ControlFlowGraph, position: int) -> bool:
 
 
 def is_retry(cfg: ControlFlowGraph, loop: Loop) -> bool:
-    """Around a compare-and-swap, or a wait for a transaction barrier."""
-    operations = (cfg.operations[position] for position in loop.body)
-    modifiers = {modifier for each in operations if each for modifier in each.syntax.modifiers}
-    return len(loop.body) <= _LONGEST_RETRY and not modifiers.isdisjoint(("CAS", "CAST", "PHASECHK"))
+    """Around a compare-and-swap, a wait for an mbarrier, or a load of a flag that another block sets."""
+    if len(loop.body) > _LONGEST_RETRY:
+        return False
+    operations = [each for position in loop.body if (each := cfg.operations[position])]
+    written = union(each.writes for each in operations) & GENERAL_REGISTERS
+    return any(
+        not _RETRIED.isdisjoint(each.syntax.modifiers)
+        or ("STRONG" in each.syntax.modifiers and each.writes and not each.reads & written)
+        for each in operations
+    )

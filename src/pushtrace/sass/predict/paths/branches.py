@@ -2,9 +2,8 @@
 
 import functools
 
-from pushtrace.errors import PushtraceError
 from pushtrace.sass.cubin.control import INSTRUCTION_BYTES
-from pushtrace.sass.ir.cfg import ControlFlowGraph, Loop, offset_of
+from pushtrace.sass.ir.cfg import ControlFlowGraph, Loop
 from pushtrace.sass.ir.operation import members, union
 from pushtrace.sass.predict.paths.assumptions import Assumed, Assumptions
 from pushtrace.sass.predict.paths.branch_heuristics import is_probably_taken, is_retry
@@ -21,6 +20,8 @@ class BranchResolver:
         self._counts = counts_by_head(cfg, launch)
         self.counted = dict(self._counts)
         """The counts, by head, of the loops that end by one and not by what their registers hold."""
+        self.uncounted: dict[int, Loop] = {}
+        """The timed loops whose counts are unknown. Each runs once, so that all of them are found."""
         self._branches = {offset // INSTRUCTION_BYTES: taken for offset, taken in launch.branches.items()}
         self.loops_left: dict[int, list[Loop]] = {}
         """By each exit, from the innermost."""
@@ -102,12 +103,9 @@ class BranchResolver:
             lane_group.timed_from is not None and loop.head in self._span and loop.latches[0] in self._span
         )
         if is_called or is_within:
-            head = offset_of(loop.head)
-            raise PushtraceError(
-                f"the count of the loop from {head} to {offset_of(loop.latches[-1])} is unknown: give "
-                f"`--loop {head}=N`, `--loop N` for all such loops, or `--arg` for what it depends on"
-            )
-        self._assumed[Assumed.UNTIMED_LOOP].add(loop.head)
+            self.uncounted[loop.head] = loop
+        else:
+            self._assumed[Assumed.UNTIMED_LOOP].add(loop.head)
         if not self._is_done(loop, position, lane_group, 1):
             return False
         operations = (self._cfg.operations[each] for each in loop.body)

@@ -9,9 +9,12 @@ from pushtrace.errors import PushtraceError
 from pushtrace.sass.cubin.control import INSTRUCTION_BYTES
 from pushtrace.sass.ir.cfg import ControlFlowGraph, TransferKind, offset_of
 from pushtrace.sass.ir.syntax import Operand, Syntax
+from pushtrace.sass.predict.paths.blocks import Block
 from pushtrace.sass.predict.paths.branches import BranchResolver
-from pushtrace.sass.predict.paths.limits import ITERATIONS_INSPECTED, MOST_STEPS, LoopInspector, too_long
+from pushtrace.sass.predict.paths.limits import ITERATIONS_INSPECTED, LoopInspector, too_long
 from pushtrace.sass.predict.paths.program import Program, StraightRun
+from pushtrace.sass.predict.paths.slots import AWAITED
+from pushtrace.sass.predict.paths.stalls import Stalls, is_held
 from pushtrace.sass.predict.paths.step_builders import warps_with_lanes
 from pushtrace.sass.predict.paths.warps import LaneGroup, WarpBatch
 from pushtrace.sass.predict.steps import Step
@@ -35,19 +38,28 @@ _EXITED = -1
 
 class Interpreter:
     def __init__(
-        self, cfg: ControlFlowGraph, program: Program, branches: BranchResolver, span: range
+        self,
+        cfg: ControlFlowGraph,
+        program: Program,
+        branches: BranchResolver,
+        stalls: Stalls,
+        span: range,
+        most_steps: int,
     ) -> None:
         self._cfg, self._program, self._branches, self._span = cfg, program, branches, span
-        self._inspector = LoopInspector(cfg, branches, program.sources)
+        self._inspector = LoopInspector(cfg, branches, program.sources, most_steps)
         self._heads = {latch: loop.head for loop in cfg.loops.values() for latch in loop.latches}
         self._divergence_tests = {
             position: "DIV" in operation.syntax.modifiers
             for position in cfg.of_kind(TransferKind.BRANCH)
             if (operation := cfg.operations[position]) and {"DIV", "CONV"} & {*operation.syntax.modifiers}
         }
+        self._barriers = {position for position in cfg.transfers if cfg.opcode(position) == "BAR"}
         self._batches: list[WarpBatch] = []
         self._clock = itertools.count()
-        self._steps_left = MOST_STEPS
+        self._steps_left = self._allowed = self._most_steps = most_steps
+        self._stalls = stalls
+        self._exact: Block | None = None
         self._running: LaneGroup | None = None
 
     @property
@@ -56,30 +68,53 @@ class Interpreter:
         return self._running is not None and self._running.timed_from is not None
 
     def share_of_limit(self) -> float:
-        return 1 - self._steps_left / MOST_STEPS
+        return 1 - self._steps_left / self._allowed
 
-    def run_block(self, block: WarpBatch) -> dict[int, list[Step]]:
+    def run_cluster(self, batches: list[WarpBatch], block: Block, *, is_exact: bool) -> dict[int, list[Step]]:
+        """Return the steps of the block's warps. Unless `is_exact`, only their positions are right."""
         warps: dict[int, list[Step]] = {}
-        self._batches.append(block)
-        while self._batches:
+        self._batches, self._exact = batches, block if is_exact else None
+        self._steps_left = self._allowed = self._most_steps * len(batches)
+        held: list[WarpBatch] = []
+        while self._batches or held:
+            if not self._batches:
+                self._batches = [each for each in held if not is_held(each)]
+                held = [each for each in held if is_held(each)]
+                if not self._batches:
+                    held = self._stalls.resolve(held)
+                continue
             batch = self._batches.pop()
-            while batch.ready or batch.waiting:
-                if not batch.ready:
-                    batch.release(self._program.slots)
-                self._running = batch.ready[-1]
-                self._run(batch, self._running)
-            if batch.steps:
-                warps |= batch.steps_by_warp()
+            if not self._run_batch(batch):
+                held.append(batch)
+            elif batch.warps:
+                batch.block.leave(batch.warps)
+                if batch.steps and batch.block is block:
+                    warps |= batch.steps_by_warp()
         return dict(sorted(warps.items()))
+
+    def _run_batch(self, batch: WarpBatch) -> bool:
+        """Run it until it ends or is split, and then return True, or until it must wait for other warps."""
+        while batch.ready or batch.waiting:
+            is_released = not batch.ready
+            if is_released:
+                batch.release(self._program.slots)
+            self._running = batch.ready[-1]
+            if self._running.registers[AWAITED]:
+                if is_held(batch):
+                    return False
+                self._running.registers[AWAITED] = None
+            self._run(batch, self._running, self._running.position if is_released else None)
+        return True
 
     def _is_over(self, lane_group: LaneGroup) -> bool:
         """Whether lanes outside the range are finished. A function that the range calls is a part of it."""
         has_left = lane_group.timed_from is not None and len(lane_group.calls) <= lane_group.timed_from
         return has_left or not 0 <= lane_group.position < len(self._cfg.instructions)
 
-    def _run(self, batch: WarpBatch, lane_group: LaneGroup) -> None:
+    def _run(self, batch: WarpBatch, lane_group: LaneGroup, released_at: int | None) -> None:
         """Run these lanes until they end, wait or diverge."""
         runs, span, steps, registers = self._program.runs, self._span, batch.steps, lane_group.registers
+        is_exact = batch.block is self._exact
         has_switched = bool(steps) and steps[-1].position + 1 != lane_group.position
         while True:
             position = lane_group.position
@@ -88,17 +123,26 @@ class Interpreter:
                 return
             if position == span.start and lane_group.timed_from is None:
                 lane_group.timed_from = len(lane_group.calls)
+            if (
+                position in self._barriers
+                and (len(batch.ready) > 1 or batch.waiting)
+                and position != released_at
+            ):
+                batch.wait(None)  # A warp arrives once, when its lanes have met.
+                return
+            released_at = None
             run = runs.get(position) or self._program.run_from(position)
             self._steps_left -= len(run.steps) * len(batch.warps)
             if self._steps_left < 0:
-                raise too_long(lane_group)
+                raise too_long(lane_group, self._most_steps)
             actions = run.untimed_actions
             if lane_group.timed_from is not None:
                 if has_switched:
                     batch.note_switch()
                     has_switched = False
                 steps += run.steps
-                actions = run.actions
+                if is_exact:
+                    actions = run.actions
             for slot, action in actions:
                 if slot >= 0:
                     registers[slot] = action(registers)
@@ -110,6 +154,8 @@ class Interpreter:
                     steps[built_step.position - run.last - 1] = built_step
             lane_group.position = run.last + 1
             if run.transfer and not self._transfer(batch, lane_group, run, run.transfer.kind):
+                return
+            if run.may_block:
                 return
 
     def _syntax(self, run: StraightRun) -> Syntax:
@@ -196,7 +242,7 @@ class Interpreter:
         ]
         parts = [(rows, batch.in_rows(rows)) for rows in rows_by_kind]
         self._batches += [part for _, part in parts]
-        batch.ready, batch.waiting, batch.steps = [], [], []
+        batch.warps, batch.ready, batch.waiting, batch.steps = [], [], [], []
         return parts
 
     def _go(self, batch: WarpBatch, lane_group: LaneGroup, run: StraightRun, is_taken: bool) -> bool:

@@ -12,6 +12,7 @@ from pushtrace.sass.ir.cfg import TRANSFERS, ControlFlowGraph, offset_of
 from pushtrace.sass.predict.paths.assumptions import listed
 
 MOST_THREADS = 1024
+Sizes = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,11 @@ class Launch:
     span: tuple[int, int] | None = None
     """The first and last offset to time."""
     grid: tuple[int, int, int] = (1, 1, 1)
-    """In blocks. This one is the first."""
+    """In blocks."""
+    cluster: tuple[int, int, int] = (1, 1, 1)
+    recorded_arguments: bytes = b""
+    """All the parameters, as a recorded launch passed them."""
+    shared_bytes: int | None = None
 
 
 def most_threads(kernel: Kernel) -> int:
@@ -50,6 +55,11 @@ def check_block(kernel: Kernel, block: tuple[int, int, int]) -> None:
         )
     if math.prod(block) > (most := most_threads(kernel)):
         raise PushtraceError(f"{kernel.name} was compiled for at most {most} threads: give a smaller block")
+
+
+def check_cluster(launch: Launch) -> None:
+    if any(size % step for size, step in zip(launch.grid, launch.cluster, strict=True)):
+        raise PushtraceError("the grid is no whole number of clusters: give a --grid that --cluster divides")
 
 
 def check_arguments(kernel: Kernel, arguments: Mapping[int, int]) -> None:

@@ -1,12 +1,17 @@
 """The constants of the one launch that is predicted."""
 
-from collections.abc import Callable
+import math
+import struct
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from pushtrace.hw.constant_bank import ARGUMENTS_OFFSET, HopperField
+from pushtrace.sass.access.inputs import BANK_WINDOW
+from pushtrace.sass.access.tensor_maps import TENSOR_MAP_BYTES, TensorMap
 from pushtrace.sass.cubin.kernel import Kernel
 from pushtrace.sass.predict.paths.launch import Launch
+from pushtrace.sass.predict.paths.slots import BLOCK_IDS
 from pushtrace.sass.semantics import expressions as build
 from pushtrace.sass.semantics.expressions import Expression
 from pushtrace.sass.semantics.sources import LOCAL_WINDOW, SHARED_WINDOW, Sources
@@ -28,15 +33,32 @@ from pushtrace.sass.semantics.values import (
 
 _STACK_TOP = 0xFF_FDC0
 _BLOCK_SIZES, _GRID_SIZES = HopperField.BLOCK.word_offsets, HopperField.GRID.word_offsets
+_ARGUMENTS = ARGUMENTS_OFFSET["hopper"]
 _FIXED_WORDS = {
+    **dict(zip(HopperField.BANK_0_ADDRESS.word_offsets, (0, BANK_WINDOW), strict=True)),
+    **dict(zip(HopperField.ARGUMENTS_START.word_offsets, (_ARGUMENTS, BANK_WINDOW), strict=True)),
     **dict(zip(HopperField.SHARED_WINDOW.word_offsets, (0, SHARED_WINDOW), strict=True)),
     **dict(zip(HopperField.LOCAL_WINDOW.word_offsets, (0, LOCAL_WINDOW), strict=True)),
     HopperField.STACK_TOP.offset: _STACK_TOP,
 }
 """Of constant bank 0, by offset."""
+_IS_IN_CLUSTER = 0x140
+"""Compiled code tests this word of bank 0 before it uses the cluster's barrier."""
+_IM2COL_TILE = struct.Struct("<55xB4xH")
+"""The channels and the pixels of a tile in a tensor map of that mode, each less 1."""
 _JUMP_TABLES = 2
 """The one bank whose contents the host cannot change."""
 _PLACEHOLDER_STRIDE = 0x1_0000
+
+
+def _cluster_fields(launch: Launch) -> dict[HopperField, Sequence[float]]:
+    cluster = launch.cluster
+    return {
+        HopperField.CLUSTER: cluster,
+        HopperField.CLUSTER_RECIPROCALS: [1 / size for size in cluster],
+        HopperField.GRID_IN_CLUSTERS: [a // b for a, b in zip(launch.grid, cluster, strict=True)],
+        HopperField.BLOCKS_IN_CLUSTER: [math.prod(cluster)],
+    }
 
 
 class LaunchSources(Sources):
@@ -52,8 +74,16 @@ class LaunchSources(Sources):
             self._put(offset, size)
         for offset, word in _FIXED_WORDS.items():
             self._put(offset, word)
+        for field, values in _cluster_fields(launch).items():
+            self._put_bytes(field.offset, field.struct.pack(*values))
+        self._put(_IS_IN_CLUSTER, math.prod(launch.cluster) > 1)
+        if launch.shared_bytes is not None:
+            self._put(HopperField.SHARED_BYTES.offset, launch.shared_bytes)
+        self._arguments = launch.recorded_arguments
+        self.is_recorded = bool(self._arguments)
+        self._put_bytes(_ARGUMENTS, self._arguments)
         if info := kernel.info():
-            start = info.parameters_offset or ARGUMENTS_OFFSET["hopper"]
+            start = info.parameters_offset or _ARGUMENTS
             for index, value in launch.arguments.items():
                 self._put(start + info.parameters[index].offset, value, info.parameters[index].size)
             if tables := info.banks.get(_JUMP_TABLES):
@@ -61,6 +91,22 @@ class LaunchSources(Sources):
 
     def _put(self, offset: int, value: int, size: int = WORD_BYTES) -> None:
         self._bytes.update({(0, offset + place): value >> 8 * place & 0xFF for place in range(size)})
+
+    def _put_bytes(self, offset: int, data: bytes) -> None:
+        self._bytes.update({(0, offset + place): byte for place, byte in enumerate(data)})
+
+    def tile_bytes(self, low: int | None, high: int | None) -> int | None:
+        """Return the size of a tile, if the tensor map at this address is among the recorded arguments."""
+        if (
+            low is None
+            or high != BANK_WINDOW
+            or not 0 <= low - _ARGUMENTS <= len(self._arguments) - _IM2COL_TILE.size
+        ):
+            return None
+        data = self._arguments[low - _ARGUMENTS :][: _IM2COL_TILE.size]
+        if not (tensor := TensorMap.decode(data[:TENSOR_MAP_BYTES])):
+            return None
+        return math.prod(tensor.tile or [size + 1 for size in _IM2COL_TILE.unpack(data)]) * tensor.strides[0]
 
     def _read(self, bank: int, offset: int, size: int) -> Value:
         self.has_read_grid |= bank == 0 and offset in _GRID_SIZES
@@ -91,4 +137,4 @@ class LaunchSources(Sources):
 
     def special_register(self, name: str) -> Expression:
         self.has_read_grid |= name.startswith("SR_CTAID")
-        return super().special_register(name)
+        return build.in_slot(BLOCK_IDS[name]) if name in BLOCK_IDS else super().special_register(name)

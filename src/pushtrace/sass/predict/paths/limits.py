@@ -15,12 +15,12 @@ MOST_STEPS = 5_000_000
 ITERATIONS_INSPECTED = (64, 65)
 
 
-def too_long(lane_group: LaneGroup) -> PushtraceError:
+def too_long(lane_group: LaneGroup, most_steps: int) -> PushtraceError:
     cure = "give fewer warps or `--offsets`"
     if lane_group.iterations:
         head = offset_of(max(lane_group.iterations, key=lane_group.iterations.__getitem__))
         cure = f"shorten the loop at {head} with `--loop {head}=N`, or {cure}"
-    return PushtraceError(f"the run is longer than {MOST_STEPS:,} warp-instructions: {cure}")
+    return PushtraceError(f"the run is longer than {most_steps:,} warp-instructions: {cure}")
 
 
 def _endless(head: int) -> PushtraceError:
@@ -39,7 +39,10 @@ def _is_same(first: Value, second: Value) -> bool:
 
 
 class LoopInspector:
-    def __init__(self, cfg: ControlFlowGraph, branches: BranchResolver, sources: Sources) -> None:
+    def __init__(
+        self, cfg: ControlFlowGraph, branches: BranchResolver, sources: Sources, most_steps: int
+    ) -> None:
+        self._most_steps = most_steps
         self._cfg, self._branches, self._sources = cfg, branches, sources
         self._before: dict[int, tuple[LaneGroup, Registers]] = {}
         self._measured: set[int] = set()
@@ -65,5 +68,5 @@ class LoopInspector:
 
     def _require_short(self, head: int, iterations: int, lane_group: LaneGroup) -> None:
         straight = min(each for each in self._cfg.transfers if each >= head) - head + 1
-        if iterations * straight > MOST_STEPS:
-            raise too_long(lane_group)
+        if iterations * straight > self._most_steps:
+            raise too_long(lane_group, self._most_steps)

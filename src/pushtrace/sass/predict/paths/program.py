@@ -9,12 +9,15 @@ from pushtrace.sass.ir.operation import PREDICATES, Operation, members, union
 from pushtrace.sass.ir.syntax import Kind
 from pushtrace.sass.predict.paths.accesses import accesses_of, constant_index
 from pushtrace.sass.predict.paths.assumptions import Assumptions
-from pushtrace.sass.predict.paths.step_builders import BuiltStep, step_builder
+from pushtrace.sass.predict.paths.cooperation import Effect, effect_of, is_cooperative, may_block
+from pushtrace.sass.predict.paths.launch_sources import LaunchSources
+from pushtrace.sass.predict.paths.rules import COOPERATIVE_RULES, RICH_RULES, spills
+from pushtrace.sass.predict.paths.step_builders import BuiltStep, step_builder, with_events
 from pushtrace.sass.predict.steps import Step
 from pushtrace.sass.semantics import expressions as build
 from pushtrace.sass.semantics.expressions import Expression
-from pushtrace.sass.semantics.results import assignments, guard_of
-from pushtrace.sass.semantics.sources import Sources, predicate
+from pushtrace.sass.semantics.results import RULES, assignments, guard_of
+from pushtrace.sass.semantics.sources import predicate
 from pushtrace.sass.semantics.values import Registers
 
 _BUILDS_STEP, _WRITES_SEVERAL = -1, -2
@@ -37,6 +40,8 @@ class StraightRun(NamedTuple):
     jump: Step
     skip: Step
     """The last step, if it is a transfer that is taken, and if it is one that is not."""
+    may_block: bool
+    """The last step is a wait for other warps."""
 
 
 def _all_at_once(values: dict[int, Expression]) -> Callable[[Registers], None]:
@@ -49,6 +54,10 @@ def _all_at_once(values: dict[int, Expression]) -> Callable[[Registers], None]:
     return assign
 
 
+def _silently(effect: Effect, registers: Registers) -> None:
+    effect.apply(registers)
+
+
 def _actions(values: dict[int, Expression]) -> list[Action]:
     for order in (list(values), list(reversed(values))):
         if not any(values[slot].reads >> early & 1 for at, slot in enumerate(order) for early in order[:at]):
@@ -58,10 +67,26 @@ def _actions(values: dict[int, Expression]) -> list[Action]:
 
 class Program:
     def __init__(
-        self, cfg: ControlFlowGraph, sources: Sources, span: range, assumptions: Assumptions
+        self, cfg: ControlFlowGraph, sources: LaunchSources, span: range, assumptions: Assumptions
     ) -> None:
         self._cfg, self.sources, self._span, self._assumptions = cfg, sources, span, assumptions
-        self._assignments = functools.cache(lambda text: assignments(self._operation_by_text[text], sources))
+        self.is_cooperative = any(map(is_cooperative, filter(None, cfg.operations)))
+        rules = COOPERATIVE_RULES if self.is_cooperative else RICH_RULES if sources.is_recorded else RULES
+        self._assignments = functools.cache(
+            lambda text: (
+                assignments(self._operation_by_text[text], sources, rules)
+                | spills(self._operation_by_text[text].syntax)
+            )
+        )
+        self._effects = {
+            position: effect
+            for position, operation in enumerate(cfg.operations if self.is_cooperative else ())
+            if operation and (effect := effect_of(position, operation.syntax, sources, assumptions))
+        }
+        self._writes = [
+            each.writes | union(1 << slot for slot in spills(each.syntax)) if each else 0
+            for each in cfg.operations
+        ]
         self._operation_by_text = {
             instruction.text: operation
             for instruction, operation in zip(cfg.instructions, cfg.operations, strict=True)
@@ -97,7 +122,8 @@ class Program:
         windows = union(each.window.reads for each in accesses if each.window)
         index = constant_index(operation.syntax)
         addresses = union(each.address.reads for each in accesses) | (index.reads if index else 0)
-        return abs(operation.guard) | addresses | windows
+        effect = self._effects.get(position)
+        return abs(operation.guard) | addresses | windows | (effect.reads if effect else 0)
 
     def _successors(self) -> list[tuple[int, ...]]:
         cfg = self._cfg
@@ -124,8 +150,7 @@ class Program:
                 if after == live_after[position]:
                     continue
                 is_settled, live_after[position] = False, after
-                operation = operations[position]
-                needed[position] = after & operation.writes if operation else 0
+                needed[position] = after & self._writes[position]
                 reads = union(each.reads for each in self._values(position, needed[position]).values())
                 live[position] |= after & ~needed[position] | reads
         return needed
@@ -139,20 +164,26 @@ class Program:
     def run_from(self, first: int) -> StraightRun:
         steps: list[Step] = []
         actions: list[Action] = []
+        untimed: list[Action] = []
         ends = (self._span.start - 1, self._span.stop - 1, len(self._needed) - 1)
         for position in range(first, len(self._needed)):
             operation, transfer = self._cfg.operations[position], self._cfg.transfers.get(position)
-            step = Step(position)
+            step, effect = Step(position), self._effects.get(position)
             if operation and not (transfer and transfer.kind in TRANSFERS):
                 step, build_step = step_builder(position, operation.syntax, self._assumptions)
+                if effect:
+                    build_step = functools.partial(with_events, effect.apply, step, build_step)
+                    untimed.append((_WRITES_SEVERAL, functools.partial(_silently, effect)))
                 actions += [(_BUILDS_STEP, build_step)] if build_step else []
             steps.append(step)
-            actions += _actions(self._values(position, self._needed[position]))
-            if transfer or position in ends:
+            results = _actions(self._values(position, self._needed[position]))
+            actions += results
+            untimed += results
+            blocks = bool(effect and operation and may_block(operation.syntax))
+            if transfer or blocks or position in ends or self._cfg.opcode(position + 1) == "BAR":
                 break
-        untimed = [action for action in actions if action[0] != _BUILDS_STEP]
         jump, skip = Step(position, jumps=True), Step(position, is_active=False)
         run = self.runs[first] = StraightRun(
-            steps, actions, untimed, position, transfer, self._condition(position), jump, skip
+            steps, actions, untimed, position, transfer, self._condition(position), jump, skip, blocks
         )
         return run

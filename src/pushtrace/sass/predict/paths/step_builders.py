@@ -18,7 +18,7 @@ from pushtrace.sass.predict.paths.accesses import (
 )
 from pushtrace.sass.predict.paths.assumptions import Assumed, Assumptions
 from pushtrace.sass.predict.paths.wavefronts import LINE_BYTES, Cost, Space
-from pushtrace.sass.predict.steps import Step
+from pushtrace.sass.predict.steps import Event, Step
 from pushtrace.sass.semantics.expressions import ZERO, Expression
 from pushtrace.sass.semantics.results import guard_of
 from pushtrace.sass.semantics.sources import ACTIVE, LANE_ID
@@ -131,6 +131,20 @@ def _indexed_constant(
         return Step(position, constant_index=value)
     steps = [Step(position, constant_index=each) for each in value[:, 0].tolist()]
     return steps if len(steps) > 1 else steps[0]
+
+
+def with_events(
+    apply: Callable[[Registers], list[Event | None]],
+    usual: Step,
+    build_step: Callable[[Registers], BuiltStep] | None,
+    registers: Registers,
+) -> BuiltStep:
+    """Apply an instruction's effect, and put each warp's event into its step."""
+    built, events = (build_step and build_step(registers)) or usual, apply(registers)
+    if events.count(None) == len(events):
+        return built
+    steps = built if isinstance(built, list) else [built] * len(events)
+    return [step._replace(event=event) for step, event in zip(steps, events, strict=True)]
 
 
 def step_builder(

@@ -5,6 +5,8 @@ import math
 from dataclasses import dataclass, field
 
 from pushtrace.sass.ir.operation import PREDICATES
+from pushtrace.sass.predict.paths.blocks import Block
+from pushtrace.sass.predict.paths.slots import AWAITED
 from pushtrace.sass.predict.steps import Step
 from pushtrace.sass.semantics.sources import ACTIVE
 from pushtrace.sass.semantics.values import (
@@ -34,6 +36,10 @@ class LaneGroup:
     """When each open convergence barrier was set up."""
     timed_from: int | None = None
     """How deep in calls it was when it reached the range."""
+
+    def is_held(self, warp: int) -> bool:
+        wait = (self.registers[AWAITED] or {}).get(warp)
+        return wait is not None and not all(phase.is_complete for phase in wait.phases)
 
     def with_registers(self, registers: Registers) -> "LaneGroup":
         return dataclasses.replace(
@@ -71,16 +77,20 @@ class WarpBatch:
     """Warps that are evaluated together, each as a row of the arrays."""
 
     warps: list[int]
+    block: Block
     ready: list[LaneGroup]
     """The last is running."""
     waiting: list[tuple[_Priority, LaneGroup]] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     differences: list[tuple[int, list[int], list[Step]]] = field(default_factory=list)
     """Where in `steps` the warps differed, which they then were, and the step of each."""
+    given_up: tuple[int, int] = (0, 0)
+    """The cluster's count of arrivals when a wait last gave up, and how many have given up at that count."""
 
     def in_rows(self, rows: list[int]) -> "WarpBatch":
         return WarpBatch(
             [self.warps[row] for row in rows],
+            self.block,
             [lane_group.in_rows(rows) for lane_group in self.ready],
             [(priority, lane_group.in_rows(rows)) for priority, lane_group in self.waiting],
             self.steps.copy(),

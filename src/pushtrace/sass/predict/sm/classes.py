@@ -24,6 +24,7 @@ class IssueResource(enum.IntEnum):
     SPECIAL_QUEUE = enum.auto()
     MEMORY_QUEUE = enum.auto()
     CONSTANT_QUEUE = enum.auto()
+    PRODUCT_QUEUE = enum.auto()
 
 
 PIPELINES = range(IssueResource.ALU, IssueResource.SPECIAL_QUEUE)
@@ -37,6 +38,8 @@ QUEUE_NAMES = {
 class InstructionClass(NamedTuple):
     name: str
     resource: IssueResource
+    is_asynchronous: bool = False
+    """It takes the queue or pipeline of the class with this name, and the rest from `Asynchronous`."""
 
 
 FP32 = InstructionClass("FP32", IssueResource.EITHER_FMA)
@@ -54,20 +57,34 @@ _DOUBLE = InstructionClass("FP64", IssueResource.DOUBLE)
 _SPECIAL = InstructionClass("special function", IssueResource.SPECIAL_QUEUE)
 _SPECIAL_OF_A_PAIR = InstructionClass("conversion from 64 bits", IssueResource.SPECIAL_QUEUE)
 
+_CONTROL = InstructionClass("control", IssueResource.NONE)
+_SHARED_STORE = InstructionClass("shared store", IssueResource.MEMORY_QUEUE)
+GROUP_PRODUCT = InstructionClass("control", IssueResource.PRODUCT_QUEUE, is_asynchronous=True)
+
+_ASYNCHRONOUS = {
+    GROUP_PRODUCT: "HGMMA IGMMA QGMMA",
+    _CONTROL: "ACQBULK CGAERRBAR ENDCOLLECTIVE ERRBAR NANOSLEEP PREEXIT UCGABAR_WAIT WARPGROUP",
+    ALU: "ELECT",
+    SHARED_LOAD: "SYNCS B2R",
+    _SHARED_STORE: """CCTL FENCE MEMBAR STAS UBLKCP UBLKPF UBLKRED UTMACCTL UTMACMDFLUSH UTMALDG UTMAPF
+        UTMAREDG UTMASTG""",
+    GLOBAL_LOAD: "ARRIVES ATOMG LDGDEPBAR LDGSTS",
+    GLOBAL_STORE: "REDG",
+    CONSTANT_LOAD: "UCGABAR_ARV USETMAXREG USETSHMSZ",
+}
 _OPCODES = {
+    **{kind._replace(is_asynchronous=True): opcodes for kind, opcodes in _ASYNCHRONOUS.items()},
     FP32: "FADD FFMA FMUL",
     ALU: "HMNMX2 HSET2 HSETP2",
-    InstructionClass(
-        "control", IssueResource.NONE
-    ): "BRA BREAK BSSY BSYNC CALL DEPBAR EXIT NOP RET WARPSYNC YIELD",
+    _CONTROL: "BRA BREAK BSSY BSYNC CALL DEPBAR EXIT NOP RET WARPSYNC YIELD",
     InstructionClass("range check", IssueResource.SPECIAL_QUEUE): "FCHK",
     SHARED_LOAD: "LDS LDSM",
-    InstructionClass("shared store", IssueResource.MEMORY_QUEUE): "STS STSM",
+    _SHARED_STORE: "STS STSM",
     _SHARED_ATOMIC: "ATOMS",
     InstructionClass("shuffle", IssueResource.MEMORY_QUEUE): "SHFL",
     InstructionClass("system register", IssueResource.MEMORY_QUEUE): "S2R",
-    GLOBAL_LOAD: "LDG LDL",
-    GLOBAL_STORE: "STG STL",
+    GLOBAL_LOAD: "LD LDG LDL",
+    GLOBAL_STORE: "ST STG STL",
     InstructionClass("uniform system register", IssueResource.CONSTANT_QUEUE): "S2UR",
     InstructionClass("warp reduction", IssueResource.CONSTANT_QUEUE): "REDUX",
     InstructionClass("match", IssueResource.CONSTANT_QUEUE): "MATCH",
@@ -83,8 +100,12 @@ _BY_UNIT = {
     "uniform": InstructionClass("uniform", IssueResource.UNIFORM),
     "uniform-move": InstructionClass("uniform move", IssueResource.NONE),
 }
-_RETRIED = frozenset({"CAS", "CAST"})
-"""How often their loops go round depends on the other warps."""
+_UNMEASURED = {
+    # How often their loops go round depends on the other warps.
+    **dict.fromkeys(("ATOMS", "ATOMG"), frozenset({"CAS", "CAST"})),
+    **dict.fromkeys(("HGMMA", "IGMMA", "QGMMA"), frozenset({"SP"})),
+    "MEMBAR": frozenset({"VC"}),
+}
 _SAME_TIMING = (".BF16", ".U8", ".S8")
 
 
@@ -92,7 +113,7 @@ def class_of(operation: Operation) -> InstructionClass | None:
     """Return the operation's class, or None if it is not modelled."""
     opcode, unit = operation.syntax.opcode, operation.unit
     registers = (operation.reads & GENERAL_REGISTERS).bit_count()
-    if opcode == "ATOMS" and not _RETRIED.isdisjoint(operation.syntax.modifiers):
+    if not _UNMEASURED.get(opcode, frozenset()).isdisjoint(operation.syntax.modifiers):
         return None
     if opcode in _BY_OPCODE:
         return _BY_OPCODE[opcode]

@@ -18,10 +18,9 @@ class Pipelines:
         self._lite_free = 0
 
     def occupy(self, resource: int, now: int, until: int) -> None:
+        """Take one of the pipelines that share a unit: FP64, matrix products, or a half of the FMA unit."""
         opens = self.opens
-        if resource < _DOUBLE:
-            opens[resource] = until
-        elif resource < _HEAVY:
+        if resource < _HEAVY:
             opens[_MATRIX] = until
             opens[_DOUBLE] = until + self._double_after_matrix * (resource == _MATRIX)
         else:

@@ -84,13 +84,15 @@ def queued_op_of(
     # Each register of a wide result returns a cycle after the last, unless the lanes share their data.
     results = 1 if operation.syntax.opcode == "LDSM" else (operation.writes & GENERAL_REGISTERS).bit_count()
     alone = in_banks + lookups - 1 + max(min(results, wavefronts) - 1, 0)
-    if kind == classes.GLOBAL_LOAD and step.is_active:
+    is_generic_to_shared = operation.syntax.opcode == "LD" and not step.lookups
+    if kind == classes.GLOBAL_LOAD and step.is_active and not is_generic_to_shared:
         skips_l1 = level is Level.L1 and not _PAST_L1.isdisjoint(operation.syntax.modifiers)
         alone += machine.miss_cycles.get(Level.L2 if skips_l1 else level, 0)
-    packets = step.packets if kind == classes.GLOBAL_STORE else 0
+    packets = step.packets if kind.name == classes.GLOBAL_STORE.name else 0
+    # A store is written to the banks, and then read from them for L2. A copy past L1 does not hold up reads.
+    passes = 0 if "BYPASS" in operation.syntax.modifiers else wavefronts + packets // _PACKETS_A_READ
     return queued._replace(
-        # A store is written to the banks, and then read from them for L2.
-        service=max(timing.service, wavefronts + packets // _PACKETS_A_READ, lookups),
+        service=max(timing.service, passes, lookups),
         length=length,
         tail=timing.tail + alone - length,
         intake=max(len(banks) - 1, 1),
@@ -101,7 +103,11 @@ def queued_op_of(
 
 def _route(kind: InstructionClass) -> Route:
     if kind.resource is IssueResource.MEMORY_QUEUE:
-        return Route.L1 if kind in (classes.GLOBAL_LOAD, classes.GLOBAL_STORE) else Route.SHARED_MEMORY
+        return (
+            Route.L1
+            if kind.name in (classes.GLOBAL_LOAD.name, classes.GLOBAL_STORE.name)
+            else Route.SHARED_MEMORY
+        )
     if kind.resource is IssueResource.CONSTANT_QUEUE:
         return Route.BARRIERS if kind == classes.BARRIER else Route.CONSTANTS
     return Route.NOWHERE

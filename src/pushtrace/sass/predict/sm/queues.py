@@ -55,6 +55,8 @@ class SharedUnit:
 class SharedUnits:
     def __init__(self, machine: Machine) -> None:
         memory = SharedUnit(machine.queues["memory"].shared_depth, machine.store_buffer)
+        self.banks = memory
+        """Of shared memory and L1."""
         depth = machine.queues["constant"].shared_depth
         self.intake, self.convergence = SharedUnit(1), SharedUnit(1)
         self.by_route = [memory, memory, SharedUnit(depth), SharedUnit(depth), None]

@@ -8,22 +8,36 @@ from pushtrace.sass.predict.sm.constants import ConstantCache
 from pushtrace.sass.predict.sm.decoded import Decoded
 from pushtrace.sass.predict.sm.issue_log import RECORD
 from pushtrace.sass.predict.sm.pipelines import Pipelines
+from pushtrace.sass.predict.sm.products import TensorCore
 from pushtrace.sass.predict.sm.queue_timing import QueuedOp
 from pushtrace.sass.predict.sm.queues import Queue, SharedUnits
 from pushtrace.sass.predict.sm.scheduler import Scheduler
+from pushtrace.sass.predict.sm.transfers import Transfer, Transfers
 from pushtrace.sass.predict.sm.warp import NEVER, Warp
+from pushtrace.sass.predict.steps import Await, Phase
 
 _pack = RECORD.pack
+_FIRST_COUPLED = int(IssueResource.DOUBLE)
+"""Taking this pipeline, or a later one, affects others too."""
 _FIRST_QUEUE = int(IssueResource.SPECIAL_QUEUE)
 _SHADOWED = frozenset(
     map(int, (IssueResource.ALU, IssueResource.HEAVY, IssueResource.EITHER_FMA, IssueResource.BOTH_FMAS))
 )
+_SUMS_PERIOD, _SUMS_CYCLES = 4, 2
+"""A warpgroup's product has the register banks for its sums in 2 of every 4 cycles."""
 _RESULT_BEFORE_DONE = 5
 """An arithmetic instruction that starts so long before a load is done would write its result with it."""
 
 
 class SubCore:
-    def __init__(self, warps: list[Warp], machine: Machine, units: SharedUnits, barriers: Barriers) -> None:
+    def __init__(
+        self,
+        warps: list[Warp],
+        machine: Machine,
+        units: SharedUnits,
+        barriers: Barriers,
+        transfers: Transfers,
+    ) -> None:
         self.now = 0
         """The first cycle in which it may still issue."""
         self.constants = ConstantCache(machine.constant_ways, machine.constant_miss_cycles)
@@ -32,6 +46,8 @@ class SubCore:
         self._queues = {
             int(resource): Queue(machine.queues[name].depth, units) for resource, name in QUEUE_NAMES.items()
         }
+        self._timing, self._transfers = transfers.timing, transfers
+        self._tensor_core = TensorCore(self._timing.products_queued, units.banks)
         self._opens = self._pipelines.opens
         self._scheduler = Scheduler(warps, self._opens)
         self.warps = self._scheduler.warps
@@ -40,13 +56,15 @@ class SubCore:
         """For how long it has stood still, and for how much of that its banks did too."""
         self._late_until = self._late_by = 0
 
-    def run(self, horizon: int, blind_cycles: int) -> int:
+    def run(self, horizon: int, blind_cycles: int, until: int) -> int:
         """Issue until the others must catch up from `horizon`. Returns when it would issue next.
 
         What they do takes `blind_cycles` to open a barrier here.
         """
         now, choose, issue = self.now, self._scheduler.choose, self._issue
-        limit = horizon + blind_cycles if horizon < NEVER and self._barriers.are_waited_at else NEVER
+        limit = horizon + blind_cycles
+        if limit > until or not self._barriers.are_waited_at:
+            limit = until
         while self.warps:
             cycle, warp = choose(now)
             step = warp.next
@@ -54,7 +72,7 @@ class SubCore:
                 self.now = now
                 return cycle
             now = issue(warp, step, cycle)
-            if step.barrier_op or warp.has_ended:
+            if step.meets or warp.has_ended:
                 break
         self.now = now
         return now if self.warps else NEVER
@@ -70,6 +88,11 @@ class SubCore:
         opened, late, fetch_from = opens[resource], 0, now
         if step.queued:
             read, done = self._enqueue(warp, resource, step.queued, now)
+            if step.is_asynchronous:
+                read, done = self._finish(warp, step, read, done)
+        elif step.product:
+            read = done = self._tensor_core.enter(step.product, now)
+            opens[resource] = self._tensor_core.ends[0]
         else:
             if step.is_rare:
                 if (arrives := self._operands_arrive(warp, step, now)) > now:
@@ -80,9 +103,14 @@ class SubCore:
                 pipelines = self._pipelines
                 if step.reads:
                     late = self._register_file.read(step.reads, warp.number, now - self._frozen_whole)
+                    if now < self._tensor_core.free and (phase := (now + late) % _SUMS_PERIOD) < _SUMS_CYCLES:
+                        late += _SUMS_CYCLES - phase
                 if pipelines.shadows and resource in _SHADOWED:
                     late = pipelines.past_shadows(now - self._frozen, late)
-                pipelines.occupy(resource, now, now + step.interval)
+                if resource < _FIRST_COUPLED:
+                    opens[resource] = now + step.interval
+                else:
+                    pipelines.occupy(resource, now, now + step.interval)
             read, done = now + 1, now + late + step.latency
         warp.records += _pack(
             now, self._frozen, step.position, resource, done, warp.stall_until, opened, *warp.blocks
@@ -102,14 +130,41 @@ class SubCore:
         # One cycle's wait for the pipeline that it has itself just taken does not make it late.
         if warp.ready == now + 1 and warp.resource == resource < _FIRST_QUEUE and opens[resource] == now + 2:
             warp.stall_until = warp.ready = now + 2
-        if step.barrier_op:
-            self._barriers.arrive(warp, step.position, step.barrier_op, done)
+        if step.meets:
+            self._meet(warp, step, now, done)
         if warp.has_ended:
             scheduler.remove(warp)
-            self._barriers.leave(now + 1)
+            self._barriers.leave(warp, now + 1)
         if late or step.freeze:
             return self._freeze(now, late, step.freeze)
         return now + 1
+
+    def _finish(self, warp: Warp, step: Decoded, read: int, done: int) -> tuple[int, int]:
+        """Add the time that an asynchronous instruction takes after its queue."""
+        if step.transfer:
+            done = self._transfers.end(step.transfer, step.step, step.syntax, read, done, warp.outstanding)
+        if step.syntax.opcode == "SYNCS" and isinstance(step.step.event, Await):
+            done += self._timing.mbarrier_test_cycles
+        elif step.syntax.opcode == "MEMBAR" and step.transfer:
+            warp.hold(done)
+        return done if step.transfer is Transfer.AFTER_BULK_STORES else read, done
+
+    def _meet(self, warp: Warp, step: Decoded, now: int, done: int) -> None:
+        event, timing = step.step.event, self._timing
+        if step.joins_warpgroup:
+            self._barriers.join_warpgroup(warp, now + 1)
+        elif step.barrier_op:
+            self._barriers.arrive(warp, step.position, step.barrier_op, done)
+        elif isinstance(event, Phase):
+            self._barriers.signal(warp, event, done)
+        elif isinstance(event, Await):
+            delay = timing.mbarrier_cycles
+            remote = (
+                timing.cluster_barrier_cycles
+                if step.syntax.opcode == "UCGABAR_WAIT"
+                else delay + timing.remote_cycles
+            )
+            self._barriers.wait(warp, event, now + 1, delay, remote)
 
     def _operands_arrive(self, warp: Warp, step: Decoded, now: int) -> int:
         if warp.has_waited_for_operand:
@@ -135,6 +190,8 @@ class SubCore:
     def _enqueue(self, warp: Warp, resource: int, queued: QueuedOp, now: int) -> tuple[int, int]:
         """Queue the instruction. Return when it has read its operands, and when it is done."""
         queue, frozen = self._queues[resource], self._frozen_whole
+        if now < self._tensor_core.free and resource == _FIRST_QUEUE:
+            queued = queued._replace(send=queued.send + self._timing.special_beside_products)
         read, done = queue.enter(queued, now, warp.orders)
         self._opens[resource] = queue.places_free[0]
         if queued.bank_reads:

@@ -3,11 +3,14 @@
 import heapq
 from collections import deque
 
-from pushtrace.sass.cubin.control import COUNTERS, INSTRUCTION_BYTES
+from pushtrace.sass.cubin.control import INSTRUCTION_BYTES
+from pushtrace.sass.ir.waits import ALL_COUNTERS
 from pushtrace.sass.machine import Machine
 from pushtrace.sass.predict.sm.classes import PIPELINES
 from pushtrace.sass.predict.sm.decoded import Decoded
 from pushtrace.sass.predict.sm.issue_log import RECORD, RECORD_START, UNBLOCKED, Blocks
+from pushtrace.sass.predict.sm.transfers import Outstanding
+from pushtrace.sass.predict.steps import Await
 
 NEVER = 1 << 60
 _LINE_INSTRUCTIONS = 128 // INSTRUCTION_BYTES
@@ -19,9 +22,11 @@ _UNHELD = (0, 0)
 
 
 class Warp:
-    def __init__(self, number: int, steps: list[Decoded], machine: Machine) -> None:
+    def __init__(self, number: int, block: int, group: int, steps: list[Decoded], machine: Machine) -> None:
         self.number, self._machine = number, machine
-        self._steps, self._rest = steps, iter(steps)
+        """The warps of the SM's later blocks are numbered on from the first's."""
+        self.block, self.group = block, group
+        self.steps, self._rest = steps, iter(steps)
         self.next = next(self._rest)
         self.resource, self.has_ended = self.next.resource, False
         self.stall_until = self.ready = 0
@@ -31,10 +36,11 @@ class Warp:
         """The scheduler prefers a low score. It grows with each issue, and decays to the age penalty."""
         self.orders = [0, 0]
         """When its last access to shared memory ends, and its last to L1."""
+        self.outstanding = Outstanding()
         self.records = bytearray()
         self.clocks: list[tuple[int, int]] = []
-        self._clears = [_UNHELD] * COUNTERS
-        self._raised: list[deque[Held]] = [deque(maxlen=_LARGEST_COUNT) for _ in range(COUNTERS)]
+        self._clears = [_UNHELD] * ALL_COUNTERS
+        self._raised: list[deque[Held]] = [deque(maxlen=_LARGEST_COUNT) for _ in range(ALL_COUNTERS)]
         self._barrier, self._is_deferred = 0, False
         self._depbar, self._depbar_from = _UNHELD, 0
         self._line_start = self._line_there = 0
@@ -48,6 +54,11 @@ class Warp:
         if self.ready == NEVER:
             fetch, _, _, counter, holder = self.blocks
             self._block(fetch, cycle, (counter, holder))
+
+    def hold(self, cycle: int) -> None:
+        """Keep the instruction after the one that is being issued back until then, as a fence does."""
+        self._barrier, self._is_deferred = cycle, False
+        self._quiet_from = max(self._quiet_from, cycle)
 
     @property
     def issued(self) -> int:
@@ -67,7 +78,7 @@ class Warp:
             cycle, frozen = RECORD_START.unpack_from(self.records, index * RECORD.size)
             if (age := now - cycle + frozen) >= most:
                 break
-            if self._steps[index].writes & registers:
+            if self.steps[index].writes & registers:
                 return int(age)
         return most
 
@@ -94,9 +105,11 @@ class Warp:
         fetch = self._fetch(issued, following, fetch_from) if issued.fetch else 0
         if issued.limits:
             self._begin_depbar(issued, now)
-        if issued.barrier_op and issued.barrier_op.waits:
-            self._barrier = self._quiet_from = NEVER
-            self._is_deferred = issued.barrier_op.is_deferred
+        if issued.meets:
+            barrier_op = issued.barrier_op
+            if barrier_op.waits if barrier_op else isinstance(issued.step.event, Await):
+                self._barrier = self._quiet_from = NEVER
+                self._is_deferred = bool(barrier_op and barrier_op.is_deferred)
 
         barrier = 0
         if stall_until < self._quiet_from:
@@ -127,6 +140,10 @@ class Warp:
             heapq.nlargest(level + 1, [*self._raised[counter], *[_UNHELD] * (level + 1)])[-1]
             for counter, level in issued.limits
         )
+        if issued.is_asynchronous:
+            self._depbar, self._depbar_from = max(self._depbar, (until, holder)), now
+            self._quiet_from = max(self._quiet_from, until)
+            return
         # An earlier one may have been too near to hold this one, and still holds what follows.
         self._depbar = max(self._depbar, (until + self._machine.depbar_cycles, holder))
         self._depbar_from = now + self._machine.depbar_delay

@@ -1,0 +1,1 @@
+"""GEMM and attention kernels of cuBLAS, cuDNN and Triton, against which `sass predict` is judged."""

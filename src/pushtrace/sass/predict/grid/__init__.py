@@ -1,0 +1,1 @@
+"""Estimates a whole launch from the cycles of its blocks."""

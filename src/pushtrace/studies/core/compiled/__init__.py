@@ -1,0 +1,1 @@
+"""The experiments that nvcc compiled: products, copies, barriers, atomics and fences."""
