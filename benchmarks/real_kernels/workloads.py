@@ -211,6 +211,52 @@ SETS = {
             BF16, 24, 2560, 128, (64, 64), 4, 2, tma=True
         ),
     },
+    "reserve": {
+        "cublas f16 4608×3584×2560 nn": lambda: cublas(F16, 4608, 3584, 2560, "nn"),
+        "cublas f16 1536×6144×5120": lambda: cublas(F16, 1536, 6144, 5120),
+        "cublas f16 2504×3504×3000 tn": lambda: cublas(F16, 2504, 3504, 3000, "tn"),
+        "cublas f16 6×1536×2048×1536 batched": lambda: cublas(F16, 1536, 2048, 1536, "nn", batch=6),
+        "cublas bf16 1280×13824×2560 bias": lambda: cublas(BF16, 1280, 13824, 2560, bias=True),
+        "cublas bf16 1152×2816×8192 tt": lambda: cublas(BF16, 1152, 2816, 8192, "tt"),
+        "cublas tf32 4096×1536×3072": lambda: cublas(F32, 4096, 1536, 3072),
+        "cublas fp8 6144×2560×6144": lambda: cublas(F8, 6144, 2560, 6144),
+        "cublas int8 2560×5120×3072": lambda: cublas(I8, 2560, 5120, 3072),
+        "cudnn attention f16 20×2560×128": lambda: cudnn_attention(F16, 20, 2560, 128),
+        "cudnn attention f16 28×3584×64 causal": lambda: cudnn_attention(F16, 28, 3584, 64, True),
+        "cudnn attention bf16 12×3072×256 causal": lambda: cudnn_attention(BF16, 12, 3072, 256, True),
+        "cudnn attention bf16 40×1792×80": lambda: cudnn_attention(BF16, 40, 1792, 80),
+        "cudnn attention f16 20×1536×128 backward": lambda: cudnn_attention(F16, 20, 1536, 128, False, True),
+        "cudnn convolution f16 48×32²×320×320": lambda: cudnn_convolution(F16, 48, 32, 320, 320),
+        "cudnn convolution tf32 64×14²×512×256": lambda: cudnn_convolution(F32, 64, 14, 512, 256),
+        "triton bf16 3584×4608×2560 128×128×64": lambda: triton_product(
+            BF16, 3584, 4608, 2560, (128, 128, 64), 8, 3, True
+        ),
+        "triton bf16 5120×2560×4096 128×256×32": lambda: triton_product(
+            BF16, 5120, 2560, 4096, (128, 256, 32), 8, 5
+        ),
+        "triton f16 3584³ 256×64×64 gelu": lambda: triton_product(
+            F16, 3584, 3584, 3584, (256, 64, 64), 4, 4, gelu=True
+        ),
+        "triton tf32 2560×4096×2560 128×256×32": lambda: triton_product(
+            F32, 2560, 4096, 2560, (128, 256, 32), 8, 3
+        ),
+        "triton fp8 4608²×3072 128×128×128": lambda: triton_product(
+            F8, 4608, 4608, 3072, (128, 128, 128), 8, 3
+        ),
+        "triton tma bf16 3584×5120×2048 persistent": lambda: triton_tma_product(
+            BF16, 3584, 5120, 2048, (128, 128, 64), 8, 5, True
+        ),
+        "triton tma f16 6144×2560×3584 128×256×64": lambda: triton_tma_product(
+            F16, 6144, 2560, 3584, (128, 256, 64), 8, 3
+        ),
+        "triton attention bf16 20×2560×128": lambda: triton_attention(BF16, 20, 2560, 128, (128, 32), 8, 4),
+        "triton attention bf16 28×3584×64 causal": lambda: triton_attention(
+            BF16, 28, 3584, 64, (128, 64), 8, 3, True
+        ),
+        "triton tma attention bf16 12×4096×128 causal": lambda: triton_attention(
+            BF16, 12, 4096, 128, (128, 64), 8, 3, True, True
+        ),
+    },
 }
 
 
