@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from pushtrace.text.phrases import shortened
 from pushtrace.text.terminal import printable
 
 _CXX_RUNTIME = "libc++abi.dylib" if sys.platform == "darwin" else "libstdc++.so.6"
@@ -145,7 +146,7 @@ def _cut(head: str, tail: str, width: int) -> str:
     """The head gives way first."""
     if len(head + tail) > width and len(head) > _SHORTEST_HEAD + len("..."):
         head = head[: max(width - len(tail) - len("..."), _SHORTEST_HEAD)] + "..."
-    return head + tail if len(head + tail) <= width else (head + tail)[: width - len("...")] + "..."
+    return shortened(head + tail, width)
 
 
 def short_names(names: Iterable[str], width: int = 60) -> dict[str, str]:

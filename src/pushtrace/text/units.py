@@ -21,6 +21,12 @@ def duration(nanoseconds: int) -> str:
     return f"{nanoseconds} ns"
 
 
+def duration_between(least_ns: int, most_ns: int) -> str:
+    """Write a time that is known only within bounds: `1.2 ms to 3.4 ms`."""
+    least, most = duration(least_ns), duration(most_ns)
+    return most if least == most else f"{least} to {most}" if least_ns else f"at most {most}"
+
+
 def exact_size(count: int) -> str:
     """Write a size in the largest unit that divides it: `24 KiB`, but `24,577 B`."""
     whole = (f"{count // unit} {name}" for unit, name in _SIZES if count and not count % unit)

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from pushtrace.hw.gpfifo import GpEntry
 from pushtrace.text.names import short_name, short_names
+from pushtrace.text.phrases import first_few
 from pushtrace.text.tables import table_lines
-from pushtrace.text.units import counted, duration, size
+from pushtrace.text.units import counted, duration, duration_between, size
 from pushtrace.trace.idle import why_no_times
 from pushtrace.trace.operations import (
     Acquire,
@@ -26,7 +27,6 @@ from pushtrace.verbs.dump.entries import channel_role
 from pushtrace.verbs.dump.events import process_title
 from pushtrace.verbs.dump.operation_text import op_lines
 from pushtrace.verbs.explain.call_path import Address, CallPath, Document, EntryPath
-from pushtrace.verbs.explain.gpu_use_text import between
 from pushtrace.verbs.explain.pageable import Route
 from pushtrace.verbs.explain.purposes import CATEGORY_NAMES
 
@@ -90,7 +90,7 @@ def _scheduler(entry: EntryPath) -> list[str]:
         )
     lines = [f"runs channel {channel.number} ({channel_role(channel)}) of GPU {channel.gpu}; {queue}"]
     if entry.idle_before:
-        lines.append(f"the GPU had been idle for {between(*entry.idle_before)}")
+        lines.append(f"the GPU had been idle for {duration_between(*entry.idle_before)}")
     return lines
 
 
@@ -286,17 +286,13 @@ def call_path_lines(path: CallPath) -> Iterator[str]:
     if path.route:
         yield from ("", _PAGEABLE[path.route])
     if ambiguous := path.ambiguous_entries:
-        entries = ", ".join(map(str, ambiguous[:_MOST_ENTRIES])) + ", ..." * (len(ambiguous) > _MOST_ENTRIES)
-        yield from (
-            "",
-            f"This call or another that was open sent entry {entries}: `pushtrace dump` shows which.",
-        )
+        entries = first_few(ambiguous, _MOST_ENTRIES)
+        yield ""
+        yield f"This call or another that was open sent entry {entries}: `pushtrace dump` shows which."
     elif not path.entries:
         is_lost = path.call.is_contested[0]
-        yield from (
-            "",
-            "Its entries are not in the file." if is_lost else f"It sent nothing.{_why_nothing(path)}",
-        )
+        yield ""
+        yield "Its entries are not in the file." if is_lost else f"It sent nothing.{_why_nothing(path)}"
     # A launch's own entry comes last, after those that load its code.
     hidden = (
         range(_MOST_ENTRIES - 1, len(path.entries) - 1) if len(path.entries) > _MOST_ENTRIES else range(0)

@@ -1,6 +1,5 @@
 """What the account says of a process: its typical step, its findings and its one-off costs."""
 
-import dataclasses
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.trace.call_sites import Site
-from pushtrace.trace.columns import Mask
+from pushtrace.trace.columns import Mask, distinct
+from pushtrace.trace.rows import optional
 from pushtrace.verbs.explain.account.causes import GPU_WORK, QUEUEING, Cause
 from pushtrace.verbs.explain.kernel_times import KernelTotals
 from pushtrace.verbs.explain.patterns import find_patterns
 from pushtrace.verbs.explain.patterns.pattern import LEAST_SHARE, Pattern, Scope
 from pushtrace.verbs.explain.patterns.queues import blocking_load
-from pushtrace.verbs.explain.periods import Periods, periods_of_calls, step_count, time_a_step
+from pushtrace.verbs.explain.periods import Periods, time_a_step
 
 _MOST_SLOWEST = 3
 _SLOW_RATIO = 1.5
@@ -81,34 +81,33 @@ class Diagnosis:
 
     def account(self, chosen: Mask) -> Account:
         amounts_ns = zip(Cause, self.amounts_ns.sum(axis=0, where=chosen[:, None]).tolist(), strict=True)
-        steps = step_count(self.periods, chosen)
-        return Account(steps, {cause: amount_ns for cause, amount_ns in amounts_ns if amount_ns})
-
-    @property
-    def repeats(self) -> bool:
-        return bool(self.periods.is_typical.any())
+        return Account(
+            self.periods.steps_among(chosen),
+            {cause: amount_ns for cause, amount_ns in amounts_ns if amount_ns},
+        )
 
     @property
     def typical(self) -> Account:
         """Of the typical steps, or of all the chosen work if nothing repeats."""
-        return self.account(self.periods.is_typical if self.repeats else self.periods.is_counted)
+        return self.account(self.periods.is_representative)
 
     @property
     def counted(self) -> Account:
         return self.account(self.periods.is_counted)
 
     @property
-    def durations_ns(self) -> NDArray[np.int64]:
-        return self.periods.end_ns - self.periods.begin_ns
+    def one_off(self) -> Account:
+        return self.account(~self.periods.is_counted)
 
     @property
     def median_ns(self) -> int | None:
         """Of the typical steps."""
-        return int(np.median(self.durations_ns[self.periods.is_typical])) if self.repeats else None
+        periods = self.periods
+        return int(np.median(periods.duration_ns[periods.is_typical])) if periods.repeats else None
 
     @property
     def typical_kind(self) -> str | None:
-        return self.kinds[self.periods.kind[self.periods.is_typical][0]] if self.repeats else None
+        return self.kinds[self.periods.kind[self.periods.is_typical][0]] if self.periods.repeats else None
 
     @property
     def is_slow(self) -> Mask:
@@ -121,25 +120,24 @@ class Diagnosis:
     def slowest_steps(self) -> list[SlowStep]:
         periods, typical = self.periods, self.periods.is_typical
         usual_ns = self.amounts_ns.sum(axis=0, where=typical[:, None]) / max(typical.sum(), 1)
-        is_slower = self.durations_ns > _SLOW_RATIO * usual_ns.sum()
+        is_slower = periods.duration_ns > _SLOW_RATIO * usual_ns.sum()
         rows = np.flatnonzero(~typical & ((periods.warm_up & is_slower) | periods.is_outlier))
-        rows = rows[np.argsort(-self.durations_ns[rows], kind="stable")[:_MOST_SLOWEST]]
+        rows = rows[np.argsort(-periods.duration_ns[rows], kind="stable")[:_MOST_SLOWEST]]
         causes = map(Cause, (self.amounts_ns[rows] - usual_ns).argmax(axis=1).tolist())
-        columns = (each[rows].tolist() for each in (periods.step, periods.warm_up, self.durations_ns))
+        columns = (each[rows].tolist() for each in (periods.step, periods.warm_up, periods.duration_ns))
         return list(map(SlowStep, *columns, causes))
 
 
 def _slowest_calls(scope: Scope) -> list[SlowCall]:
     """One for each function and line, since a slow call in a loop would fill the list."""
-    work, windows = scope.work, scope.ledger.windows
-    times_ns = work.end_ns - work.begin_ns
+    work, windows, times_ns = scope.work, scope.ledger.windows, scope.work.host_ns
     rows = np.flatnonzero(work.is_chosen & (times_ns >= _LEAST_SLOW_CALL_NS))
     rows = rows[np.argsort(-times_ns[rows], kind="stable")]
-    firsts = np.unique(np.stack([work.signature[rows], work.stack[rows]]), axis=1, return_index=True)[1]
+    firsts = distinct(work.signature[rows], work.stack[rows])[0]
     found = []
-    for row in rows[np.sort(firsts)[:_MOST_SLOWEST]].tolist():
+    for row in rows[firsts[:_MOST_SLOWEST]].tolist():
         call = work[row : row + 1]
-        (period,) = periods_of_calls(scope.periods, call.call).tolist()
+        (period,) = scope.periods.of_calls(call.call).tolist()
         step = int(scope.periods.step[period]) if period >= 0 else -1
         is_accounted = scope.has_times and windows.within(call.begin_ns, call.end_ns)[0] == times_ns[row]
         busy_ns = int(times_ns[row] - scope.ledger.idle.within(call.begin_ns, call.end_ns)[0])
@@ -149,7 +147,7 @@ def _slowest_calls(scope: Scope) -> list[SlowCall]:
                 scope.api(row),
                 int(times_ns[row]),
                 busy_ns if is_accounted else None,
-                step if step >= 0 else None,
+                optional(step),
                 scope.site_of(int(call.stack[0])),
             )
         )
@@ -158,12 +156,11 @@ def _slowest_calls(scope: Scope) -> list[SlowCall]:
 
 def diagnose(scope: Scope, kinds: list[str]) -> Diagnosis:
     periods, patterns = scope.periods, find_patterns(scope)
-    is_all_typical = not periods.is_typical.any() or (periods.is_typical == periods.is_counted).all()
-    typical = (
-        patterns if is_all_typical else find_patterns(dataclasses.replace(scope, chosen=periods.is_typical))
-    )
+    is_all_typical = (periods.is_representative == periods.is_counted).all()
+    typical = patterns if is_all_typical else find_patterns(scope.of(periods.is_typical))
     # Start-up is slow in every program, but it need not wait for the GPU.
-    load = blocking_load(dataclasses.replace(scope, chosen=~periods.is_counted))
+    load = blocking_load(scope.of(~periods.is_counted))
+    least_ns = LEAST_SHARE * scope.ledger.amounts_ns.sum()
     return Diagnosis(
         periods=periods,
         amounts_ns=scope.ledger.amounts_ns,
@@ -171,9 +168,7 @@ def diagnose(scope: Scope, kinds: list[str]) -> Diagnosis:
         patterns=patterns,
         typical_patterns=typical,
         kernels=scope.kernels,
-        one_off_patterns=[load]
-        if load and load.lost_ns >= LEAST_SHARE * scope.ledger.amounts_ns.sum()
-        else [],
+        one_off_patterns=[load] if load and load.lost_ns >= least_ns else [],
         slowest_calls=_slowest_calls(scope),
         has_lines=len(scope.catalog.stacks) > 0,
     )

@@ -77,7 +77,7 @@ def _see_calls(examples: list[range]) -> str:
     return f" See {'call' if sum(map(len, examples)) == 1 else 'calls'} {', '.join(spans)}."
 
 
-def pattern_lines(number: int, pattern: Pattern, account: Account) -> Iterator[str]:
+def _pattern_lines(number: int, pattern: Pattern, account: Account) -> Iterator[str]:
     yield f"{number}. {pattern.title}: {loss_text(pattern, account)}"
     yield from wrapped(pattern.evidence + _see_calls(pattern.examples), "   ")
     for site, lost_ns in pattern.lines:
@@ -88,7 +88,9 @@ def pattern_lines(number: int, pattern: Pattern, account: Account) -> Iterator[s
 
 def finding_lines(patterns: list[Pattern], account: Account) -> Iterator[str]:
     for number, pattern in enumerate(patterns, 1):
-        yield from (*pattern_lines(number, pattern, account), "")
+        if number > 1:
+            yield ""
+        yield from _pattern_lines(number, pattern, account)
 
 
 def kernels_heading(totals: KernelTotals, steps: int) -> str:
@@ -120,7 +122,7 @@ def kernel_lines(totals: KernelTotals, steps: int) -> Iterator[str]:
 def one_off_accounts(diagnosis: Diagnosis) -> dict[str, Account]:
     """Of the periods that the findings leave out, by a label."""
     periods = diagnosis.periods
-    is_step, is_left_out = periods.step >= 0, ~periods.is_counted
+    is_step, is_left_out = periods.is_step, ~periods.is_counted
     is_before_steps = np.cumsum(is_step) == 0
     parts = {
         "start-up": is_left_out & is_before_steps,
@@ -168,4 +170,4 @@ def one_off_lines(diagnosis: Diagnosis, *, has_times: bool) -> Iterator[str]:
     if rows := slowest_rows(diagnosis):
         yield from table_lines(rows, "<><<", indent=2)
     for number, pattern in enumerate(diagnosis.one_off_patterns, len(diagnosis.patterns) + 1):
-        yield from pattern_lines(number, pattern, diagnosis.account(~diagnosis.periods.is_counted))
+        yield from _pattern_lines(number, pattern, diagnosis.one_off)

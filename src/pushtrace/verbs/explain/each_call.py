@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from pushtrace.text.names import short_name
+from pushtrace.text.phrases import first_few
 from pushtrace.text.terminal import printable
 from pushtrace.text.units import counted, measured_duration, size
 from pushtrace.trace.batch import Batch
@@ -92,13 +93,10 @@ def _kernels(call: _CallWithOps) -> Iterator[str]:
         yield f"run {short_name(launches[0].kernel)} on {shape}, from a descriptor that it carries"
     else:
         names = Counter("the driver's own" if each.internal else short_name(each.kernel) for each in launches)
-        listed = ", ".join(
-            name + f" ×{count:,}" * (count > 1) for name, count in names.most_common(_MOST_NAMES)
-        )
+        listed = [name + f" ×{count:,}" * (count > 1) for name, count in names.most_common()]
         is_written = call.category_bytes[Category.CONSTANTS]
         source = "descriptors that it writes or patches" if is_written else "descriptors already on the GPU"
-        listed += ", ..." * (len(names) > _MOST_NAMES)
-        yield f"run {counted(len(launches), 'kernel')} ({listed}) from {source}"
+        yield f"run {counted(len(launches), 'kernel')} ({first_few(listed, _MOST_NAMES)}) from {source}"
 
 
 def _transfers(call: _CallWithOps) -> Iterator[str]:

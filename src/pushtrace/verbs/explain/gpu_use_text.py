@@ -1,12 +1,7 @@
 """How busy each GPU was, as text."""
 
-from pushtrace.text.units import duration, percent
+from pushtrace.text.units import duration, duration_between, percent
 from pushtrace.verbs.explain.gpu_use import GpuBusy
-
-
-def between(least_ns: int, most_ns: int) -> str:
-    least, most = duration(least_ns), duration(most_ns)
-    return most if least == most else f"{least} to {most}" if least_ns else f"at most {most}"
 
 
 def _share(part_ns: int, whole_ns: int) -> str:
@@ -18,7 +13,7 @@ def busy_text(gpu: GpuBusy) -> str:
     shares = " to ".join(dict.fromkeys(_share(each, measured_ns) for each in (least_ns, most_ns)))
     recorded = " recorded" * bool(gpu.unmeasured_ns)
     span = f"the {duration(measured_ns)}{recorded} from the program's first work to its last"
-    text = f"{between(least_ns, most_ns)} ({shares}) of {span}"
+    text = f"{duration_between(least_ns, most_ns)} ({shares}) of {span}"
     if gpu.untimed:
         text += f"; no times for {gpu.untimed:,} of its kernels, copies and fills"
     return text

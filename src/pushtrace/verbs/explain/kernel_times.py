@@ -8,9 +8,9 @@ from pushtrace.trace.batch import Batch, Chosen
 from pushtrace.trace.columns import I32, I64, Mask, distinct, lookup, sum_by
 from pushtrace.trace.framework import is_collective
 from pushtrace.trace.long_table import Collector, LongColumns
-from pushtrace.trace.schema import Op
+from pushtrace.verbs.masks import has_both_times, is_own_kernel
 
-MOST_KERNELS_NAMED = 5
+_MOST_KERNELS_NAMED = 5
 
 
 class KernelRuns(LongColumns):
@@ -55,9 +55,9 @@ class KernelTimesBuilder:
 
     def add(self, batch: Batch, chosen: Chosen) -> None:
         ops = batch.operations
-        ops = ops[(ops.op == Op.LAUNCH) & ~ops.is_internal & chosen.entries[ops.entry]]
+        ops = ops[is_own_kernel(ops) & chosen.entries[ops.entry]]
         calls = lookup(batch.calls.number, batch.entries.call, -1)[ops.entry]
-        is_timed = (ops.gpu_begin_ns >= 0) & (ops.gpu_end_ns >= 0)
+        is_timed = has_both_times(ops)
         firsts, groups = distinct(calls, ops.kernel)
         self._runs.add(
             KernelRuns.of(
@@ -80,7 +80,7 @@ def kernel_totals(runs: KernelRuns, chosen: Mask, texts: list[str]) -> KernelTot
     runs = runs[chosen]
     totals_ns, counts = (sum_by(runs.kernel, each, len(texts)) for each in (runs.gpu_ns, runs.timed))
     timed = np.flatnonzero(counts)
-    costliest = timed[np.argsort(-totals_ns[timed], kind="stable")[:MOST_KERNELS_NAMED]].tolist()
+    costliest = timed[np.argsort(-totals_ns[timed], kind="stable")[:_MOST_KERNELS_NAMED]].tolist()
     return KernelTotals(
         [KernelTime(texts[text] or None, int(counts[text]), int(totals_ns[text])) for text in costliest],
         int(totals_ns.sum()),

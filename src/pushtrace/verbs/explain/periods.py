@@ -8,8 +8,9 @@ from pushtrace.trace.columns import I32, I64, Bool, Mask, Rows, any_by, previous
 from pushtrace.trace.intervals import NEVER, Intervals
 from pushtrace.trace.long_table import LongColumns
 from pushtrace.trace.signature import Kind
+from pushtrace.trace.spans import Times
 from pushtrace.trace.steps import StepRows
-from pushtrace.verbs.explain.work import Work, sends_work
+from pushtrace.verbs.explain.work import Work
 
 MOST_WARM_UP_STEPS = 3
 """What goes on for longer than this many steps of a kind recurs, so it is a finding and no one-off cost."""
@@ -33,24 +34,43 @@ class Periods(LongColumns):
     is_typical: Bool
     """It is a steady step, and no outlier, of the kind that takes the most time."""
 
+    @property
+    def intervals(self) -> Intervals:
+        return Intervals(self.begin_ns, self.end_ns)
+
+    @property
+    def duration_ns(self) -> Times:
+        return self.end_ns - self.begin_ns
+
+    @property
+    def is_step(self) -> Mask:
+        return self.step >= 0
+
+    @property
+    def steps(self) -> int:
+        return int(self.is_step.sum())
+
+    @property
+    def repeats(self) -> bool:
+        return bool(self.is_typical.any())
+
+    @property
+    def is_representative(self) -> Mask:
+        """The typical steps, or all the chosen work if nothing repeats."""
+        return self.is_typical if self.repeats else self.is_counted
+
+    def steps_among(self, chosen: Mask) -> int:
+        """How many are chosen, or 0 unless all of those are steps."""
+        return int(chosen.sum()) if self.is_step[chosen].all() else 0
+
+    def of_calls(self, calls: NDArray[np.int64]) -> Rows:
+        """The period of each call, or -1. Its time does not tell, since the host may be steps ahead."""
+        return Intervals(self.first_call, self.end_call).holding(calls)
+
 
 def time_a_step(total_ns: float, steps: int) -> str:
     """Such as `3.10 ms a step`. With no steps it is the total."""
     return f"{measured_duration(total_ns / steps)} a step" if steps else measured_duration(total_ns)
-
-
-def step_count(periods: Periods, chosen: Mask) -> int:
-    """It is 0 unless all the chosen periods are steps."""
-    return int(chosen.sum()) if (periods.step[chosen] >= 0).all() else 0
-
-
-def windows_of(periods: Periods) -> Intervals:
-    return Intervals(periods.begin_ns, periods.end_ns)
-
-
-def periods_of_calls(periods: Periods, calls: NDArray[np.int64]) -> Rows:
-    """The host may be several steps ahead of the GPU, so a call's time does not tell its step."""
-    return Intervals(periods.first_call, periods.end_call).holding(calls)
 
 
 def _with_stretches_between(steps: StepRows) -> Periods:
@@ -73,14 +93,14 @@ def _narrowed(periods: Periods, work: Work) -> Periods:
     The stretches before the first step and after the last have no outer edge, so they shrink on that side.
     """
     work = work[work.call >= 0]
-    owners, sends, count = periods_of_calls(periods, work.call), sends_work(work), len(periods)
+    owners, sends, count = periods.of_calls(work.call), work.sends, len(periods)
     begins, ends = work.is_chosen & sends, work.is_chosen & (sends | (work.kind == Kind.WAIT))
     has_chosen, has_other = any_by(owners[begins], count), any_by(owners[sends & ~work.is_chosen], count)
     first_ns, last_ns = np.full(count, NEVER), np.zeros(count, np.int64)
     np.minimum.at(first_ns, owners[begins], work.begin_ns[begins])
     np.maximum.at(last_ns, owners[ends], np.maximum(work.end_ns, work.gpu_end_ns)[ends])
 
-    rows, is_stretch, chosen = periods.rows, periods.step < 0, np.flatnonzero(has_chosen)
+    rows, is_stretch, chosen = periods.rows, ~periods.is_step, np.flatnonzero(has_chosen)
     shrinks_front = has_other | (is_stretch & any_by(chosen[:1], count))
     shrinks_back = has_other | (is_stretch & any_by(chosen[-1:], count))
     np.maximum(first_ns, rows["begin_ns"], out=rows["begin_ns"], where=shrinks_front)
@@ -100,7 +120,7 @@ def _first_of_kind(kinds: NDArray[np.int32], is_step: Mask, count: int) -> Mask:
 def periods_of(steps: StepRows, work: Work) -> Periods:
     """Where nothing repeats, all of the chosen work is one period, and that is counted."""
     periods = _narrowed(_with_stretches_between(steps), work)
-    is_step = periods.step >= 0
+    is_step = periods.is_step
     one_off = periods.warm_up & _first_of_kind(periods.kind, is_step, MOST_WARM_UP_STEPS)
     one_off |= periods.lacks_start
     steady = is_step & ~periods.warm_up & ~periods.is_outlier & ~periods.lacks_start
@@ -112,6 +132,6 @@ def periods_of(steps: StepRows, work: Work) -> Periods:
     # A selection may have chosen only steps that are not steady.
     candidates = steady if steady.any() else is_step
     if candidates.any():
-        totals_ns = np.bincount(periods.kind[candidates], (periods.end_ns - periods.begin_ns)[candidates])
+        totals_ns = np.bincount(periods.kind[candidates], periods.duration_ns[candidates])
         rows["is_typical"] = candidates & (periods.kind == totals_ns.argmax())
     return Periods(rows)

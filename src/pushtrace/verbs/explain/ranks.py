@@ -15,9 +15,7 @@ from pushtrace.trace.columns import rows_by_value
 from pushtrace.trace.reader import ProcessReader
 from pushtrace.trace.spans import Times
 from pushtrace.verbs.explain.account.causes import Cause
-from pushtrace.verbs.explain.periods import periods_of_calls
 from pushtrace.verbs.explain.scope_builder import Accounted
-from pushtrace.verbs.explain.work import sends_work
 
 _LEAST_SHARE = 0.02
 _LEAST_SHARE_BY_TURNS = 0.1
@@ -65,9 +63,9 @@ def arrivals_of(process: ProcessReader, accounted: Accounted) -> Arrivals | None
     if process.rank is None or not accounted.scope.total_ns:
         return None
     scope, collectives = accounted.scope, accounted.collectives
-    work = scope.work[scope.holds & sends_work(scope.work)]
+    work = scope.work[scope.holds & scope.work.sends]
     times_ns = np.maximum(work.gpu_end_ns, work.sent_ns) - process.origin_ns
-    of_periods = rows_by_value(periods_of_calls(scope.periods, work.call))
+    of_periods = rows_by_value(scope.periods.of_calls(work.call))
     stalled_ns = scope.ledger.amounts_ns[:, Cause.HOST_STALLS]
     steps = {
         int(scope.periods.step[period]): StepTimes(times_ns[rows], int(stalled_ns[period]))

@@ -66,7 +66,7 @@ def rank_rows(ranks: Ranks) -> Iterator[tuple[str, ...]]:
         median_ns, account = diagnosis.median_ns, diagnosis.typical
         yield (
             str(rank),
-            f"{int((diagnosis.periods.step >= 0).sum()):,}",
+            f"{diagnosis.periods.steps:,}",
             measured_duration(median_ns) if median_ns else "",
             percent(account.busy_ns, account.total_ns),
             measured_duration(waits_ns[rank] / max(diagnosis.counted.steps, 1)) if waits_ns.get(rank) else "",

@@ -14,7 +14,7 @@ from pushtrace.trace.steps import StepFinder
 from pushtrace.verbs.explain.account.ledger import ledger_of
 from pushtrace.verbs.explain.kernel_times import Collectives, KernelTimesBuilder
 from pushtrace.verbs.explain.patterns.pattern import Scope
-from pushtrace.verbs.explain.periods import periods_of, windows_of
+from pushtrace.verbs.explain.periods import periods_of
 from pushtrace.verbs.explain.work import Senders, WorkBuilder
 
 _MOST_GAPS = 1 << 20
@@ -55,10 +55,9 @@ class ScopeBuilder:
         catalog = self._catalog
         runs, collectives = self._kernels.finish()
         periods = periods_of(steps.rows, tables.work)
-        windows = windows_of(periods)
-        lengths_ns = windows.length_ns[periods.is_typical if periods.is_typical.any() else periods.is_counted]
+        lengths_ns = periods.duration_ns[periods.is_representative]
         step_ns = int(np.median(lengths_ns)) if len(lengths_ns) else 0
-        ledger = ledger_of(tables, catalog, idle, windows, step_ns)
+        ledger = ledger_of(tables, catalog, idle, periods.intervals, step_ns)
         sites = Sites(self._process.file.header.start_realtime_ns)
         site_of = functools.cache(lambda stack: sites.of(catalog.frames(stack)))
         framework = framework_of(self._process)

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from pushtrace.text.phrases import with_and
 from pushtrace.verbs.explain.diagnosis import Diagnosis
 from pushtrace.verbs.explain.patterns import ranked
 from pushtrace.verbs.explain.patterns.pattern import LEAST_SHARE, Pattern
@@ -17,8 +18,8 @@ _BY_TURNS_CURE = (
 
 
 def _rank_names(ranks: list[int]) -> str:
-    *others, last = map(str, ranks)
-    return f"Ranks {', '.join(others)} and {last} are" if others else f"Rank {last} is"
+    names = with_and(list(map(str, ranks)))
+    return f"Ranks {names} are" if len(ranks) > 1 else f"Rank {names} is"
 
 
 def slow_rank(lateness: Lateness, of_latest: Diagnosis) -> Pattern:

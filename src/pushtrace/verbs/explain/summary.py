@@ -20,7 +20,7 @@ from pushtrace.verbs.explain.purposes import PURPOSES, Purpose, purposes_of
 from pushtrace.verbs.explain.ranks import Arrivals, arrivals_of
 from pushtrace.verbs.explain.scope_builder import ScopeBuilder
 from pushtrace.verbs.explain.verdict import verdict_of
-from pushtrace.verbs.explain.work import Senders, Work, sends_work
+from pushtrace.verbs.explain.work import Senders, Work
 
 _MOST_IDLE_NAMED = 3
 
@@ -130,7 +130,7 @@ class SummaryBuilder:
         summary.graph_launches, summary.graph_kernels = int(is_graph.sum()), int(work.kernels[is_graph].sum())
         summary.copies, summary.copied_bytes = int(is_copy.sum()), int(work.bytes[is_copy].sum())
 
-        is_work = sends & sends_work(work)
+        is_work = sends & work.sends
         summary.queues = _queues(work[is_work])
 
         summary.has_samples = idle.progress.has_samples or bool((work.queue_depth >= 0).any())

@@ -1,5 +1,6 @@
 """A process's summary as JSON. docs/explain.md names the keys."""
 
+from pushtrace.trace.call_sites import Site
 from pushtrace.verbs.explain.account.causes import GPU_WORK
 from pushtrace.verbs.explain.diagnosis import Account, Diagnosis
 from pushtrace.verbs.explain.diagnosis_text import one_off_accounts
@@ -10,7 +11,11 @@ from pushtrace.verbs.explain.summary import Summary
 _COUNTS = ("calls", "entries", "unattributed_entries", "kernels", "graph_kernels", "graph_launches", "copies")
 
 
-def pattern_json(pattern: Pattern) -> dict[str, object]:
+def site_json(site: Site) -> dict[str, object]:
+    return {"file": site.file, "line": site.line, "function": site.function}
+
+
+def _pattern_json(pattern: Pattern) -> dict[str, object]:
     return {
         "pattern": pattern.name,
         "title": pattern.title,
@@ -18,10 +23,7 @@ def pattern_json(pattern: Pattern) -> dict[str, object]:
         "steps": pattern.steps,
         "lost_ns": pattern.lost_ns,
         "gain_at_most_ns": pattern.gain_at_most_ns,
-        "lines": [
-            {"file": site.file, "line": site.line, "function": site.function, "lost_ns": lost_ns}
-            for site, lost_ns in pattern.lines
-        ],
+        "lines": [site_json(site) | {"lost_ns": lost_ns} for site, lost_ns in pattern.lines],
         "examples": [{"first": calls.start, "last": calls.stop - 1} for calls in pattern.examples],
         "facts": dict(pattern.facts),
         "kernel": pattern.kernel,
@@ -45,12 +47,10 @@ def _account_json(account: Account) -> dict[str, object]:
 
 def _diagnosis_json(diagnosis: Diagnosis) -> dict[str, object]:
     slowest_calls = [
-        each._asdict()
-        | {"site": each.site and {key: getattr(each.site, key) for key in ("file", "line", "function")}}
-        for each in diagnosis.slowest_calls
+        each._asdict() | {"site": each.site and site_json(each.site)} for each in diagnosis.slowest_calls
     ]
     return {
-        "steps": int((diagnosis.periods.step >= 0).sum()),
+        "steps": diagnosis.periods.steps,
         "account": {
             "kind": diagnosis.typical_kind,
             "median_ns": diagnosis.median_ns,
@@ -58,13 +58,13 @@ def _diagnosis_json(diagnosis: Diagnosis) -> dict[str, object]:
         },
         "counted_steps": diagnosis.counted.steps,
         "counted_ns": diagnosis.counted.total_ns,
-        "patterns": [pattern_json(pattern) for pattern in diagnosis.patterns],
+        "patterns": [_pattern_json(pattern) for pattern in diagnosis.patterns],
         "one_off": {
             **{
                 label.replace("-", "_").replace(" ", "_"): _account_json(account)
                 for label, account in one_off_accounts(diagnosis).items()
             },
-            "patterns": [pattern_json(pattern) for pattern in diagnosis.one_off_patterns],
+            "patterns": [_pattern_json(pattern) for pattern in diagnosis.one_off_patterns],
             "slowest_steps": [
                 each._asdict() | {"cause": each.cause.name.lower()} for each in diagnosis.slowest_steps
             ],

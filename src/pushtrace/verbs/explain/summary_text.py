@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
-from pushtrace.text.units import counted, duration, size
+from pushtrace.text.units import counted, duration, duration_between, size
 from pushtrace.text.wrapping import listed, wrapped
 from pushtrace.trace.idle import why_no_times
 from pushtrace.verbs.dump.events import process_title
 from pushtrace.verbs.explain.diagnosis_text import account_lines, finding_lines, kernel_lines, one_off_lines
-from pushtrace.verbs.explain.gpu_use_text import between, busy_text
+from pushtrace.verbs.explain.gpu_use_text import busy_text
 from pushtrace.verbs.explain.purposes import CATEGORY_NAMES, PURPOSE_NAMES
 from pushtrace.verbs.explain.summary import Summary
 
@@ -42,7 +42,7 @@ def _idle(summary: Summary) -> str:
         enough = "a launch, copy or fill with times" if summary.has_times else "two launches, copies or fills"
         return f"not measured: it takes {enough}"
     span = f"the {duration(summary.working_ns)} from the first work to the last"
-    text = f"{between(idle.at_least_ns, idle.at_most_ns)} of {span}"
+    text = f"{duration_between(idle.at_least_ns, idle.at_most_ns)} of {span}"
     if len(summary.gpus) > 1:
         text += ", on all GPUs at once"
     if idle.unmeasured_ns:
@@ -53,7 +53,7 @@ def _idle(summary: Summary) -> str:
         )
         text += f" (for {duration(idle.unmeasured_ns)} {unknown})"
     longest = [
-        f"{between(each.at_least_ns, each.at_most_ns)} before "
+        f"{duration_between(each.at_least_ns, each.at_most_ns)} before "
         + (f"entry {each.entry}" if each.call is None else f"call {each.call}")
         for each in summary.longest_idle
     ]
@@ -101,10 +101,10 @@ def _sections(summary: Summary) -> Iterator[list[str]]:
     yield [line for text in summary.verdict for line in wrapped(text)] or [NOTHING_TO_JUDGE]
     if summary.verdict:
         yield list(account_lines(diagnosis.typical, has_times=has_times))
-    findings = list(finding_lines(diagnosis.patterns, diagnosis.counted))[:-1]
+    findings = list(finding_lines(diagnosis.patterns, diagnosis.counted))
     kernels = list(kernel_lines(diagnosis.kernels, diagnosis.counted.steps))
     one_offs = list(one_off_lines(diagnosis, has_times=has_times))
-    if diagnosis.repeats:
+    if diagnosis.periods.repeats:
         steps = counted(diagnosis.counted.steps, "step")
         yield _headed(f"Findings in {steps}, by the time that they lose:", findings)
         yield kernels

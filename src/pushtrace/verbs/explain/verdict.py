@@ -101,7 +101,7 @@ def _main_cause(diagnosis: Diagnosis) -> list[str]:
 
 def _other_steps(diagnosis: Diagnosis) -> str | None:
     """What a typical step does not show: slow steps, or a first finding that comes from other steps."""
-    if not diagnosis.repeats or not diagnosis.patterns:
+    if not diagnosis.periods.repeats or not diagnosis.patterns:
         return None
     slow, typical, every = diagnosis.account(diagnosis.is_slow), diagnosis.typical, diagnosis.counted
     excess_ns = slow.total_ns - slow.steps * typical.total_ns // typical.steps

@@ -1,4 +1,4 @@
-"""The table that the account and every pattern query: each call that matters, with what its commands did."""
+"""The table of calls that the account and the patterns read, with what each call's commands did."""
 
 from typing import Any, NamedTuple
 
@@ -26,8 +26,10 @@ from pushtrace.trace.long_table import Collector, LongColumns
 from pushtrace.trace.progress import queue_depth
 from pushtrace.trace.schema import Calls, Category, Engine, MemoryKind, Op, Operations, Releaser, Want
 from pushtrace.trace.signature import Kind, Signature
+from pushtrace.trace.spans import Times
 from pushtrace.trace.steps import WORKING
 from pushtrace.verbs.explain.pageable import pageable_routes
+from pushtrace.verbs.masks import has_both_times, is_named
 
 SLOW_CALL_NS = 50_000
 """Any call that takes this long has a row. It is ten times a launch, and more than the queries that
@@ -105,6 +107,20 @@ class Work(LongColumns):
     """It is a query which found that the work had not ended."""
     is_chosen: Bool
 
+    @property
+    def host_ns(self) -> Times:
+        return self.end_ns - self.begin_ns
+
+    @property
+    def gpu_ns(self) -> Times:
+        """It is 0 for a call without GPU times."""
+        return self.gpu_end_ns - self.gpu_begin_ns
+
+    @property
+    def sends(self) -> Mask:
+        """The rows that gave the GPU a kernel, a copy or a fill of the program's."""
+        return (self.record >= 0) & ((self.kernels > 0) | is_among(self.kind, WORKING))
+
 
 class Dependencies(LongColumns):
     """The semaphore waits in the calls' commands."""
@@ -137,12 +153,6 @@ class WorkTables(NamedTuple):
         order = np.argsort(calls, kind="stable")
         rows = np.append(order, -1)[np.searchsorted(calls[order], numbers)]
         return np.where((numbers >= 0) & (lookup(calls, rows, -1) == numbers), rows, -1)
-
-
-def sends_work(work: Work) -> Mask:
-    """The rows that gave the GPU a kernel, a copy or a fill of the program's."""
-    sends: Mask = (work.record >= 0) & ((work.kernels > 0) | is_among(work.kind, WORKING))
-    return sends
 
 
 def _always_matters(signature: Signature) -> bool:
@@ -189,12 +199,11 @@ class WorkBuilder:
         self._add_streams(batch)
 
     def _add_streams(self, batch: Batch) -> None:
-        calls, where = batch.calls, batch.catalog.signatures_where
-        created = calls[where(lambda each: each.name.startswith("cuStreamCreate"))[calls.signature]]
+        calls = batch.calls
+        created = calls[is_named(batch, calls, "cuStreamCreate")]
         is_blocking = batch.argument(created, "flags")[0] & _STREAM_NON_BLOCKING == 0
         self._blocking_streams.update(created.stream_key[is_blocking].tolist())
-        waits = where(lambda each: each.name.startswith("cuStreamWaitEvent"))[calls.signature]
-        self._waiting_streams.update(calls.stream_key[waits].tolist())
+        self._waiting_streams.update(calls.stream_key[is_named(batch, calls, "cuStreamWaitEvent")].tolist())
 
     def finish(self) -> WorkTables:
         work, senders = self._work.take(sorted_by="begin_ns"), self._senders.take(sorted_by="record")
@@ -211,7 +220,7 @@ def _fill_missing_stacks(work: Work) -> None:
 
 
 def _describe_calls(batch: Batch, calls: Calls, routes: NDArray[np.uint8], is_chosen: Mask) -> Work:
-    looks_up = batch.catalog.signatures_where(lambda each: each.name.startswith(_KERNEL_LOOKUPS))
+    looks_up = is_named(batch, calls, _KERNEL_LOOKUPS) & (calls.kernel == 0)
     return Work.of(
         call=calls.number,
         begin_ns=calls.begin_ns,
@@ -221,7 +230,7 @@ def _describe_calls(batch: Batch, calls: Calls, routes: NDArray[np.uint8], is_ch
         thread=calls.thread,
         stack=calls.stack,
         signature=calls.signature,
-        kernel=np.where(looks_up[calls.signature] & (calls.kernel == 0), calls.text_argument, calls.kernel),
+        kernel=np.where(looks_up, calls.text_argument, calls.kernel),
         kind=calls.kind,
         route=routes,
         is_polling=calls.polls > 1,
@@ -278,7 +287,7 @@ def _add_operations(rows: NDArray[np.void], batch: Batch, row_of_entry: Rows) ->
     rows["destination"][copying] = copies.dst_memory
     rows["uses_copy_engine"][copying] = copies.engine == Engine.COPY
 
-    is_timed = (is_launch | is_copy | (ops.op == Op.FILL)) & (ops.gpu_begin_ns >= 0) & (ops.gpu_end_ns >= 0)
+    is_timed = (is_launch | is_copy | (ops.op == Op.FILL)) & has_both_times(ops)
     begins_ns, ends_ns = np.full(len(rows), NEVER), np.full(len(rows), -1)
     np.minimum.at(begins_ns, row_of_op[is_timed], ops.gpu_begin_ns[is_timed])
     np.maximum.at(ends_ns, row_of_op[is_timed], ops.gpu_end_ns[is_timed])

@@ -40,7 +40,7 @@ class Part(NamedTuple):
 
 def _notable(diagnosis: Diagnosis) -> list[Cause]:
     """The causes in the account, and then kernels and those that are large in some step."""
-    amounts_ns = diagnosis.amounts_ns[diagnosis.periods.step >= 0]
+    amounts_ns = diagnosis.amounts_ns[diagnosis.periods.is_step]
     is_large = (amounts_ns > _LEAST_SHARE_OF_A_STEP * amounts_ns.sum(axis=1, keepdims=True)).any(axis=0)
     is_large[Cause.KERNELS] |= amounts_ns[:, Cause.KERNELS].any()
     in_account = [cause for cause, _ in account_parts(diagnosis.typical) if cause is not None]

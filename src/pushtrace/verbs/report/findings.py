@@ -72,7 +72,7 @@ def ranks_of(contents: Contents, side: int) -> RankTable | None:
 
 def _counted_steps(diagnosis: Diagnosis) -> dict[str, list[range]]:
     """A search term for the steps that the findings are about, or none if nothing repeats."""
-    steps = diagnosis.periods[diagnosis.periods.step >= 0]
+    steps = diagnosis.periods[diagnosis.periods.is_step]
     firsts, ends = np.flatnonzero(np.diff(steps.is_counted, prepend=False, append=False)).reshape(-1, 2).T
     spans = list(map(range, steps.step[firsts].tolist(), (steps.step[ends - 1] + 1).tolist()))
     return {"step": spans} if spans else {}
@@ -91,7 +91,7 @@ def findings_of(shown: ShownProcess, process: int) -> tuple[list[Finding], list[
     """Those of the counted steps, and those among the one-off costs."""
     diagnosis = shown.summary.diagnosis
     accounts = [diagnosis.counted] * len(diagnosis.patterns)
-    accounts += [diagnosis.account(~diagnosis.periods.is_counted)] * len(diagnosis.one_off_patterns)
+    accounts += [diagnosis.one_off] * len(diagnosis.one_off_patterns)
     patterns = zip([*diagnosis.patterns, *diagnosis.one_off_patterns], accounts, strict=True)
     found = [
         Finding(

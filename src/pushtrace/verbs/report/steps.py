@@ -28,8 +28,8 @@ def _thinned(rows: Rows, durations_ns: Rows, most: int) -> Rows:
 
 def add_steps(lanes: Lanes, process: int, diagnosis: Diagnosis, quota: Quota) -> int:
     """Return how many were left out."""
-    every = np.flatnonzero(diagnosis.periods.step >= 0)
-    rows = _thinned(every, diagnosis.durations_ns, quota.left)
+    every = np.flatnonzero(diagnosis.periods.is_step)
+    rows = _thinned(every, diagnosis.periods.duration_ns, quota.left)
     quota.use(np.ones_like(rows))
     steps = diagnosis.periods[rows]
     begins_ns, durations_ns = steps.begin_ns - lanes.origin_ns, steps.end_ns - steps.begin_ns

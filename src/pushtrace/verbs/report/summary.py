@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
-from pushtrace.text.units import counted, duration, size
+from pushtrace.text.units import counted, duration, duration_between, size
 from pushtrace.trace.layout import FileFlag
 from pushtrace.verbs.explain.diagnosis_text import account_heading, one_off_facts
-from pushtrace.verbs.explain.gpu_use_text import between
 from pushtrace.verbs.explain.purposes import CATEGORY_NAMES, PURPOSE_NAMES
 from pushtrace.verbs.explain.summary import Summary
 from pushtrace.verbs.explain.summary_text import NOTHING_TO_JUDGE, summary_caveats, summary_facts
@@ -52,7 +51,7 @@ def _idle_figure(summary: Summary) -> Figure:
     least, most = (
         f"{each / summary.working_ns:.0%}" for each in (summary.idle.at_least_ns, summary.idle.at_most_ns)
     )
-    amount = between(summary.idle.at_least_ns, summary.idle.at_most_ns)
+    amount = duration_between(summary.idle.at_least_ns, summary.idle.at_most_ns)
     remark = f"{amount} of the {duration(summary.working_ns)} from the first work to the last"
     return Figure("GPU idle", most if least == most else f"{least[:-1]} to {most}", remark)
 
@@ -113,7 +112,7 @@ def summary_of(contents: Contents, index: int, tones: Tones) -> dict[str, object
         "verdict": summary.verdict or [NOTHING_TO_JUDGE],
         "account_heading": account_heading(diagnosis.typical),
         "parts": parts,
-        "repeats": diagnosis.repeats,
+        "repeats": diagnosis.periods.repeats,
         "other_causes": [each for each in chart_causes(summary, tones) if each.name not in in_account],
         "counted_steps": counted(diagnosis.counted.steps, "step"),
         "findings": of_steps,
@@ -127,7 +126,7 @@ def summary_of(contents: Contents, index: int, tones: Tones) -> dict[str, object
         "caveats": list(summary_caveats(summary)) if summary.entries else [],
         "gpu": _gpu_facts(summary),
         "longest_idle": [
-            (between(each.at_least_ns, each.at_most_ns), place_link(index, each.call, each.entry))
+            (duration_between(each.at_least_ns, each.at_most_ns), place_link(index, each.call, each.entry))
             for each in summary.longest_idle
         ],
         "shares": {

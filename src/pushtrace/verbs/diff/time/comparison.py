@@ -114,11 +114,18 @@ def _notes(a: Profile, b: Profile) -> Iterator[str]:
 def _times(
     a: Profile, b: Profile, unit: Literal["typical_step", "step", "run"], compared: list[Compared]
 ) -> ProcessTimes:
-    totals_ns = int(a.durations_ns.sum()), int(b.durations_ns.sum())
-    x, y = (int(each.durations_ns[~each.periods.is_counted].sum()) for each in (a, b))
+    totals_ns = int(a.periods.duration_ns.sum()), int(b.periods.duration_ns.sum())
+    x, y = (int(each.periods.duration_ns[~each.periods.is_counted].sum()) for each in (a, b))
     pids, rank = (a.process.pid, b.process.pid), b.process.rank
     return ProcessTimes(
-        pids, rank, unit, (a.steps, b.steps), totals_ns, (x, y), compared, notes=list(_notes(a, b))
+        pids,
+        rank,
+        unit,
+        (a.periods.steps, b.periods.steps),
+        totals_ns,
+        (x, y),
+        compared,
+        notes=list(_notes(a, b)),
     )
 
 
@@ -130,9 +137,9 @@ class _Steps:
     """A process's steps of one kind."""
 
     def __init__(self, profile: Profile, kind: int) -> None:
-        periods, durations_ns = profile.periods, profile.durations_ns
+        periods, durations_ns = profile.periods, profile.periods.duration_ns
         self._profile, self._steady = profile, profile.steady_by_kind[kind]
-        self._own = np.flatnonzero((periods.step >= 0) & (periods.kind == kind))
+        self._own = np.flatnonzero(periods.is_step & (periods.kind == kind))
         self._counted = self._own[periods.is_counted[self._own]]
         self.typical = typical_costs(profile, self._steady)
         self.mean_ns = float(durations_ns[self._counted].mean())
@@ -208,7 +215,7 @@ def compare_runs(a: Profile, b: Profile, sends_same: SendsSame) -> ProcessTimes 
     if bool(a.counted_queries) != bool(b.counted_queries):
         queries = a.counted_queries | b.counted_queries
         a, b = a.without(queries), b.without(queries)
-    if not (a.steps and b.steps):
+    if not (a.periods.steps and b.periods.steps):
         x, y = (total_costs(each, np.arange(len(each.periods))) for each in (a, b))
         change = compare_costs(x, y, BETWEEN_RUNS, has_times=_has_times(a, b))
         return _times(a, b, "run", [_compared(x, y, change)])

@@ -135,7 +135,7 @@ def _costs(
         keys, matrix = _tabulated(each, count)
         values, errors = measure(matrix)
         tables[each.table] = dict(zip(keys, map(Measure, values.tolist(), errors.tolist()), strict=True))
-    durations_ns = np.bincount(slots[slots >= 0], profile.durations_ns[slots >= 0], count)
+    durations_ns = np.bincount(slots[slots >= 0], profile.periods.duration_ns[slots >= 0], count)
     return Costs(steps, Measure(*(float(each[0]) for each in measure(durations_ns[:, None]))), tables)
 
 
@@ -145,7 +145,7 @@ def _sample(profile: Profile, rows: Rows) -> tuple[Rows, Rows]:
     rows = np.random.default_rng(0).permutation(rows)[:_MOST_STEPS]
     slots = np.full(len(profile.periods), -1)
     slots[rows] = np.arange(len(rows))
-    return slots, middle_half(profile.durations_ns[rows])
+    return slots, middle_half(profile.periods.duration_ns[rows])
 
 
 def typical_costs(profile: Profile, rows: Rows) -> Costs:
@@ -157,7 +157,7 @@ def typical_costs(profile: Profile, rows: Rows) -> Costs:
         len(rows),
         lambda matrix: (matrix[middle].mean(axis=0), standard_errors(spreads(matrix, middle), len(rows))),
     )
-    median_ns = float(np.median(profile.durations_ns[rows]))
+    median_ns = float(np.median(profile.periods.duration_ns[rows]))
     scale = median_ns / costs.duration.value
     causes = {key: each._replace(value=each.value * scale) for key, each in costs.tables[By.CAUSE_NS].items()}
     return Costs(len(rows), costs.duration._replace(value=median_ns), costs.tables | {By.CAUSE_NS: causes})

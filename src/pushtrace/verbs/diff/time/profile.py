@@ -17,7 +17,7 @@ from pushtrace.trace.reader import ProcessReader
 from pushtrace.trace.schema import Want
 from pushtrace.trace.selection import Selection, Selector
 from pushtrace.trace.signature import Kind
-from pushtrace.verbs.explain.periods import Periods, periods_of_calls
+from pushtrace.verbs.explain.periods import Periods
 from pushtrace.verbs.explain.scope_builder import ScopeBuilder
 
 
@@ -78,24 +78,16 @@ class Profile:
     losses: Sums
     """By cause and stack."""
 
-    @property
-    def durations_ns(self) -> Rows:
-        return self.periods.end_ns - self.periods.begin_ns
-
-    @property
-    def steps(self) -> int:
-        return int((self.periods.step >= 0).sum())
-
     @functools.cached_property
     def steady_by_kind(self) -> dict[int, Rows]:
         """Each kind's steady periods, or all that count if none is steady. The costliest kind is first."""
         periods, found = self.periods, {}
-        counts = periods.is_counted & (periods.step >= 0)
+        counts = periods.is_counted & periods.is_step
         for kind in np.unique(periods.kind[counts]).tolist():
             own = counts & (periods.kind == kind)
             steady = own & ~periods.warm_up & ~periods.is_outlier
             found[kind] = np.flatnonzero(steady if steady.any() else own)
-        return dict(sorted(found.items(), key=lambda item: -self.durations_ns[item[1]].sum()))
+        return dict(sorted(found.items(), key=lambda item: -self.periods.duration_ns[item[1]].sum()))
 
     @property
     def counted_queries(self) -> set[str]:
@@ -138,7 +130,7 @@ class ProfileReader:
         scope, kinds = self._scope.finish()[:2]
         ledger, work, runs = scope.ledger, scope.work, scope.kernel_runs
         calls = self._calls.take(sorted_by="number")
-        period_of = functools.partial(periods_of_calls, scope.periods)
+        period_of = scope.periods.of_calls
         # The account lends the program's lines to threads that have none, such as autograd's.
         rows = _rows_of_calls(calls, work.call)
         calls.rows["stack"][rows[rows >= 0]] = work.stack[rows >= 0]

@@ -25,7 +25,7 @@ from pushtrace.trace.long_table import LongColumns
 from pushtrace.trace.schema import MemoryKind
 from pushtrace.trace.signature import Kind
 from pushtrace.verbs.explain.pageable import Route
-from pushtrace.verbs.explain.work import SLOW_CALL_NS, Work, sends_work
+from pushtrace.verbs.explain.work import SLOW_CALL_NS, Work
 
 SMALL_COPY_BYTES = 64 << 10
 """Up to here a copy takes the bus less time than its call takes the host, so pinning gains nothing."""
@@ -121,18 +121,23 @@ def named(work: Work, catalog: Catalog, *prefixes: str) -> Mask:
     return found
 
 
-def previous_of_thread(work: Work, among: Mask) -> Rows:
-    """For each row, the latest earlier row of its thread at which the mask is true, or -1."""
-    found = np.full(len(work), -1)
-    for _, rows in rows_by_value(work.thread):
-        found[rows] = previous(np.maximum.accumulate(np.where(among[rows], rows, -1)), -1)
+def greatest_earlier(groups: NDArray[np.generic], values: Rows, missing: int) -> Rows:
+    """For each row, the greatest value among the earlier rows of its group."""
+    found = np.full(len(values), missing)
+    for _, rows in rows_by_value(groups):
+        found[rows] = previous(np.maximum.accumulate(values[rows]), missing)
     return found
+
+
+def previous_in_group(groups: NDArray[np.generic], among: Mask) -> Rows:
+    """For each row, the latest earlier row of its group at which the mask is true, or -1."""
+    return greatest_earlier(groups, np.where(among, np.arange(len(among)), -1), -1)
 
 
 def _in_capture(work: Work, catalog: Catalog) -> Mask:
     """Only the capturing thread's calls count, up to the one that ends the capture."""
     begins = named(work, catalog, "cuStreamBeginCapture", "cuStreamBeginRecapture")
-    latest = previous_of_thread(work, begins | named(work, catalog, "cuStreamEndCapture"))
+    latest = previous_in_group(work.thread, begins | named(work, catalog, "cuStreamEndCapture"))
     found: Mask = lookup(begins, latest, False) & (work.record < 0)
     return found
 
@@ -152,7 +157,7 @@ def _copy_causes(work: Work, catalog: Catalog) -> tuple[NDArray[np.uint8], Mask]
     causes = np.select([is_copy & case for case in cases.values()], list(cases), Cause.LAUNCHES)
     blocks = is_copy & ((work.route == Route.STAGED) | ((downloads | uploads) & ~is_async))
     # A fill is asynchronous whatever its name, unless it is of host memory.
-    fill_blocks = (work.kind == Kind.MEMSET) & ~is_async & (work.end_ns - work.begin_ns >= SLOW_CALL_NS)
+    fill_blocks = (work.kind == Kind.MEMSET) & ~is_async & (work.host_ns >= SLOW_CALL_NS)
     causes[fill_blocks] = Cause.WAITS
     return causes.astype(np.uint8), blocks | fill_blocks
 
@@ -160,7 +165,7 @@ def _copy_causes(work: Work, catalog: Catalog) -> tuple[NDArray[np.uint8], Mask]
 def _waits(work: Work, catalog: Catalog) -> tuple[Mask, Mask]:
     """The calls that wait for the GPU, and those of them that continue a loop of queries."""
     is_query = named(work, catalog, *_QUERIES)
-    earlier = previous_of_thread(work, np.ones(len(work), bool))
+    earlier = previous_in_group(work.thread, np.ones(len(work), bool))
     polls_again = is_query & lookup(is_query & work.is_not_ready, earlier, False)
     in_loop = polls_again | any_by(earlier[polls_again], len(work)) | work.is_polling
     return (work.kind == Kind.WAIT) & (in_loop | ~is_query), polls_again
@@ -170,19 +175,19 @@ def call_causes(work: Work, catalog: Catalog) -> CallCauses:
     """A wait takes the cause of the copy that it follows, since frameworks block on a copy that way."""
     causes, blocks = _copy_causes(work, catalog)
     waits, polls_again = _waits(work, catalog)
-    sends = sends_work(work) | is_among(work.kind, (Kind.COPY, Kind.MEMSET))
-    copy = previous_of_thread(work, sends | waits)
+    sends = work.sends | is_among(work.kind, (Kind.COPY, Kind.MEMSET))
+    copy = previous_in_group(work.thread, sends | waits)
     of_copy = lookup(causes, copy, Cause.LAUNCHES)
     follows_copy = waits & (of_copy != Cause.LAUNCHES) & ~lookup(waits, copy, True)
     # A download that nothing waits for is only one more launch. XLA waits for one through a host function.
     is_awaited = any_by(copy[follows_copy | named(work, catalog, "cuLaunchHostFunc")], len(work))
     causes[(causes == Cause.READBACKS) & ~blocks & ~is_awaited] = Cause.LAUNCHES
     causes[waits] = np.where(follows_copy, of_copy, Cause.WAITS)[waits]
-    causes[polls_again] = causes[previous_of_thread(work, ~polls_again)[polls_again]]
+    causes[polls_again] = causes[previous_in_group(work.thread, ~polls_again)[polls_again]]
 
     in_capture, is_graph_launch = _in_capture(work, catalog), work.kind == Kind.GRAPH_LAUNCH
     memory_calls = (*call_names.ALLOCATING_CALLS, *call_names.FREEING_CALLS, *call_names.MAPPING_CALLS)
-    is_slow = work.end_ns - work.begin_ns >= SLOW_CALL_NS
+    is_slow = work.host_ns >= SLOW_CALL_NS
     # A profiler rewrites a graph's descriptors in every launch, which is no upload.
     uploads_graph = is_graph_launch & work.has_descriptors & (work.timestamps == 0) & is_slow
     builds_graph = named(work, catalog, *call_names.GRAPH_CALLS) & ~is_graph_launch

@@ -30,7 +30,7 @@ from pushtrace.trace.long_table import LongColumns
 from pushtrace.trace.signature import Kind
 from pushtrace.trace.spans import Times
 from pushtrace.verbs.explain.account.causes import CallCauses, Cause, Losses, named
-from pushtrace.verbs.explain.work import SLOW_CALL_NS, Work, sends_work
+from pushtrace.verbs.explain.work import SLOW_CALL_NS, Work
 
 _STALL_NS = 1_000_000
 """So long without a driver call is a stall. A framework's own code between two launches takes less."""
@@ -66,18 +66,16 @@ class _Pieces(LongColumns):
 
 def _feeding_rows(work: Work) -> Rows:
     """Between two pieces of work, only the calls of the two threads that sent them can have delayed it."""
-    sends = sends_work(work)
+    sends = work.sends
     has_thread = sends & (work.call >= 0)
     before = lookup(work.thread, latest_where(has_thread), -1)
     after = lookup(work.thread, next_where(has_thread), -1)
     return np.flatnonzero(sends | (work.thread == before) | (work.thread == after))
 
 
-def _causes_before(work: Work, cause: NDArray[np.uint8], in_capture: Mask) -> NDArray[np.int64]:
+def _causes_before(cause: NDArray[np.uint8], in_capture: Mask, last: Rows, following: Rows) -> Rows:
     """Ordinary host code is launching, unless it leads to a graph or is in a series of small copies."""
-    sends = sends_work(work)
-    earlier = lookup(cause, previous(latest_where(sends), -1), Cause.LAUNCHES)
-    later = lookup(cause, next_where(sends), Cause.LAUNCHES)
+    earlier, later = lookup(cause, last, Cause.LAUNCHES), lookup(cause, following, Cause.LAUNCHES)
     follows_copy = is_among(earlier, (Cause.READBACKS, Cause.SMALL_UPLOADS))
     builds = cause == Cause.GRAPH_BUILDING
     cases: list[tuple[Mask, ArrayLike]] = [
@@ -88,15 +86,13 @@ def _causes_before(work: Work, cause: NDArray[np.uint8], in_capture: Mask) -> ND
     return np.select([case for case, _ in cases], [value for _, value in cases], Cause.LAUNCHES)
 
 
-def _awaited_until(work: Work, cause: NDArray[np.uint8]) -> Times:
+def _awaited_until(work: Work, cause: NDArray[np.uint8], last: Rows, following: Rows) -> Times:
     """For each row, the end of a readback that the host waits for outside the driver, or 0.
 
     It is taken to wait if it sends nothing more until the readback has ended.
     """
-    sends = sends_work(work)
-    last = previous(latest_where(sends), -1)
     ended_ns = lookup(work.gpu_end_ns * (cause == Cause.READBACKS), last, 0)
-    return np.where(lookup(work.begin_ns, next_where(sends), 0) >= ended_ns, ended_ns, 0)
+    return np.where(lookup(work.begin_ns, following, 0) >= ended_ns, ended_ns, 0)
 
 
 def _pieces(work: Work, calls: CallCauses, stall_ns: int) -> _Pieces:
@@ -116,7 +112,9 @@ def _pieces(work: Work, calls: CallCauses, stall_ns: int) -> _Pieces:
     among_launches = launches & previous(launches, False)
     inside["is_among_launches"], stretches["is_among_launches"] = launches, among_launches
 
-    awaited_ns, polls_again = _awaited_until(work, cause), calls.polls_again[rows]
+    # For each row, the last row before it that sends work, and the first from it on.
+    last, following = previous(latest_where(work.sends), -1), next_where(work.sends)
+    awaited_ns, polls_again = _awaited_until(work, cause, last, following), calls.polls_again[rows]
     is_awaiting = awaited_ns > stretches["begin_ns"]
     quiet_ns = begins_ns - np.maximum(stretches["begin_ns"], awaited_ns)
     is_stall = (quiet_ns >= np.where(among_launches, _STALL_NS, stall_ns)) & ~in_capture
@@ -124,10 +122,9 @@ def _pieces(work: Work, calls: CallCauses, stall_ns: int) -> _Pieces:
     stretches["cause"] = np.select(
         [polls_again, is_stall, is_awaiting],
         [cause, Cause.HOST_STALLS, Cause.READBACKS],
-        _causes_before(work, cause, in_capture),
+        _causes_before(cause, in_capture, last, following),
     )
-    readbacks = lookup(rows, previous(latest_where(sends_work(work)), -1), -1)
-    stretches["row"] = np.where(is_awaiting & ~is_stall, readbacks, rows)
+    stretches["row"] = np.where(is_awaiting & ~is_stall, lookup(rows, last, -1), rows)
     return _Pieces(pieces)
 
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pushtrace.trace.call_names import FREEING_CALLS
 from pushtrace.trace.catalog import Catalog
-from pushtrace.trace.columns import Mask, Rows, latest_where, lookup, sum_by
+from pushtrace.trace.columns import Mask, Rows, is_among, latest_where, lookup, sum_by
 from pushtrace.trace.idle import IdleTime
 from pushtrace.trace.intervals import NEVER, Intervals
 from pushtrace.trace.signature import Kind
@@ -23,7 +23,7 @@ from pushtrace.verbs.explain.account.causes import (
 )
 from pushtrace.verbs.explain.account.host import HostTime
 from pushtrace.verbs.explain.account.queueing import LATENCY_NS, Queued, queued_by_samples, queued_by_times
-from pushtrace.verbs.explain.work import Work, WorkTables, sends_work
+from pushtrace.verbs.explain.work import Work, WorkTables
 
 _OWN_COPIES = (Cause.READBACKS, Cause.SMALL_UPLOADS, Cause.PAGEABLE_COPIES)
 _OF_CALLS = (Cause.COPIES, Cause.BETWEEN_KERNELS)
@@ -57,11 +57,11 @@ class Ledger:
 
     def gain_ns(self, causes: tuple[Cause, ...], chosen: Mask) -> int:
         """The most by which the chosen windows could be shorter without these causes."""
-        losses, removed = self.losses, np.isin(self.calls.cause, causes)
+        losses, removed = self.losses, is_among(self.calls.cause, causes)
         if not set(causes) & set(QUEUEING):
             removed |= self._on_lines_of(causes)
-        of_removed = lookup(removed, losses.row, False) & np.isin(losses.cause, _OF_CALLS)
-        on_gpu = losses[(np.isin(losses.cause, causes) | of_removed) & ~losses.is_on_host]
+        of_removed = lookup(removed, losses.row, False) & is_among(losses.cause, _OF_CALLS)
+        on_gpu = losses[(is_among(losses.cause, causes) | of_removed) & ~losses.is_on_host]
         on_host = self.host.avoidable(causes, removed)
         return sum(int(each.lost_ns[self.among(each.time_ns, chosen)].sum()) for each in (on_gpu, on_host))
 
@@ -69,7 +69,7 @@ class Ledger:
         """A cure rewrites the lines whose loss is mostly from its causes, so their other calls may go too."""
         stacks, count = lookup(self.work.stack, self.losses.row, -1), self.work.stack.max(initial=0) + 1
         lost_ns = self.losses.lost_ns * (stacks >= 0)
-        own_ns = sum_by(stacks, lost_ns * np.isin(self.losses.cause, causes), count)
+        own_ns = sum_by(stacks, lost_ns * is_among(self.losses.cause, causes), count)
         found: Mask = lookup(2 * own_ns > sum_by(stacks, lost_ns, count), self.work.stack, False)
         return found
 
@@ -91,7 +91,7 @@ def _causes_of_delays(
     cases: list[tuple[Mask, ArrayLike]] = [
         (is_scrubbing, Cause.ALLOCATION),
         (is_long & (of_call != Cause.LOADING), Cause.HELD_WORK),
-        (np.isin(of_call, (*_OWN_COPIES, Cause.LOADING)), of_call),
+        (is_among(of_call, (*_OWN_COPIES, Cause.LOADING)), of_call),
         (lookup(work.kind, rows, 0) == Kind.GRAPH_LAUNCH, Cause.BETWEEN_NODES),
     ]
     causes = np.select([case for case, _ in cases], [cause for _, cause in cases], Cause.BETWEEN_KERNELS)
@@ -144,7 +144,7 @@ def _busy_losses(work: Work, queued: Queued, busy: Intervals) -> Losses:
 def _measured(work: Work, idle: IdleTime) -> Intervals:
     """The time from the first work on, less the pauses and the like. The GPU was idle or busy then."""
     blind = idle.timeline.all_intervals[~idle.timeline.all_intervals.is_measured]
-    first_ns = work.sent_ns.min(where=sends_work(work), initial=NEVER)
+    first_ns = work.sent_ns.min(where=work.sends, initial=NEVER)
     return Intervals.union(np.append(0, blind.begin_ns), np.append(first_ns, blind.end_ns))[0].complement()
 
 

@@ -23,8 +23,8 @@ from pushtrace.trace.columns import (
 from pushtrace.trace.intervals import NEVER
 from pushtrace.trace.progress import Progress
 from pushtrace.trace.spans import Times
-from pushtrace.verbs.explain.account.causes import CallCauses, Cause
-from pushtrace.verbs.explain.work import LEGACY_STREAMS, Work, WorkTables, sends_work
+from pushtrace.verbs.explain.account.causes import CallCauses, Cause, greatest_earlier, previous_in_group
+from pushtrace.verbs.explain.work import LEGACY_STREAMS, Work, WorkTables
 
 LATENCY_NS = 50_000
 """Ready work begins within microseconds. After this long, something held it up."""
@@ -57,14 +57,6 @@ class _Order(NamedTuple):
     done_ns: Times
 
 
-def _latest_by(groups: NDArray[np.generic], values: Times, missing: int) -> Times:
-    """For each row, the greatest value among the earlier rows of its group."""
-    found = np.full(len(values), missing)
-    for _, rows in rows_by_value(groups):
-        found[rows] = previous(np.maximum.accumulate(values[rows]), missing)
-    return found
-
-
 def _order(tables: WorkTables) -> _Order:
     work = tables.work
     waiters = tables.rows_of_calls(tables.dependencies.call)
@@ -73,7 +65,7 @@ def _order(tables: WorkTables) -> _Order:
     crosses = (waiters >= 0) & (awaited >= 0) & (work.stream[waiters] != work.stream[awaited])
     done_ns = np.maximum(work.gpu_end_ns, work.sent_ns)
     for _ in range(_MOST_HOPS):
-        stream_done_ns = _latest_by(work.stream, done_ns, 0)
+        stream_done_ns = greatest_earlier(work.stream, done_ns, 0)
         ready_ns = np.maximum(stream_done_ns, work.sent_ns)
         np.maximum.at(ready_ns, waiters[crosses], done_ns[awaited[crosses]])
         earlier_ns, done_ns = done_ns, np.where(work.record >= 0, np.maximum(done_ns, ready_ns), done_ns)
@@ -85,7 +77,7 @@ def _order(tables: WorkTables) -> _Order:
 
 def _on_channels(work: Work, order: _Order, waits: Mask) -> Queued:
     """A channel takes its entries in order, so one that waits for its own stream holds up all behind it."""
-    ahead = _latest_by(work.channel, np.where(work.record >= 0, np.arange(len(work)), -1), -1)
+    ahead = previous_in_group(work.channel, work.record >= 0)
     rows = np.flatnonzero(
         waits & (ahead >= 0) & (work.stream != work.stream[ahead]) & (work.call[ahead] >= 0)
     )
@@ -148,7 +140,7 @@ def _behind_default_stream(tables: WorkTables, order: _Order) -> Queued:
 
 def _behind_loads(work: Work, calls: CallCauses, order: _Order) -> Queued:
     """A load may wait until all streams are idle, and meanwhile hold a lock that other threads need."""
-    sends, found = np.flatnonzero(sends_work(work) & (work.call >= 0)), []
+    sends, found = np.flatnonzero(work.sends & (work.call >= 0)), []
     busy_until_ns = np.maximum.accumulate(work.gpu_end_ns)
     loads = np.flatnonzero(calls.cause == Cause.LOADING)
     freed_ns = previous(busy_until_ns, -1)[loads]
@@ -178,10 +170,10 @@ def _behind_loads(work: Work, calls: CallCauses, order: _Order) -> Queued:
 
 def _occupied_share(work: Work, queued: Queued) -> NDArray[np.float64]:
     """How much of the GPU the kernels occupied during each wait."""
-    kernels = work[(work.filling_ns > 0) & (work.gpu_end_ns > work.gpu_begin_ns)]
+    kernels = work[(work.filling_ns > 0) & (work.gpu_ns > 0)]
     if not kernels:
         return np.zeros(len(queued))
-    rates = kernels.filling_ns / (kernels.gpu_end_ns - kernels.gpu_begin_ns)
+    rates = kernels.filling_ns / kernels.gpu_ns
     times_ns = np.append(kernels.gpu_begin_ns, kernels.gpu_end_ns)
     order = np.argsort(times_ns, kind="stable")
     times_ns, levels = times_ns[order], np.cumsum(np.append(rates, -rates)[order]).clip(0, 1)
@@ -193,7 +185,7 @@ def _occupied_share(work: Work, queued: Queued) -> NDArray[np.float64]:
 
 def queued_by_times(tables: WorkTables, calls: CallCauses) -> Queued:
     work = tables.work
-    sends = sends_work(work) & (work.call >= 0)
+    sends = work.sends & (work.call >= 0)
     if not sends.any() or np.ptp(work.stream[sends]) == 0:
         return Queued()
     order = _order(tables)
@@ -213,7 +205,7 @@ def queued_by_times(tables: WorkTables, calls: CallCauses) -> Queued:
 
 def queued_by_samples(work: Work, progress: Progress) -> Queued:
     """Without GPU times: work behind another stream's wait, until the last sample that shows it there."""
-    in_streams, sends, found = np.flatnonzero((work.record >= 0) & (work.call >= 0)), sends_work(work), []
+    in_streams, sends, found = np.flatnonzero((work.record >= 0) & (work.call >= 0)), work.sends, []
     for channel, among in rows_by_value(work.channel[in_streams]):
         rows = in_streams[among]
         if np.ptp(work.stream[rows]) == 0:

@@ -1,12 +1,12 @@
 """The findings. docs/explain.md lists them.
 
-A pattern is one function, which takes its loss from the account, and words its own evidence and cure.
+A pattern is one function, which takes its loss from the account, and writes its own evidence and cure.
 """
 
 from pushtrace.verbs.explain.patterns import copies, gpu, graphs, host, launches, queues, waits
 from pushtrace.verbs.explain.patterns.pattern import Pattern, Scope
 
-_QUERIES = (
+_PATTERNS = (
     gpu.gpu_bound,
     gpu.serial_gpus,
     launches.launch_bound,
@@ -38,4 +38,4 @@ def ranked(patterns: list[Pattern]) -> list[Pattern]:
 
 def find_patterns(scope: Scope) -> list[Pattern]:
     """The costliest first, and last those whose cost the recording does not show."""
-    return ranked([pattern for query in _QUERIES if (pattern := query(scope))])
+    return ranked([pattern for find in _PATTERNS if (pattern := find(scope))])

@@ -11,7 +11,7 @@ from pushtrace.verbs.explain.account.causes import SMALL_COPY_BYTES, Cause
 from pushtrace.verbs.explain.patterns.pattern import LEAST_SHARE_OF_GPU, Pattern, Scope
 from pushtrace.verbs.explain.work import LEGACY_STREAMS
 
-FEWEST_TO_PACK = 4
+_FEWEST_TO_PACK = 4
 
 _TINY_CURES: dict[Framework, str] = {
     "pytorch": "Build one tensor on the host and upload it once, with non_blocking=True. Make constants "
@@ -72,68 +72,59 @@ def _copies(scope: Scope, rows: Rows) -> tuple[Rows, str, int]:
 def tiny_copies(whole: Scope) -> Pattern | None:
     if not (scope := whole.losing_to(Cause.SMALL_UPLOADS)):
         return None
-    of_cause = scope.rows(Cause.SMALL_UPLOADS)
-    rows, copies, moved = _copies(scope, of_cause)
+    rows, copies, moved = _copies(scope, scope.rows)
     if not len(rows):
         return None
     evidence = f"The host sends the GPU {copies}."
-    if waits := int(scope.ledger.calls.blocks[of_cause].sum()):
+    if waits := int(scope.ledger.calls.blocks[scope.rows].sum()):
         evidence += f" It waits for them, and so for all the work before them, {scope.often(waits)}."
-    are_many = len(rows) >= FEWEST_TO_PACK * max(scope.steps, 1)
+    are_many = len(rows) >= _FEWEST_TO_PACK * max(scope.steps, 1)
     if not (are_many or waits):
         return None
     title = "Many small uploads" if are_many else "Small uploads that block"
     cures = _TINY_CURES if are_many else _BLOCKING_UPLOAD_CURES
-    return scope.pattern(
-        "tiny_copies", title, (Cause.SMALL_UPLOADS,), evidence, scope.cure(cures), len(rows), bytes=moved
-    )
+    return scope.pattern("tiny_copies", title, evidence, scope.cure(cures), len(rows), bytes=moved)
 
 
 def pageable_copies(whole: Scope) -> Pattern | None:
     if not (scope := whole.losing_to(Cause.PAGEABLE_COPIES)):
         return None
-    of_cause = scope.rows(Cause.PAGEABLE_COPIES)
-    rows, copies, moved = _copies(scope, of_cause)
+    rows, copies, moved = _copies(scope, scope.rows)
     if not len(rows):
         return None
     downloaded = int(scope.work.bytes[rows[scope.work.source[rows] == MemoryKind.VIDEO]].sum())
     direction, cures = ("to", _DOWNLOAD_CURES) if 2 * downloaded > moved else ("from", _UPLOAD_CURES)
     evidence = (
         f"The CPU stages {copies}, through a buffer of libcuda's. That holds the host for "
-        f"{scope.time(scope.host_ns(of_cause))}, with any wait for earlier work."
+        f"{scope.time(scope.host_ns(scope.rows))}, with any wait for earlier work."
     )
-    title, causes = f"Copies {direction} pageable memory", (Cause.PAGEABLE_COPIES,)
-    return scope.pattern(
-        "pageable_copies", title, causes, evidence, scope.cure(cures), len(rows), bytes=moved
-    )
+    title = f"Copies {direction} pageable memory"
+    return scope.pattern("pageable_copies", title, evidence, scope.cure(cures), len(rows), bytes=moved)
 
 
-def unoverlapped_copies(scope: Scope) -> Pattern | None:
+def unoverlapped_copies(whole: Scope) -> Pattern | None:
     """Small and pageable copies have findings of their own, whose cures come first."""
-    losses = scope.losses(Cause.COPIES)
+    scope = whole.about(Cause.COPIES)
+    losses = scope.losses
     is_large = scope.work.bytes[losses.row] > SMALL_COPY_BYTES
     losses = losses[is_large & (scope.ledger.calls.cause[losses.row] != Cause.PAGEABLE_COPIES)]
     if losses.lost_ns.sum() < LEAST_SHARE_OF_GPU * max(scope.total_ns, 1):
         return None
     rows, copies, moved = _copies(scope, np.unique(losses.row))
-    copying_ns = int((scope.work.gpu_end_ns[rows] - scope.work.gpu_begin_ns[rows]).sum())
+    copying_ns = int(scope.work[rows].gpu_ns.sum())
     evidence = f"No kernel runs during {copies}, which move at {bandwidth(1e9 * moved / max(copying_ns, 1))}."
     title, cure = "Copies that no kernel overlaps", scope.cure(_OVERLAP_CURES)
     streams, has_kernels = scope.work.stream, scope.holds & (scope.work.kernels > 0)
     are_kernels_on_default = has_kernels.any() and np.isin(streams[has_kernels], LEGACY_STREAMS).all()
     if are_kernels_on_default and np.isin(streams[rows], scope.ledger.blocking_streams).all():
         cure = _BLOCKING_STREAM_CURE
-    return scope.pattern(
-        "unoverlapped_copies", title, (Cause.COPIES,), evidence, cure, len(rows), bytes=moved
-    )
+    return scope.pattern("unoverlapped_copies", title, evidence, cure, len(rows), bytes=moved)
 
 
 def copies_as_kernels(whole: Scope) -> Pattern | None:
-    if not (scope := whole.losing_to(Cause.DEVICE_COPIES, least_share=LEAST_SHARE_OF_GPU)):
+    if not (scope := whole.losing_to(Cause.DEVICE_COPIES, LEAST_SHARE_OF_GPU)):
         return None
     rows, copies, moved = _copies(scope, np.flatnonzero(scope.holds & scope.work.has_launch))
     evidence = f"libcuda runs {copies}, as kernels of its own."
-    title, causes = "Device-to-device copies", (Cause.DEVICE_COPIES,)
-    return scope.pattern(
-        "copies_as_kernels", title, causes, evidence, _DEVICE_COPY_CURE, len(rows), bytes=moved
-    )
+    title = "Device-to-device copies"
+    return scope.pattern("copies_as_kernels", title, evidence, _DEVICE_COPY_CURE, len(rows), bytes=moved)

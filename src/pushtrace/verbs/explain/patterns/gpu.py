@@ -103,7 +103,7 @@ def gpu_bound(scope: Scope) -> Pattern | None:
         scope.steps,
         lost_ns,
         gain_at_most_ns=lost_ns,
-        examples=scope.examples(rows, scope.work.gpu_end_ns[rows] - scope.work.gpu_begin_ns[rows]),
+        examples=scope.examples(rows, scope.work[rows].gpu_ns),
         facts={"kernel_ns": kernel_ns},
         kernel=kernel,
         causes=_RUNNING,

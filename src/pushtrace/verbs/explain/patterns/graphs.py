@@ -39,7 +39,7 @@ _OVERHEAD_CURES: dict[Framework, str] = {
 def graph_overhead(whole: Scope) -> Pattern | None:
     if not (scope := whole.losing_to(Cause.GRAPH_LAUNCHES)):
         return None
-    rows = scope.rows(Cause.GRAPH_LAUNCHES)
+    rows = scope.rows
     if not len(rows) or is_gpu_bound(scope):
         return None
     evidence = (
@@ -47,7 +47,7 @@ def graph_overhead(whole: Scope) -> Pattern | None:
         f"{counted(round(scope.work.kernels[rows].mean()), 'kernel')} on average, and the GPU waits for them."
     )
     title, cure = "Host code between graph launches", scope.cure(_OVERHEAD_CURES)
-    return scope.pattern("graph_overhead", title, (Cause.GRAPH_LAUNCHES,), evidence, cure, len(rows))
+    return scope.pattern("graph_overhead", title, evidence, cure, len(rows))
 
 
 def _recapture_evidence(scope: Scope, rows: Rows, captures: int, updates: int) -> tuple[str, int]:
@@ -66,7 +66,7 @@ def graph_building(whole: Scope) -> Pattern | None:
     """It is a recapture if it happens again and again, and otherwise a late upload."""
     if not (scope := whole.losing_to(Cause.GRAPH_BUILDING)):
         return None
-    rows, causes = scope.rows(Cause.GRAPH_BUILDING), (Cause.GRAPH_BUILDING,)
+    rows = scope.rows
     captures = len(scope.named(rows, "cuStreamEndCapture"))
     instantiations = len(scope.named(rows, "cuGraphInstantiate"))
     updates = len(scope.named(rows, "cuGraphExecUpdate", "cuGraphExecKernelNode", "cuGraphExecNode"))
@@ -77,11 +77,11 @@ def graph_building(whole: Scope) -> Pattern | None:
         title, cure = "A graph is captured again and again", scope.cure(_RECAPTURE_CURES)
         more, launches = _recapture_evidence(scope, rows, captures, updates)
         facts["launches"] = launches
-        return scope.pattern("graph_recapture", title, causes, evidence + more, cure, captures, **facts)
+        return scope.pattern("graph_recapture", title, evidence + more, cure, captures, **facts)
     if not (scope.steps and len(rows)):
         return None
     if instantiations >= max(scope.steps, 2):
         title, cure = "A graph is instantiated again and again", scope.cure(_INSTANTIATION_CURES)
-        return scope.pattern("graph_recapture", title, causes, evidence, cure, instantiations, **facts)
+        return scope.pattern("graph_recapture", title, evidence, cure, instantiations, **facts)
     title, cure = "Graphs instantiated, updated or uploaded in the steps", scope.cure(_UPLOAD_CURES)
-    return scope.pattern("late_graph_upload", title, causes, evidence, cure, len(rows), **facts)
+    return scope.pattern("late_graph_upload", title, evidence, cure, len(rows), **facts)

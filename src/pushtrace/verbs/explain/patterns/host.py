@@ -8,13 +8,12 @@ import numpy as np
 
 from pushtrace.text.names import short_name
 from pushtrace.text.units import measured_duration, size
-from pushtrace.trace.call_names import ALLOCATING_CALLS, FREEING_CALLS, POOL_CALLS
+from pushtrace.trace.call_names import ALLOCATING_CALLS, FREEING_CALLS, POOL_CALLS, UNLOADING_CALLS
 from pushtrace.trace.call_sites import short_site_name
-from pushtrace.trace.columns import Rows
+from pushtrace.trace.columns import Rows, any_by
 from pushtrace.trace.framework import Framework
 from pushtrace.verbs.explain.account.causes import Cause
 from pushtrace.verbs.explain.patterns.pattern import Pattern, Scope
-from pushtrace.verbs.explain.periods import periods_of_calls
 
 _ALLOCATION_CURES: dict[Framework, str] = {
     "pytorch": "Do not call torch.cuda.empty_cache() in the loop. If nothing does, the cache is being "
@@ -69,7 +68,7 @@ def allocation_churn(whole: Scope) -> Pattern | None:
     """Memory that is allocated and kept is set-up, unless that goes on from step to step."""
     if not (scope := whole.losing_to(Cause.ALLOCATION)):
         return None
-    rows = scope.rows(Cause.ALLOCATION)
+    rows = scope.rows
     allocations, frees = scope.named(rows, *ALLOCATING_CALLS), scope.named(rows, *FREEING_CALLS)
     if not len(rows) or not (scope.steps or len(frees) > 1):
         return None
@@ -86,9 +85,7 @@ def allocation_churn(whole: Scope) -> Pattern | None:
     elif 2 * scope.host_ns(scope.named(rows, *POOL_CALLS)) > host_ns:
         cure = _POOL_CURE
     facts = {"allocations": len(allocations), "frees": len(frees), "bytes": allocated}
-    return scope.pattern(
-        "allocation_churn", "Allocation churn", (Cause.ALLOCATION,), evidence, cure, len(rows), **facts
-    )
+    return scope.pattern("allocation_churn", "Allocation churn", evidence, cure, len(rows), **facts)
 
 
 def _commonest_kernel(scope: Scope, loads: Rows) -> str | None:
@@ -120,8 +117,7 @@ def _busy_share(scope: Scope, stalls: Rows) -> float:
 def host_stall(whole: Scope) -> Pattern | None:
     if not (scope := whole.losing_to(Cause.HOST_STALLS)):
         return None
-    losses, causes = scope.losses(Cause.HOST_STALLS), (Cause.HOST_STALLS,)
-    if not losses:
+    if not (losses := scope.losses):
         return None
     stalls, groups = np.unique(losses.row, return_inverse=True)
     costs_ns = np.bincount(groups, losses.lost_ns)
@@ -143,55 +139,53 @@ def host_stall(whole: Scope) -> Pattern | None:
                 "outside the driver."
             )
             cure = f"{scope.cure(_OUTSIDE_WAIT_CURES)} {cure}"
-        return scope.pattern("host_stall", "Host stalls", causes, evidence, cure, len(stalls))
+        return scope.pattern("host_stall", "Host stalls", evidence, cure, len(stalls))
 
     near, count = (next_load[compiles, None] + np.arange(_CALLS_TO_A_LOAD)).ravel(), int(compiles.sum())
     kernel = _commonest_kernel(scope, np.intersect1d(near, loads))
     evidence += f" After {count:,} of those stalls it loads new code"
     evidence += f" (such as {short_name(kernel)})." if kernel else "."
     cure, title = scope.cure(_COMPILING_CURES), "Host stalls to compile"
-    found = scope.pattern("host_stall", title, causes, evidence, cure, len(stalls), loads=count)
+    found = scope.pattern("host_stall", title, evidence, cure, len(stalls), loads=count)
     gain_ns = max(found.gain_at_most_ns, _excess_ns(whole, stalls[compiles]))
     return dataclasses.replace(found, gain_at_most_ns=gain_ns, kernel=kernel)
 
 
 def _excess_ns(scope: Scope, stalls: Rows) -> int:
     """A compiler also loads and times kernels, so a step with such a stall may shrink to any other."""
-    has_stall = np.zeros(len(scope.periods) + 1, bool)
-    has_stall[periods_of_calls(scope.periods, scope.work.call[stalls])] = True
-    lengths_ns, others = scope.ledger.windows.length_ns, scope.chosen & ~has_stall[:-1]
+    has_stall = any_by(scope.periods.of_calls(scope.work.call[stalls]), len(scope.periods))
+    lengths_ns, others = scope.periods.duration_ns, scope.chosen & ~has_stall
     shortest_ns = lengths_ns[others].min() if others.any() and scope.steps else 0
-    return int(np.maximum(lengths_ns[scope.chosen & has_stall[:-1]] - shortest_ns, 0).sum())
+    return int(np.maximum(lengths_ns[scope.chosen & has_stall] - shortest_ns, 0).sum())
 
 
 def late_loading(whole: Scope) -> Pattern | None:
     if not (scope := whole.losing_to(Cause.LOADING)):
         return None
-    rows = scope.rows(Cause.LOADING)
+    rows = scope.rows
     if not len(rows):
         return None
     code_bytes, named = int(scope.work.code_bytes[rows].sum()), scope.work[rows[scope.work.kernel[rows] > 0]]
     evidence = f"The host makes {scope.count(len(rows), 'call')} to load or unload code"
     evidence += f", {size(code_bytes)} in all." if code_bytes else "."
-    kernel = scope.catalog.texts[named.kernel[(named.end_ns - named.begin_ns).argmax()]] if named else None
+    kernel = scope.catalog.texts[named.kernel[named.host_ns.argmax()]] if named else None
     if kernel:
         evidence += f" Of the kernels, {short_name(kernel)} is the slowest to load."
-    unloads = len(scope.named(rows, "cuModuleUnload", "cuLibraryUnload"))
+    unloads = len(scope.named(rows, *UNLOADING_CALLS))
     cure = _RELOADING_CURE if scope.steps and unloads >= scope.steps else _LOADING_CURE
     name, title = ("late_loading", "Code loaded in the steps") if scope.steps else ("loading", "Loading code")
-    found = scope.pattern(name, title, (Cause.LOADING,), evidence, cure, len(rows), code_bytes=code_bytes)
+    found = scope.pattern(name, title, evidence, cure, len(rows), code_bytes=code_bytes)
     return dataclasses.replace(found, kernel=kernel)
 
 
 def slow_calls(whole: Scope) -> Pattern | None:
     if not (scope := whole.losing_to(Cause.OTHER_CALLS)):
         return None
-    losses, count = scope.losses(Cause.OTHER_CALLS), len(scope.rows(Cause.OTHER_CALLS))
+    losses, count = scope.losses, len(scope.rows)
     if not (losses and count):
         return None
-    name = scope.catalog.signatures[
-        np.bincount(scope.work.signature[losses.row], losses.lost_ns).argmax()
-    ].name
+    costliest = np.bincount(scope.work.signature[losses.row], losses.lost_ns).argmax()
+    name = scope.catalog.signatures[costliest].name
     evidence = f"The host makes {scope.count(count, 'slow call')}. Most of the loss is in {name}."
     if _SET_UP_CALLS.search(name):
         cure = "Make that call once, at start-up, and keep its result."
@@ -200,4 +194,4 @@ def slow_calls(whole: Scope) -> Pattern | None:
             "Make that call less often. If it is usually quick, look for busy cores, or for another thread "
             "that holds the driver's lock."
         )
-    return scope.pattern("slow_calls", "Slow driver calls", (Cause.OTHER_CALLS,), evidence, cure, count)
+    return scope.pattern("slow_calls", "Slow driver calls", evidence, cure, count)

@@ -11,10 +11,9 @@ from pushtrace.trace.signature import Kind
 from pushtrace.verbs.explain.account.causes import Cause
 from pushtrace.verbs.explain.patterns.gpu import is_gpu_bound
 from pushtrace.verbs.explain.patterns.pattern import LEAST_SHARE, LEAST_SHARE_OF_GPU, Pattern, Scope
-from pushtrace.verbs.explain.periods import periods_of_calls
-from pushtrace.verbs.explain.work import Work, sends_work
+from pushtrace.verbs.explain.work import Work
 
-FEWEST_LAUNCHES = 10
+_FEWEST_LAUNCHES = 10
 """A graph's launch costs about as much as one kernel's, so for fewer there is little to gain."""
 
 _CURES: dict[Framework, str] = {
@@ -39,37 +38,37 @@ _FEW_LAUNCHES: dict[Framework, str] = {
 
 def launch_bound(scope: Scope) -> Pattern | None:
     """A graph pays only for kernels that run again."""
-    rows = scope.rows(Cause.LAUNCHES)
-    launches = scope.work[rows[sends_work(scope.work[rows])]]
+    rows = scope.rows_of(Cause.LAUNCHES)
+    launches = scope.work[rows[scope.work[rows].sends]]
     causes = (Cause.LAUNCHES, Cause.BETWEEN_KERNELS)
     is_fed = is_gpu_bound(scope) or scope.share(Cause.LAUNCHES) < LEAST_SHARE
     if scope.share(*causes) < (LEAST_SHARE_OF_GPU if is_fed else LEAST_SHARE):
         return None
-    runs_again = scope.steps or len(launches) >= max(FEWEST_LAUNCHES, 2 * len(np.unique(launches.kernel)))
+    runs_again = scope.steps or len(launches) >= max(_FEWEST_LAUNCHES, 2 * len(np.unique(launches.kernel)))
     if not (launches and runs_again):
         return None
     late_ns, between_ns = map(scope.lost_ns, causes)
     evidence = f"The host makes {scope.count(len(launches), 'launch', 'launches')}"
     if len(timed := launches[launches.gpu_end_ns >= 0]):
-        median_ns = float(np.median(timed.gpu_end_ns - timed.gpu_begin_ns))
+        median_ns = float(np.median(timed.gpu_ns))
         evidence += f", whose median kernel takes {measured_duration(median_ns)}"
     evidence += f". The GPU waits {scope.time(late_ns)} for the next to be sent"
     if between_ns:
         evidence += f", and is idle for {scope.time(between_ns)} between those that are queued"
     in_graphs = scope.work.kernels[scope.holds & (scope.work.kind == Kind.GRAPH_LAUNCH)].sum()
     cure = _BESIDE_GRAPHS if in_graphs and scope.framework != "jax" else scope.cure(_CURES)
-    if len(launches) < FEWEST_LAUNCHES * scope.steps and not in_graphs:
+    if len(launches) < _FEWEST_LAUNCHES * scope.steps and not in_graphs:
         cure = scope.cure(_FEW_LAUNCHES)
     if scope.framework != "jax":
         cure += _blocking_calls_in_the_way(scope)
-    found = scope.pattern("launch_bound", "Launch-bound", causes, f"{evidence}.", cure, len(launches))
+    found = scope.about(*causes).pattern("launch_bound", "Launch-bound", f"{evidence}.", cure, len(launches))
     return dataclasses.replace(found, examples=_typical_launches(scope, launches))
 
 
 def _blocking_calls_in_the_way(scope: Scope) -> str:
     """One readback or wait can stay outside a graph, at the step's end."""
     for cause, kind, noun in ((Cause.READBACKS, Kind.COPY, "readback"), (Cause.WAITS, Kind.WAIT, "wait")):
-        rows = scope.rows(cause)
+        rows = scope.rows_of(cause)
         rows = rows[(scope.work.kind[rows] == kind) & ~scope.ledger.calls.polls_again[rows]]
         if scope.steps and len(rows) >= 2 * scope.steps:
             lines = scope.lines(rows, np.ones_like(rows))
@@ -80,9 +79,9 @@ def _blocking_calls_in_the_way(scope: Scope) -> str:
 
 def _typical_launches(scope: Scope, launches: Work) -> list[range]:
     """No one launch is to blame, so the example is all those of a middling period."""
-    periods = periods_of_calls(scope.periods, launches.call)
+    periods = scope.periods.of_calls(launches.call)
     candidates = np.unique(periods)
-    middling = candidates[np.argsort(scope.ledger.windows.length_ns[candidates])[len(candidates) // 2]]
+    middling = candidates[np.argsort(scope.periods.duration_ns[candidates])[len(candidates) // 2]]
     calls = launches.call[periods == middling]
     return [range(calls.min(), calls.max() + 1)]
 

@@ -1,4 +1,4 @@
-"""What each pattern's query is given, and what it returns."""
+"""What each pattern's function is given, and the finding that it returns."""
 
 import dataclasses
 import functools
@@ -12,13 +12,13 @@ import numpy as np
 from pushtrace.text.units import counted
 from pushtrace.trace.call_sites import Site
 from pushtrace.trace.catalog import Catalog
-from pushtrace.trace.columns import Mask, Rows, lookup
+from pushtrace.trace.columns import Mask, Rows, is_among, lookup
 from pushtrace.trace.framework import Framework
 from pushtrace.trace.spans import Times
 from pushtrace.verbs.explain.account.causes import Cause, Losses, named
 from pushtrace.verbs.explain.account.ledger import Ledger
 from pushtrace.verbs.explain.kernel_times import KernelRuns, KernelTotals, kernel_totals
-from pushtrace.verbs.explain.periods import Periods, periods_of_calls, step_count, time_a_step
+from pushtrace.verbs.explain.periods import Periods, time_a_step
 from pushtrace.verbs.explain.work import Work
 
 LEAST_SHARE = 0.01
@@ -88,6 +88,22 @@ class Scope:
     site_of: Callable[[int], Site | None]
     """For a row of the catalog's stacks."""
     has_times: bool
+    causes: tuple[Cause, ...] = ()
+    """Those that a pattern is about. They decide `rows`, `losses` and the loss that `pattern` gives."""
+
+    def of(self, chosen: Mask) -> "Scope":
+        return dataclasses.replace(self, chosen=chosen)
+
+    def about(self, *causes: Cause) -> "Scope":
+        return dataclasses.replace(self, causes=causes)
+
+    def losing_to(self, cause: Cause, least_share: float = LEAST_SHARE) -> "Scope | None":
+        """The steps that lose time to a cause, or None if that is too little of all the time."""
+        if self.share(cause) < least_share:
+            return None
+        amounts_ns, scope = self.ledger.amounts_ns, self.about(cause)
+        chosen = self.chosen & (amounts_ns[:, cause] >= LEAST_SHARE * amounts_ns.sum(axis=1))
+        return scope.of(chosen) if chosen.sum() < _MOST_STEPS * self.steps else scope
 
     @property
     def work(self) -> Work:
@@ -107,17 +123,17 @@ class Scope:
     @functools.cached_property
     def steps(self) -> int:
         """It is 0 unless all the periods are steps."""
-        return step_count(self.periods, self.chosen)
+        return self.periods.steps_among(self.chosen)
 
     @functools.cached_property
     def holds(self) -> Mask:
         """The rows of `work` whose calls are in the periods."""
-        found: Mask = lookup(self.chosen, periods_of_calls(self.periods, self.work.call), False)
+        found: Mask = lookup(self.chosen, self.periods.of_calls(self.work.call), False)
         return found & self.work.is_chosen
 
     @functools.cached_property
     def kernels(self) -> KernelTotals:
-        chosen = lookup(self.chosen, periods_of_calls(self.periods, self.kernel_runs.call), False)
+        chosen = lookup(self.chosen, self.periods.of_calls(self.kernel_runs.call), False)
         return kernel_totals(self.kernel_runs, chosen, self.catalog.texts)
 
     def lost_ns(self, *causes: Cause) -> int:
@@ -126,27 +142,25 @@ class Scope:
     def share(self, *causes: Cause) -> float:
         return self.lost_ns(*causes) / max(self.total_ns, 1)
 
-    def losing_to(self, *causes: Cause, least_share: float = LEAST_SHARE) -> "Scope | None":
-        """The steps that lose time to these causes, or None if that is too little of all the time."""
-        if self.share(*causes) < least_share:
-            return None
-        amounts_ns = self.ledger.amounts_ns
-        chosen = self.chosen & (amounts_ns[:, causes].sum(axis=1) >= LEAST_SHARE * amounts_ns.sum(axis=1))
-        return dataclasses.replace(self, chosen=chosen) if chosen.sum() < _MOST_STEPS * self.steps else self
-
-    def losses(self, *causes: Cause) -> Losses:
-        losses = self.ledger.losses[np.isin(self.ledger.losses.cause, causes)]
+    @functools.cached_property
+    def losses(self) -> Losses:
+        """Those that a call is to blame for."""
+        losses = self.ledger.losses[is_among(self.ledger.losses.cause, self.causes)]
         return losses[self.ledger.among(losses.time_ns, self.chosen) & (losses.row >= 0)]
 
-    def rows(self, *causes: Cause) -> Rows:
+    @functools.cached_property
+    def rows(self) -> Rows:
+        return self.rows_of(*self.causes)
+
+    def rows_of(self, *causes: Cause) -> Rows:
         """The calls that have one of these causes."""
-        return np.flatnonzero(self.holds & np.isin(self.ledger.calls.cause, causes))
+        return np.flatnonzero(self.holds & is_among(self.ledger.calls.cause, causes))
 
     def named(self, rows: Rows, *prefixes: str) -> Rows:
         return rows[named(self.work[rows], self.catalog, *prefixes)]
 
     def host_ns(self, rows: Rows) -> int:
-        return int((self.work.end_ns[rows] - self.work.begin_ns[rows]).sum())
+        return int(self.work[rows].host_ns.sum())
 
     def api(self, row: int) -> str:
         return self.catalog.signatures[int(self.work.signature[row])].name
@@ -185,18 +199,11 @@ class Scope:
         return [range(call, call + 1) for call in calls[calls >= 0][:_MOST_EXAMPLES].tolist()]
 
     def pattern(
-        self,
-        name: str,
-        title: str,
-        causes: tuple[Cause, ...],
-        evidence: str,
-        cure: str,
-        count: int,
-        **facts: object,
+        self, name: str, title: str, evidence: str, cure: str, count: int, **facts: object
     ) -> Pattern:
-        """One whose loss is that of these causes."""
-        losses, lost_ns = self.losses(*causes), self.lost_ns(*causes)
-        gain_ns = max(self.ledger.gain_ns(causes, self.chosen), lost_ns)
+        """A finding whose loss is that of `causes`."""
+        losses, lost_ns = self.losses, self.lost_ns(*self.causes)
+        gain_ns = max(self.ledger.gain_ns(self.causes, self.chosen), lost_ns)
         gain_ns = min(round(gain_ns * (1 + _MARGIN)), self.total_ns)
         return Pattern(
             name,
@@ -210,5 +217,5 @@ class Scope:
             examples=self.examples(losses.row, losses.lost_ns),
             lines=self.lines(losses.row, losses.lost_ns),
             facts=facts,
-            causes=causes,
+            causes=self.causes,
         )

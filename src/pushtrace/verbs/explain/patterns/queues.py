@@ -14,10 +14,8 @@ from pushtrace.verbs.explain.account.causes import Cause
 from pushtrace.verbs.explain.account.queueing import Queued
 from pushtrace.verbs.explain.patterns.gpu import is_gpu_bound
 from pushtrace.verbs.explain.patterns.pattern import Pattern, Scope
-from pushtrace.verbs.explain.periods import periods_of_calls
-from pushtrace.verbs.explain.work import sends_work
 
-FULL_SHARE = 0.9
+_FULL_SHARE = 0.9
 """libcuda keeps some entries of a ring spare, and waits before the last is used."""
 _MOST_CONNECTIONS = 32
 _MOST_NAMED = 8
@@ -80,10 +78,10 @@ def shared_channel(whole: Scope) -> Pattern | None:
         return None
     scope, queued, longest = found
     work = scope.work
-    rows = np.flatnonzero(scope.holds & sends_work(work) & ~work.uses_copy_engine)
+    rows = np.flatnonzero(scope.holds & work.sends & ~work.uses_copy_engine)
     streams, channels = len(np.unique(work.stream[rows])), len(np.unique(work.channel[rows]))
     # libcuda moves a stream to another channel whenever it has been idle, so one step stands for all.
-    periods = periods_of_calls(scope.periods, work.call[queued.row])
+    periods = scope.periods.of_calls(work.call[queued.row])
     sharing = _streams_by_channel(scope, queued[periods == periods[longest]])
     named = [f"channel {number} has {_first_few(names, ' and ')}" for number, names in sharing.items()]
     when = f"In step {scope.periods.step[periods[longest]]}" if scope.steps else "Here"
@@ -98,8 +96,8 @@ def shared_channel(whole: Scope) -> Pattern | None:
     if connections > channels:
         cure = f"Set CUDA_DEVICE_MAX_CONNECTIONS={connections}. Or use {fewer}"
     facts = {"streams": streams, "channels": channels, "sharing": sharing}
-    title, causes = "Streams that share a channel", (Cause.SHARED_CHANNEL,)
-    return scope.pattern("shared_channel", title, causes, evidence, cure, len(queued), **facts)
+    title = "Streams that share a channel"
+    return scope.pattern("shared_channel", title, evidence, cure, len(queued), **facts)
 
 
 def copy_queueing(whole: Scope) -> Pattern | None:
@@ -113,8 +111,8 @@ def copy_queueing(whole: Scope) -> Pattern | None:
         f"{_stream(scope, row)} waits {_wait(queued, longest)}, last behind "
         f"{size(int(work.bytes[blocker]))} on {_stream(scope, blocker)} (call {work.call[blocker]})."
     )
-    title, causes = "A copy queued behind large ones", (Cause.COPY_QUEUEING,)
-    return scope.pattern("copy_queueing", title, causes, evidence, scope.cure(_COPY_CURES), len(queued))
+    title = "A copy queued behind large ones"
+    return scope.pattern("copy_queueing", title, evidence, scope.cure(_COPY_CURES), len(queued))
 
 
 def default_stream(whole: Scope) -> Pattern | None:
@@ -128,8 +126,8 @@ def default_stream(whole: Scope) -> Pattern | None:
         f"{_stream(scope, row)} waits {_wait(queued, longest)} for {_stream(scope, awaited)}, because call "
         f"{scope.work.call[blocker]} ({scope.api(blocker)}) on the default stream comes between them."
     )
-    title, causes = "Streams that the default stream serialises", (Cause.DEFAULT_STREAM,)
-    pattern = scope.pattern("default_stream", title, causes, evidence, _DEFAULT_STREAM_CURE, len(queued))
+    title = "Streams that the default stream serialises"
+    pattern = scope.pattern("default_stream", title, evidence, _DEFAULT_STREAM_CURE, len(queued))
     waits_ns = queued.end_ns - queued.begin_ns
     costs_ns = (waits_ns * (pattern.lost_ns / waits_ns.sum())).astype(np.int64)
     return dataclasses.replace(
@@ -155,23 +153,23 @@ def blocking_load(whole: Scope) -> Pattern | None:
     for row in held[:_MOST_NAMED]:
         evidence += (
             f" That holds up thread {work.thread[row]} for "
-            f"{measured_duration(work.end_ns[row] - work.begin_ns[row])}, in {scope.api(row)} (call "
+            f"{measured_duration(work.host_ns[row])}, in {scope.api(row)} (call "
             f"{work.call[row]})."
         )
-    title, causes = "A load that waits for the GPU", (Cause.BLOCKING_LOAD,)
+    title = "A load that waits for the GPU"
     cure = _LOAD_CURE if work.kind[load] == Kind.LAUNCH else _MODULE_CURE
     loads, threads = len(np.unique(queued.blocker)), work.thread[held].tolist()
-    pattern = scope.pattern("blocking_load", title, causes, evidence, cure, loads, threads=threads)
+    pattern = scope.pattern("blocking_load", title, evidence, cure, loads, threads=threads)
     return dataclasses.replace(pattern, kernel=kernel)
 
 
 def full_ring(scope: Scope) -> Pattern | None:
     """With one stream, a full ring only means that the GPU is the bottleneck."""
     depths, sizes = scope.work.queue_depth, scope.work.ring_entries
-    rows = np.flatnonzero(scope.holds & (depths > 0) & (depths >= FULL_SHARE * sizes) & (depths <= sizes))
+    rows = np.flatnonzero(scope.holds & (depths > 0) & (depths >= _FULL_SHARE * sizes) & (depths <= sizes))
     if not len(rows):
         return None
-    if is_gpu_bound(scope) and len(np.unique(scope.work.stream[scope.holds & sends_work(scope.work)])) < 2:
+    if is_gpu_bound(scope) and len(np.unique(scope.work.stream[scope.holds & scope.work.sends])) < 2:
         return None
     deepest = rows[depths[rows].argmax()]
     depth, entries, channel = (int(each[deepest]) for each in (depths, sizes, scope.work.channel))
@@ -179,7 +177,7 @@ def full_ring(scope: Scope) -> Pattern | None:
         f"{counted(len(rows), 'call')} found a ring nearly full. Channel {channel} reached {depth:,} of its "
         f"{entries:,} entries."
     )
-    examples = scope.examples(rows, scope.work.end_ns[rows] - scope.work.begin_ns[rows])
+    examples = scope.examples(rows, scope.work[rows].host_ns)
     facts = {"depth": depth, "ring_entries": entries, "channel": channel}
     return Pattern(
         "full_ring",

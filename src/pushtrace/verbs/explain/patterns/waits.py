@@ -70,7 +70,7 @@ def _waiting(scope: Scope, rows: Rows) -> tuple[str, dict[str, int]]:
 def blocking_readback(whole: Scope) -> Pattern | None:
     if not (scope := whole.losing_to(Cause.READBACKS)):
         return None
-    rows = scope.rows(Cause.READBACKS)
+    rows = scope.rows
     sizes = scope.work.bytes[rows[scope.work.kind[rows] == Kind.COPY]]
     if not len(sizes):
         return None
@@ -78,12 +78,11 @@ def blocking_readback(whole: Scope) -> Pattern | None:
     median = int(np.median(sizes))
     evidence = (
         f"The host waits for {scope.count(len(sizes), 'copy', 'copies')} from the GPU, mostly of "
-        f"{size(median)}."
+        f"{size(median)}. {waiting}"
     )
     are_many = len(sizes) >= 2 * max(scope.steps, 1) and median <= SMALL_COPY_BYTES
     cure = scope.cure(_MANY_READBACKS if are_many else _ONE_READBACK)
-    title, causes, evidence = "Blocking readbacks", (Cause.READBACKS,), f"{evidence} {waiting}"
-    return scope.pattern("blocking_readback", title, causes, evidence, cure, len(sizes), **facts)
+    return scope.pattern("blocking_readback", "Blocking readbacks", evidence, cure, len(sizes), **facts)
 
 
 def _blocks_on_copy(scope: Scope) -> Mask:
@@ -98,23 +97,23 @@ def _blocks_on_copy(scope: Scope) -> Mask:
 def blocking_call(whole: Scope) -> Pattern | None:
     if not (scope := whole.losing_to(Cause.WAITS)):
         return None
-    rows = scope.rows(Cause.WAITS)
+    rows = scope.rows
     if not len(rows):
         return None
     waiting, facts = _waiting(scope, rows)
     commonest = scope.catalog.signatures[np.bincount(scope.work.signature[rows]).argmax()].name
     count = int((~scope.ledger.calls.polls_again[rows]).sum())
     evidence = f"The host waits for the GPU {scope.often(count)}, mostly in {commonest}. {waiting}"
-    losses = scope.losses(Cause.WAITS)
+    losses = scope.losses
     by_copies_ns = losses.lost_ns[_blocks_on_copy(scope)[losses.row]].sum()
     cure = scope.cure(_BLOCKING_COPY_CURES if 2 * by_copies_ns > losses.lost_ns.sum() else _WAIT_CURES)
-    return scope.pattern("blocking_call", "Blocking calls", (Cause.WAITS,), evidence, cure, count, **facts)
+    return scope.pattern("blocking_call", "Blocking calls", evidence, cure, count, **facts)
 
 
 def held_work(whole: Scope) -> Pattern | None:
     if not (scope := whole.losing_to(Cause.HELD_WORK)):
         return None
-    losses, holders = scope.losses(Cause.HELD_WORK), scope.named(np.flatnonzero(scope.holds), *HOLDING_CALLS)
+    losses, holders = scope.losses, scope.named(np.flatnonzero(scope.holds), *HOLDING_CALLS)
     evidence = f"The GPU stays idle although work has been sent, {scope.often(len(losses))}."
     cure = (
         "No call of this process explains that. Look for another process on the same GPU with nvidia-smi, "
@@ -123,9 +122,7 @@ def held_work(whole: Scope) -> Pattern | None:
     if len(holders):
         evidence += f" Its streams have {scope.count(len(holders), f'{scope.api(holders[0])} call')}."
         cure = scope.cure(_HOST_FUNCTION_CURES)
-    found = scope.pattern(
-        "held_work", "Work that could not start", (Cause.HELD_WORK,), evidence, cure, len(losses)
-    )
+    found = scope.pattern("held_work", "Work that could not start", evidence, cure, len(losses))
     if not len(holders):
         return found
     return dataclasses.replace(

@@ -1,0 +1,32 @@
+"""Masks over a batch's calls and operations that several verbs ask for."""
+
+from pushtrace.trace.batch import Batch
+from pushtrace.trace.columns import Mask, is_among
+from pushtrace.trace.schema import Calls, Op, Operations
+from pushtrace.trace.signature import LAUNCHES
+
+
+def is_named(batch: Batch, calls: Calls, prefixes: str | tuple[str, ...]) -> Mask:
+    """The calls or candidates of the functions whose names begin so."""
+    return batch.catalog.signatures_where(lambda each: each.name.startswith(prefixes)).take(calls.signature)
+
+
+def has_succeeded(calls: Calls) -> Mask:
+    found: Mask = calls.has_returned & (calls.result == 0)
+    return found
+
+
+def is_silent_launch(calls: Calls) -> Mask:
+    """The launches that succeeded outside any stream capture, and yet left no entry."""
+    may_have_sent = (calls.entry_count > 0) | calls.is_contested
+    return is_among(calls.kind, LAUNCHES) & has_succeeded(calls) & ~may_have_sent & ~calls.may_be_captured
+
+
+def is_own_kernel(operations: Operations) -> Mask:
+    """The launches of the program's kernels, and not of the driver's."""
+    found: Mask = (operations.op == Op.LAUNCH) & ~operations.is_internal
+    return found
+
+
+def has_both_times(operations: Operations) -> Mask:
+    return (operations.gpu_begin_ns >= 0) & (operations.gpu_end_ns >= 0)
