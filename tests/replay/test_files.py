@@ -8,6 +8,7 @@ import pytest
 
 import pushtrace
 from pushtrace.capsule.folder import open_capsule
+from pushtrace.replay.freeze.destination import scratch_beside
 from tests.cli.runner import run_in_process
 from tests.replay.runner import mixed, program
 
@@ -30,6 +31,16 @@ def test_a_capsule_is_replaced_only_with_force_and_only_by_a_whole_one(gpu, gene
     assert gpu.freeze("steady", "-f", output=capsule).status == 0
     assert [each.name for each in open_capsule(capsule).manifest.steps] == ["same"]
     assert list(tmp_path.iterdir()) == [capsule]
+
+
+def test_what_a_killed_freeze_left_is_removed_and_a_running_one_is_left_alone(gpu, tmp_path):
+    with scratch_beside(tmp_path / "other") as running:
+        (running / "capsule").mkdir()
+        killing = ["freeze", "-o", tmp_path / "capsule", "--", "sh", "-c", "kill -9 $PPID"]
+        gpu.command(*killing, env={"TMPDIR": tmp_path})
+        assert len(list(tmp_path.glob(".*"))) == 2
+        assert gpu.freeze("steady", output=tmp_path / "capsule").status == 0
+        assert list(tmp_path.glob(".*")) == [running]
 
 
 def test_a_folder_with_anything_else_is_never_replaced(gpu, generator, tmp_path):

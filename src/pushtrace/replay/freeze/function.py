@@ -1,8 +1,6 @@
 """`freeze`: run a program, serve its stops, and put the capsule in place."""
 
 import contextlib
-import os
-import shutil
 import socket
 import sys
 import tempfile
@@ -19,11 +17,11 @@ from pushtrace.capsule.manifest import Manifest
 from pushtrace.capture import control, launch
 from pushtrace.capture.finishing import signals_blocked
 from pushtrace.errors import PushtraceError
-from pushtrace.replay.freeze import one_kernel, program
+from pushtrace.replay.freeze import destination, one_kernel, program
 from pushtrace.replay.freeze.assembly import assemble
 from pushtrace.replay.freeze.freezer import Freezer, KernelFreezer, RangeFreezer, StepFreezer
 from pushtrace.replay.freeze.verification import verify
-from pushtrace.text.output import PARTIAL, cannot_write, sync
+from pushtrace.text.output import cannot_write
 from pushtrace.text.terminal import warn
 
 
@@ -40,32 +38,6 @@ class Frozen(NamedTuple):
     program_status: int
     left_out: list[str]
     """The steps that `skip` left no run of."""
-
-
-def _is_only_a_capsule(path: Path) -> bool:
-    names = [each.name for each in path.iterdir()]
-    return all(name == folder.MANIFEST or Path(name).match("data-*.bin") for name in names) and (
-        not names or folder.is_capsule(path)
-    )
-
-
-def _require_free(output: Path, *, force: bool) -> None:
-    if not os.path.lexists(output) or (output.is_dir() and not any(output.iterdir())):
-        return
-    if not output.is_dir() or not _is_only_a_capsule(output):
-        raise PushtraceError(f"{output} exists, and is not just a capsule: choose another name with -o")
-    if not force:
-        raise PushtraceError(f"{output} exists: replace it with -f, or choose another name with -o")
-
-
-def _put_in_place(new: Path, output: Path, *, force: bool) -> None:
-    """The earlier capsule goes only when the new one is whole and on disk."""
-    for path in new.iterdir():
-        sync(path)
-    _require_free(output, force=force)
-    if output.exists():
-        output.rename(new.with_name("earlier"))
-    new.rename(output)
 
 
 def _tell_terminal(message: str) -> None:
@@ -157,25 +129,20 @@ def _run(command: Sequence[str], freezer: Freezer, target: Target, recording: Pa
 def freeze(command: Sequence[str], output: Path, target: Target, *, force: bool = False) -> Frozen:
     """This process must exist only for the run, since its signals go to the program."""
     output = output.resolve()
-    _require_free(output, force=force)
+    destination.require_free(output, force=force)
     try:
-        scratch = Path(tempfile.mkdtemp(PARTIAL, ".", output.parent))
+        with destination.scratch_beside(output) as scratch:
+            (new := scratch / "capsule").mkdir(mode=0o700)
+            writer = BlobWriter(new)
+            freezer = _freezer_for(target, writer)
+            status = _run(command, freezer, target, scratch / "recording")
+            verified = verify(freezer, assemble(freezer))
+            if isinstance(freezer, KernelFreezer):
+                verified = one_kernel.cut_down(verified, freezer.frozen[0], freezer.operation, writer)
+            manifest = msgspec.structs.replace(verified.capsule.manifest, difference=verified.difference)
+            writer.remove_all_but(manifest.blobs())
+            folder.write_manifest(new, manifest)
+            destination.put_in_place(new, output, force=force)
     except OSError as error:
         raise cannot_write(output.parent, error) from None
-    try:
-        (new := scratch / "capsule").mkdir(mode=0o700)
-        writer = BlobWriter(new)
-        freezer = _freezer_for(target, writer)
-        status = _run(command, freezer, target, scratch / "recording")
-        verified = verify(freezer, assemble(freezer))
-        if isinstance(freezer, KernelFreezer):
-            verified = one_kernel.cut_down(verified, freezer.frozen[0], freezer.operation, writer)
-        manifest = msgspec.structs.replace(verified.capsule.manifest, difference=verified.difference)
-        writer.remove_all_but(manifest.blobs())
-        folder.write_manifest(new, manifest)
-        _put_in_place(new, output, force=force)
-    except OSError as error:
-        raise cannot_write(output.parent, error) from None
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
     return Frozen(manifest, status, freezer.left_out())
