@@ -261,8 +261,9 @@ struct index_pointer_record {
 
 enum mark_kind { MARK_INSTANT, MARK_PUSH, MARK_POP, MARK_START, MARK_END };
 
-/* A mark's flags hold the number of its NVTX domain. The default domain is 0. */
+/* A mark's flags hold the number of its NVTX domain. The default domain is 0, and `pushtrace.step` has its own. */
 enum { MARK_DOMAIN_MASK = (1 << 12) - 1 };
+enum { MARK_STEP_DOMAIN = 256 };
 
 struct mark_record {
     struct record record;

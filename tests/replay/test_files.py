@@ -76,6 +76,10 @@ def test_under_record_a_step_is_a_range(gpu):
     assert (run.status, run.stdout) == (0, gpu.alone("generate").stdout)
     (stats,) = run_in_process("stats", run.folder / "trace", "--by", "range", "--json").documents
     assert {each["range"]: each["entered"] for each in stats["calls"]} == {None: 0, "prefill": 1, "decode": 3}
+    assert [each["kind"] for each in pushtrace.steps(run.folder / "trace").steps] == [
+        "prefill",
+        *["decode"] * 3,
+    ]
 
 
 def test_a_capsule_of_format_1_still_opens_and_runs(gpu):

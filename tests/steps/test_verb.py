@@ -5,7 +5,7 @@ import json
 import pytest
 
 import pushtrace
-from pushtrace.trace import reader
+from pushtrace.trace import layout, reader
 from tests.analysis.programs import MS, Program
 from tests.cli.runner import run_in_process as run
 from tests.trace.builder import Builder
@@ -49,6 +49,18 @@ def test_the_text_is_short_unless_all_is_asked_for(tmp_path):
     assert "outliers: 1 step (7)" in text
     assert len(text.splitlines()) < 15 < 200 < len(run("steps", path, "--all").stdout.splitlines())
     assert json.loads(run("steps", path, "--json", "--step", "198-").stdout)["steps"][0]["step"] == 198
+
+
+@pytest.mark.parametrize(("domain", "steps"), [(0, 12), (200, 12), (layout.MARK_STEP_DOMAIN, 3)])
+def test_a_declared_step_is_one_whatever_repeats_in_it(tmp_path, domain, steps):
+    builder = Builder()
+    for _ in range(3):
+        builder.mark("push", "request", domain=domain)
+        for _ in range(4):
+            builder.launch(kernel="decode")
+            builder.end(builder.begin("cuStreamSynchronize"))
+        builder.mark("pop", domain=domain)
+    assert len(pushtrace.steps(builder.write(tmp_path)).steps) == steps
 
 
 def test_without_gpu_times_busy_time_is_null_and_names_stay_text(tmp_path):

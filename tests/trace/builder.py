@@ -190,9 +190,9 @@ class Builder:
         """The same for an entry with one copy or fill."""
         self.stamps((StampKind.TRANSFER, 0, begin_ns), (StampKind.PASSED, LAST_PLACE, end_ns))
 
-    def mark(self, kind: str, text: str = "", number: int = 0, thread: int = 1) -> None:
+    def mark(self, kind: str, text: str = "", number: int = 0, thread: int = 1, domain: int = 0) -> None:
         fixed = layout.MARK.pack(self.now(), number, thread, MarkKind[kind.upper()])
-        self.add(RecordType.MARK, fixed + text.encode())
+        self.add(RecordType.MARK, fixed + text.encode(), domain)
 
     def pause(self, paused: bool = True) -> None:
         self.set(flags=self.header.flags | FileFlag.PAUSED)

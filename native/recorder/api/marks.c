@@ -15,7 +15,7 @@ enum { MOST_STARTED_CAPTURE_RANGES = 64 };
 static _Thread_local struct range_stack {
     int depth;
     int capturing_below; /* one more than the depth of the capture range, or 0 */
-} stacks[MOST_DOMAINS];
+} stacks[MOST_DOMAINS + 1];
 /* The ids, plus one, of open capture ranges that any thread may end. */
 static _Atomic uint64_t started[MOST_STARTED_CAPTURE_RANGES];
 

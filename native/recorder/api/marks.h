@@ -2,9 +2,10 @@
 #pragma once
 
 #include "base/base.h"
+#include "format.h"
 
-/* A thread has a stack of ranges for each NVTX domain. */
-enum { MOST_DOMAINS = 256 };
+/* A thread has a stack of ranges for each NVTX domain, and one more for steps. */
+enum { MOST_DOMAINS = MARK_STEP_DOMAIN };
 
 /* Each returns the range's depth in its thread and domain, from 0; a pop with nothing open, -1. */
 int marks_push(uint16_t domain, const char *text);

@@ -227,11 +227,11 @@ bool pushtrace_stops_at_steps(void)
 void pushtrace_begin_step(const char *name, const char *description)
 {
     stop_at(STOP_STEP_BEGINS, description);
-    marks_push(0, name);
+    marks_push(MARK_STEP_DOMAIN, name);
 }
 
 void pushtrace_end_step(const char *description)
 {
-    marks_pop(0);
+    marks_pop(MARK_STEP_DOMAIN);
     stop_at(STOP_STEP_ENDS, description);
 }

@@ -30,6 +30,7 @@ IOCTL_UVM = 1 << 0
 IOCTL_HAS_STATUS = 1 << 1
 IOCTL_SIZE_ASSUMED = 1 << 2
 MARK_DOMAIN_MASK = (1 << 12) - 1
+MARK_STEP_DOMAIN = 256
 
 HEADER = struct.Struct("<8sIIIIQQQdQQQQQQQQ4x4x")
 # size type flags

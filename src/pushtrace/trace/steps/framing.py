@@ -23,6 +23,7 @@ class _Evidence(enum.IntEnum):
     HOLDS_LAYERS = 1
     NAME = 2
     PERIOD = 3
+    DECLARED = 4
 
 
 class _Fit(Columns):
@@ -81,6 +82,7 @@ def framing_ranges(
     evidence = np.zeros(len(found), np.intp)
     for kind, rows in rows_by_value(found.kind):
         evidence[rows] = _evidence(ranges.kinds[kind], fit[rows], has_steps=bool(len(firsts)))
+    evidence[found.is_step] = _Evidence.DECLARED
     return _without_overlaps(found, evidence)
 
 

@@ -24,9 +24,8 @@ from pushtrace.trace.columns import (
     distinct,
     latest_where,
     lookup,
-    rows_by_value,
 )
-from pushtrace.trace.layout import FileFlag
+from pushtrace.trace.layout import MARK_STEP_DOMAIN, FileFlag
 from pushtrace.trace.reader import ProcessReader
 from pushtrace.trace.schema import EventKind
 from pushtrace.trace.signature import Kind
@@ -36,8 +35,9 @@ from pushtrace.trace.steps.work import sends_work
 Source = Literal["range", "mark", "period"]
 SOURCES: tuple[Source, ...] = get_args(Source)
 """The last is for a step that no range frames, where it is shown among the ranges."""
-_LIBRARY_NAME = re.compile(r"cub::|thrust::|nccl[A-Z]|cublas|cudnn|Xla[A-Z]|Thunk:|aten::")
-_LIBRARY_DOMAIN = re.compile(r"(?i)CCCL|CUB|NCCL|NVSHMEM|TSL|XLA|cu(BLAS|DNN|FFT|SPARSE|SOLVER|TENSOR)|libcu")
+_LIBRARY_NAME = re.compile(
+    r"cub::|thrust::|nccl[A-Z]|nvshmem|cu(blas|dnn|fft|sparse|solver|tensor)|Xla[A-Z]|Thunk:|aten::"
+)
 _NUMBER = re.compile(r"(?<![A-Za-z0-9])[0-9]+(?![A-Za-z0-9])")
 _MOST_KINDS = 4096
 """Names that never repeat would each be a kind. Later kinds are counted as one, `*`."""
@@ -67,6 +67,8 @@ class RangeRows(Columns):
     """An index into `SOURCES`."""
     is_librarys: Bool
     """A library such as CUB, NCCL or XLA made it, and not the user."""
+    is_step: Bool
+    """`pushtrace.step` made it."""
 
 
 class Range(NamedTuple):
@@ -228,13 +230,11 @@ class RangeFinder:
         whole = openings[is_whole]
         rows = _range_rows(points[whole], points[lasts[whole]], points[afters[whole]])
         rows["name"], rows["kind"] = name[is_whole], kind_of_name[name[is_whole]]
-        rows["is_librarys"] = np.array([bool(_LIBRARY_NAME.match(each)) for each in kinds], bool)[
-            rows["kind"]
-        ]
-        for domain, members in rows_by_value(points.domain[whole]):
-            # Where names are redacted, any domain but the default one may be a library's.
-            is_known = _LIBRARY_DOMAIN.match(self._texts[domain]) or (domain and not self._has_names)
-            rows["is_librarys"][members] |= bool(is_known)
+        rows["is_step"] = points.domain[whole] == MARK_STEP_DOMAIN
+        is_librarys = np.array([bool(_LIBRARY_NAME.match(each)) for each in kinds], bool)[rows["kind"]]
+        # Where names are redacted, any domain but the default one may be a library's.
+        is_librarys |= (points.domain[whole] > 0) & (not self._has_names)
+        rows["is_librarys"] = is_librarys & ~rows["is_step"]
         rows["index"] = _ranks(kind_of_name[name])[is_whole]
         rows["source"] = np.where(is_instant[whole], SOURCES.index("mark"), SOURCES.index("range"))
         rows["thread"] = points.thread[whole] * (kind[whole] == EventKind.PUSH)
