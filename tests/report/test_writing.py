@@ -127,7 +127,7 @@ def test_a_long_table_keeps_the_slowest_rows_and_still_adds_up(tmp_path):
     program.sleep(MS)
     program.end(slow)
     shown = gathered(program.write(tmp_path)).shown[0]
-    columns = costs.tables_of(shown, 0)[0].columns
+    columns = costs.tables_of(shown)[0].columns
     assert len(columns["name"]) <= 2 * costs.MOST_ROWS + 1
     assert "slow" in [cell.text for cell in columns["name"]]
     assert sum(cell.order for cell in columns["bytes"]) == shown.totals["api"].bytes

@@ -7,7 +7,6 @@ Each xdist worker is given a spelling of that path of its own, so its descendant
 import contextlib
 import fcntl
 import os
-import struct
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -27,8 +26,7 @@ from pushtrace.trace.reader import ProcessReader
 from pushtrace.trace.schema import Want
 
 _POLL_S = 0.01
-_OPEN_BLOCKS = struct.Struct("<H")
-_OPEN_BLOCKS_OFFSET = 2
+_OPEN_BLOCKS_OFFSET, _OPEN_BLOCKS_BYTES = 2, 2
 """The run records while the control file's first word is not 0. `start` and `stop` use its lowest bit."""
 _HELPERS = (b"multiprocessing.resource_tracker", b"multiprocessing.forkserver")
 """multiprocessing starts these when it first needs them, and keeps them. They send nothing."""
@@ -41,10 +39,9 @@ def _add_open_blocks(control_path: str, change: int) -> int:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
         with Path(control_path).open("r+b", buffering=0) as file:
-            count: int = _OPEN_BLOCKS.unpack(os.pread(file.fileno(), _OPEN_BLOCKS.size, _OPEN_BLOCKS_OFFSET))[
-                0
-            ]
-            os.pwrite(file.fileno(), _OPEN_BLOCKS.pack(max(count + change, 0)), _OPEN_BLOCKS_OFFSET)
+            count = int.from_bytes(os.pread(file.fileno(), _OPEN_BLOCKS_BYTES, _OPEN_BLOCKS_OFFSET), "little")
+            changed = max(count + change, 0).to_bytes(_OPEN_BLOCKS_BYTES, "little")
+            os.pwrite(file.fileno(), changed, _OPEN_BLOCKS_OFFSET)
         return count
     finally:
         fcntl.flock(lock, fcntl.LOCK_UN)  # A child that was forked meanwhile has the descriptor too.

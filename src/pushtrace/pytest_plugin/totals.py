@@ -10,7 +10,7 @@ from pushtrace.text.units import counted, size
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import distinct, sum_by
 from pushtrace.trace.schema import Attribution, Op
-from pushtrace.trace.signature import LAUNCHES
+from pushtrace.verbs.masks import is_own_kernel, is_silent_launch
 from pushtrace.verbs.table import Table
 
 _NO_ONE_CALL = {Attribution.AMBIGUOUS: "(one of several calls)", Attribution.NONE: "(no call)"}
@@ -69,9 +69,7 @@ class Totals:
 
     def _add_calls(self, batch: Batch) -> None:
         calls, entries, catalog = batch.calls, batch.entries, batch.catalog
-        launched = np.isin(calls.kind, LAUNCHES) & calls.has_returned & (calls.result == 0)
-        silent = calls[launched & (calls.entry_count == 0) & ~(calls.may_be_captured | calls.is_contested)]
-        if len(silent):
+        if silent := calls[is_silent_launch(calls)]:
             api = catalog.signatures[silent.signature[-1]].name
             self.doubt = (
                 f"call {silent.number[-1]}, {api}, left no entries: "
@@ -90,7 +88,7 @@ class Totals:
 
     def _add_kernels(self, batch: Batch) -> None:
         operations, texts = batch.operations, batch.catalog.texts
-        names = operations.kernel[(operations.op == Op.LAUNCH) & ~operations.is_internal]
+        names = operations.kernel[is_own_kernel(operations)]
         firsts, groups = distinct(names)
         for name, count in zip(names[firsts].tolist(), np.bincount(groups).tolist(), strict=True):
             self.kernels[texts[name] or None] += count

@@ -1,7 +1,9 @@
-"""Masks over a batch's calls and operations that several verbs ask for."""
+"""Masks over a batch's calls, entries and operations that several verbs ask for."""
+
+import numpy as np
 
 from pushtrace.trace.batch import Batch
-from pushtrace.trace.columns import Mask, is_among
+from pushtrace.trace.columns import Mask, any_by, is_among, lookup
 from pushtrace.trace.schema import Calls, Op, Operations
 from pushtrace.trace.signature import LAUNCHES
 
@@ -20,6 +22,18 @@ def is_silent_launch(calls: Calls) -> Mask:
     """The launches that succeeded outside any stream capture, and yet left no entry."""
     may_have_sent = (calls.entry_count > 0) | calls.is_contested
     return is_among(calls.kind, LAUNCHES) & has_succeeded(calls) & ~may_have_sent & ~calls.may_be_captured
+
+
+def has_candidate(batch: Batch, candidates: Mask) -> Mask:
+    """The ambiguous entries that one of these candidates may have sent."""
+    entries = np.repeat(np.arange(len(batch.entries)), batch.entries.candidate_count)
+    return any_by(entries[candidates], len(batch.entries))
+
+
+def may_be_sent_by(batch: Batch, prefixes: tuple[str, ...]) -> Mask:
+    """The entries whose call, or one of whose candidates, has a name that begins so."""
+    is_sent: Mask = lookup(is_named(batch, batch.calls, prefixes), batch.entries.call, False)
+    return is_sent | has_candidate(batch, is_named(batch, batch.candidates, prefixes))
 
 
 def is_own_kernel(operations: Operations) -> Mask:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from pushtrace.text.names import demangle
+from pushtrace.text.phrases import shortened
 from pushtrace.text.tables import table_lines
 from pushtrace.text.terminal import printable
 from pushtrace.text.units import counted
@@ -43,18 +44,14 @@ def _cell(column: str, value: object) -> str:
         text = demangle(value) if column == "kernel" else value
     else:
         text = json.dumps(value, ensure_ascii=False)
-    return _shortened(printable(text), _LONGEST_CELL)
-
-
-def _shortened(text: str, longest: int) -> str:
-    return text if len(text) <= longest else text[: longest - 3] + "..."
+    return shortened(printable(text), _LONGEST_CELL)
 
 
 def _details(row: Row, shared: Iterable[str]) -> str:
     """The keys that not every row has would make a wide table of empty cells."""
     names = sorted(row.keys() - shared, key=lambda name: (name != "kernel", list(row).index(name)))
     pairs = (f"{name}={_cell(name, row[name])}" for name in names if row[name] is not None)
-    return _shortened(" ".join(pairs), 2 * _LONGEST_CELL)
+    return shortened(" ".join(pairs), 2 * _LONGEST_CELL)
 
 
 def _arrow_column(values: list[Any]) -> "pyarrow.Array[Any]":

@@ -12,10 +12,10 @@ from pushtrace.trace.rows import optional
 from pushtrace.verbs.diff import details
 from pushtrace.verbs.diff.actions import Value
 from pushtrace.verbs.diff.details import Aspect, Difference
-from pushtrace.verbs.diff.numbering import groups_of
 from pushtrace.verbs.diff.pairing import Kind, Pairer, exact
 from pushtrace.verbs.diff.sends import Sends, Sent
 from pushtrace.verbs.diff.sides import Shared, Side
+from pushtrace.verbs.joins import groups_of
 
 MOST_EXAMPLES = 5
 

@@ -12,9 +12,10 @@ from pushtrace.verbs.diff.align import pair_up
 from pushtrace.verbs.diff.methods import Written
 from pushtrace.verbs.diff.sends import Segment, Sent
 
-Aspect = Literal["call", "traffic", "operations", "operation", "qmd", "methods", "method", "order"]
-"""`traffic`, `operations` and `methods` are counts. The others are values."""
+Aspect = Literal["call", "traffic", "operations", "operation", "qmd", "method", "methods", "order"]
+"""In the order in which they are shown."""
 COUNTED: frozenset[Aspect] = frozenset({"traffic", "operations", "methods"})
+"""The others are values."""
 
 _SHOWN_BY_LAUNCH = ("GRID_", "CTA_RASTER_", "CTA_THREAD_DIMENSION", "REGISTER_COUNT", "SHARED_MEMORY_SIZE")
 _NOUNS = {

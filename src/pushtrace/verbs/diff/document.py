@@ -1,6 +1,7 @@
 """A comparison, as JSON."""
 
 from collections import Counter
+from typing import get_args
 
 from pushtrace.verbs.diff.actions import Value
 from pushtrace.verbs.diff.changes import Change
@@ -21,16 +22,6 @@ _TOTALS = {
     "timing_entries": "timing entries",
     "timing_bytes": "timing bytes",
 }
-_ASPECTS: tuple[Aspect, ...] = (
-    "call",
-    "traffic",
-    "operations",
-    "operation",
-    "qmd",
-    "method",
-    "methods",
-    "order",
-)
 
 Pairs = Counter[tuple[Value, Value]]
 
@@ -44,7 +35,7 @@ def totals_of(comparison: Comparison, summary: Summary) -> dict[str, int | None]
 
 def details_of(change: Change) -> list[tuple[Aspect, str, Pairs]]:
     found = [(aspect, name, pairs) for (aspect, name), pairs in change.details.items()]
-    return sorted(found, key=lambda detail: _ASPECTS.index(detail[0]))
+    return sorted(found, key=lambda detail: get_args(Aspect).index(detail[0]))
 
 
 def _side_json(comparison: Comparison, summary: Summary) -> dict[str, object]:

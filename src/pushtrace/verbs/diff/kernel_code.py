@@ -13,7 +13,9 @@ from pushtrace.trace.batch import Batch
 from pushtrace.trace.catalog import Catalog
 from pushtrace.trace.columns import distinct
 from pushtrace.trace.schema import Op, Operations
-from pushtrace.verbs.diff.numbering import Keys, Numbering, Numbers, mapped
+from pushtrace.verbs.diff.numbering import Keys, Numbering, Numbers
+from pushtrace.verbs.joins import mapped
+from pushtrace.verbs.masks import is_named
 
 _INSTRUCTION_BYTES = 16
 _GIVING_ADDRESSES = ("cuMemAlloc", "cuMemHostAlloc", "cuModuleGetGlobal", "cuLibraryGetGlobal")
@@ -103,8 +105,7 @@ class CodeReader:
         ops, catalog = batch.operations, batch.catalog
         loads = ops[(ops.op == Op.UPLOAD) | (ops.op == Op.WRITE) | ((ops.op == Op.FILL) & ops.is_internal)]
         mappings = catalog.mappings[loads.mapping[loads.mapping >= 0]]
-        gives_address = catalog.signatures_where(lambda each: each.name.startswith(_GIVING_ADDRESSES))
-        calls = batch.calls[gives_address[batch.calls.signature]]
+        calls = batch.calls[is_named(batch, batch.calls, _GIVING_ADDRESSES)]
         self._targets.add(loads.address, loads.bytes)
         self._targets.add(mappings.start, mappings.size)
         if len(calls):

@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from pushtrace.trace.columns import Rows, distinct, distinct_keys, rows_from, stable_order
+from pushtrace.trace.columns import Rows, distinct_keys, rows_from
 
 Numbers = NDArray[np.int64]
 NO_NUMBER = -1
@@ -75,21 +75,6 @@ def run_keys(columns: Sequence[NDArray[Any]], values: NDArray[Any], counts: NDAr
         words[bounds[:-1] + index] = column
     words[rows_from(bounds[:-1] + len(columns), counts)] = values
     return Keys(words, bounds)
-
-
-def mapped(indexes: NDArray[Any], value_of: Callable[[int], int]) -> Numbers:
-    """Ask once about each distinct value of a column of small indexes, such as texts or signatures."""
-    values = np.bincount(indexes).astype(np.int64, copy=False)
-    present = np.flatnonzero(values)
-    values[present] = list(map(value_of, present.tolist()))
-    found: Numbers = values[indexes]
-    return found
-
-
-def groups_of(*columns: NDArray[Any]) -> list[Rows]:
-    """The rows of each group that has the same values in these columns, in order of appearance."""
-    groups = distinct(*columns)[1]
-    return np.split(stable_order(groups), np.cumsum(np.bincount(groups)))[:-1]
 
 
 def joined(arrays: Iterable[Rows]) -> Rows:

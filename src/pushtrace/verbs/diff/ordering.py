@@ -24,11 +24,13 @@ from pushtrace.trace.columns import (
     lookup,
 )
 from pushtrace.trace.long_table import Collector, LongColumns
-from pushtrace.trace.signature import LEGACY_STREAM, PER_THREAD_STREAM, Kind, Signature
+from pushtrace.trace.signature import LEGACY_STREAM, PER_THREAD_STREAM, Signature
 from pushtrace.trace.steps import WORKING
 from pushtrace.verbs.diff.align import pair_up
-from pushtrace.verbs.diff.numbering import NO_NUMBER, Numbers, groups_of
+from pushtrace.verbs.diff.numbering import NO_NUMBER, Numbers
 from pushtrace.verbs.diff.sends import Numberings, Sends, Sent, plain_name
+from pushtrace.verbs.joins import groups_of
+from pushtrace.verbs.masks import is_silent_launch
 
 WAITS = frozenset(
     {
@@ -96,7 +98,6 @@ class OrderedCalls(Columns):
     """How many calls the waiting thread has put on that stream since it recorded the event."""
     is_wait: Bool
     is_silent_launch: Bool
-    """It is a launch that succeeded, was not captured, and has no entries."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -147,8 +148,6 @@ class OrderReader:
         rows = np.flatnonzero(roles)
         calls = every[rows]
         is_chosen = is_chosen[rows] & ~calls.is_setup
-        is_launch = (calls.kind == Kind.LAUNCH) | (calls.kind == Kind.GRAPH_LAUNCH)
-        may_be_silent = calls.may_be_captured | calls.is_contested | ~calls.has_returned
         is_non_blocking = batch.argument(calls, "flags")[0] & _CU_STREAM_NON_BLOCKING != 0
         followed = _Followed.of(
             number=calls.number,
@@ -162,7 +161,7 @@ class OrderReader:
             is_non_blocking=is_non_blocking & self._knows_history,
             is_chosen=is_chosen,
             is_on_device=any_by(entries.call[entries.gpu == device], len(every))[rows],
-            is_silent_launch=is_launch & (calls.entry_count == 0) & ~may_be_silent,
+            is_silent_launch=is_silent_launch(calls),
         )
         has_failed = calls.has_returned & (calls.result != 0)
         self._followed.add(followed[~has_failed & (calls.depth == 0) & (is_chosen | self._knows_history)])
@@ -226,9 +225,7 @@ def _described(calls: OrderedCalls, streams: dict[int, str], numberings: Numberi
     columns = calls.api, calls.kernel, calls.stream, calls.awaited, calls.later_work
     firsts, groups = distinct(*columns)
     numbers = []
-    for api, kernel, stream, awaited, later_work in np.column_stack(
-        [each[firsts] for each in columns]
-    ).tolist():
+    for api, kernel, stream, awaited, later_work in np.column_stack(columns)[firsts].tolist():
         event = None if awaited < 0 else f"recorded on {streams[awaited]}"
         if later_work:
             event = f"{event} before its last {counted(later_work, 'call')}"
@@ -237,13 +234,7 @@ def _described(calls: OrderedCalls, streams: dict[int, str], numberings: Numberi
             numberings.sent.number(Sent(numberings.names[api], numberings.names[kernel], facts=facts))
         )
     sent = np.array(numbers, np.int64)[groups]
-    return Sends.of(
-        sent=sent,
-        thread=calls.thread,
-        call=calls.number,
-        entry=NO_NUMBER,
-        offset=NO_NUMBER,
-    )
+    return Sends.of(sent=sent, thread=calls.thread, call=calls.number, entry=NO_NUMBER, offset=NO_NUMBER)
 
 
 def ordering_sends(a: OrderedCalls, b: OrderedCalls, numberings: Numberings) -> tuple[Sends, Sends]:

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from pushtrace.trace.columns import Mask, Rows, distinct
 from pushtrace.verbs.diff.align import aligned_rows, pair_rows, pair_up, rows_in_turn
 from pushtrace.verbs.diff.kernel_code import CodeDescription
-from pushtrace.verbs.diff.numbering import NO_NUMBER, Numbering, Numbers, groups_of, joined, mapped
+from pushtrace.verbs.diff.numbering import NO_NUMBER, Numbering, Numbers, joined
 from pushtrace.verbs.diff.ordering import WAITS, ordering_sends
 from pushtrace.verbs.diff.sends import Segment, Sends, Sent
 from pushtrace.verbs.diff.sides import Head, Launches, Shared, Side
+from pushtrace.verbs.joins import groups_of, mapped
 
 Kind = Literal["changed", "removed", "added", "reordered"]
 Key = Callable[[Sent], Hashable]
@@ -146,7 +147,9 @@ class Pairer:
         alike = [lambda thread: thread[1].tobytes(), lambda thread: np.sort(thread[1]).tobytes()]
         is_single = len(threads_a) == len(threads_b) == 1
         moved_a, moved_b = [], []
-        for (x, keys_x), (y, keys_y) in pair_up(threads_a, threads_b, [_any] if is_single else alike).pairs:
+        for (x, keys_x), (y, keys_y) in pair_up(
+            threads_a, threads_b, [lambda _: True] if is_single else alike
+        ).pairs:
             in_x, in_y = _moved(keys_x, keys_y)
             moved_a.append(x[in_x])
             moved_b.append(y[in_y])
@@ -206,10 +209,6 @@ class Pairer:
             lambda sent: self._sent.number(Sent(self._sent[sent].api, name, facts=((fact, value),))),
         )
         return Sends(rows)
-
-
-def _any(_item: object) -> Hashable:
-    return True
 
 
 def _is_wait(sent: Sent) -> bool:

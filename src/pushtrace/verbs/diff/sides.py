@@ -8,12 +8,13 @@ import numpy as np
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import I32, Columns, Mask, Rows, lookup, rows_from
 from pushtrace.trace.reader import ProcessReader
-from pushtrace.trace.schema import Attribution, Calls, Engine, Op, Want
+from pushtrace.trace.schema import Attribution, Engine, Op, Want
 from pushtrace.trace.selection import Selection, Selector
 from pushtrace.verbs.diff.kernel_code import CodeReader, Codes
-from pushtrace.verbs.diff.numbering import NO_NUMBER, Numbers, mapped, run_keys
+from pushtrace.verbs.diff.numbering import NO_NUMBER, Numbers, run_keys
 from pushtrace.verbs.diff.ordering import OrderedCalls, OrderReader
 from pushtrace.verbs.diff.sends import Numberings, Segment, Sends, Sent, plain_name
+from pushtrace.verbs.masks import is_named, may_be_sent_by
 
 WANT = Want.COMPARED | Want.METHODS | Want.OPERATIONS | Want.CODE
 _ASKING_FOR_WAITS = ("cuStreamWaitValue", "cuStreamBatchMemOp")
@@ -58,19 +59,12 @@ class Side:
         )
 
 
-def segment_size(segment: Segment) -> int:
+def _segment_size(segment: Segment) -> int:
     return segment.methods.size
 
 
 def _only_signals(segment: Segment) -> bool:
     return not segment.actions and segment.methods.only_signals
-
-
-def _is_named(batch: Batch, calls: Calls, names: tuple[str, ...]) -> Mask:
-    found: Mask = (
-        mapped(calls.signature, lambda row: batch.catalog.signatures[row].name.startswith(names)) != 0
-    )
-    return found
 
 
 def operation_totals(batch: Batch) -> dict[str, int]:
@@ -138,14 +132,12 @@ class SideReader:
 
     def _read(self, batch: Batch) -> None:
         entries, numberings = batch.entries, self._numberings
-        has_call = entries.call >= 0
-        senders = batch.calls[entries.call[has_call]]
+        is_asking = lookup(is_named(batch, batch.calls, _ASKING_FOR_WAITS), entries.call, False)
         # Without libcuda, every wait is the program's own.
-        asks_for_waits = entries.record < self._first_call_record
-        asks_for_waits[has_call] = _is_named(batch, senders, _ASKING_FOR_WAITS)
+        asks_for_waits = np.where(entries.call < 0, entries.record < self._first_call_record, is_asking)
         segments = numberings.read_segments(batch, asks_for_waits)
-        sizes = numberings.segments.column(segment_size)[segments]
-        is_timing = self._is_for_timing(batch, senders, segments, sizes)
+        sizes = numberings.segments.column(_segment_size)[segments]
+        is_timing = self._is_for_timing(batch, segments, sizes)
         self._side.totals.update(
             operation_totals(batch),
             entries=len(entries),
@@ -159,16 +151,13 @@ class SideReader:
         send_of_entry = self._add_sends(batch, np.flatnonzero(~is_timing), segments[~is_timing])
         self._launches.append(launches_of(batch, self._code, send_of_entry))
 
-    def _is_for_timing(self, batch: Batch, senders: Calls, segments: Numbers, sizes: Numbers) -> Mask:
+    def _is_for_timing(self, batch: Batch, segments: Numbers, sizes: Numbers) -> Mask:
         """To wait for work that releases no semaphore, libcuda sends an entry that only releases one."""
         entries = batch.entries
         if self._numberings.keeps_waits:
             return np.zeros(len(entries), bool)
-        is_asking = _is_named(batch, batch.candidates, _ASKING_FOR_SIGNALS)
-        asking_before = np.append(0, np.cumsum(is_asking))
-        first, count = entries.first_candidate, entries.candidate_count
-        is_unasked = (count > 0) & (asking_before[first + count] == asking_before[first])
-        is_unasked[entries.call >= 0] = ~_is_named(batch, senders, _ASKING_FOR_SIGNALS)
+        has_sender = (entries.call >= 0) | (entries.candidate_count > 0)
+        is_unasked = has_sender & ~may_be_sent_by(batch, _ASKING_FOR_SIGNALS)
         only_signals = self._numberings.segments.column(_only_signals)[segments] != 0
         found: Mask = only_signals & (entries.bytes > 0) & (is_unasked | (sizes == 0))
         return found
@@ -189,14 +178,12 @@ class SideReader:
         opens = (call < 0) | (np.diff(call, prepend=NO_NUMBER) != 0)
         starts, send = np.flatnonzero(opens), np.cumsum(opens) - 1
         counts = np.diff(starts, append=len(rows))
-        doorbells = (
-            np.bincount(send[np.diff(doorbell) != 0], minlength=len(starts)) * self._shared.has_doorbells
-        )
+        doorbells = np.bincount(send[np.diff(doorbell) != 0], minlength=len(starts))
+        doorbells *= self._shared.has_doorbells
 
-        has_call = call[starts] >= 0
-        calls, call_row = batch.calls[call[starts][has_call]], np.where(has_call, np.cumsum(has_call) - 1, -1)
-        apis = lookup(numberings.api_names(batch, calls.signature), call_row, 0)
-        kernels = lookup(numberings.kernel_names(batch, calls.kernel), call_row, 0)
+        calls, call = batch.calls, call[starts]
+        apis = lookup(numberings.api_names(batch, calls.signature), call, 0)
+        kernels = lookup(numberings.kernel_names(batch, calls.kernel), call, 0)
 
         def make(row: int) -> Sent:
             own = map(numberings.segments.__getitem__, segments[starts[row] : starts[row] + counts[row]])
@@ -206,9 +193,9 @@ class SideReader:
         self._sends.append(
             Sends.of(
                 sent=numberings.sent.of_rows(run_keys([apis, kernels, doorbells], segments, counts), make),
-                thread=np.where(has_call, lookup(calls.thread, call_row, 0), entries.thread[rows[starts]]),
-                call=lookup(calls.number, call_row, NO_NUMBER),
-                entry=np.where(has_call, NO_NUMBER, entries.number[rows[starts]]),
+                thread=np.where(call < 0, entries.thread[rows[starts]], lookup(calls.thread, call, 0)),
+                call=lookup(calls.number, call, NO_NUMBER),
+                entry=np.where(call < 0, entries.number[rows[starts]], NO_NUMBER),
                 offset=NO_NUMBER,
             )
         )

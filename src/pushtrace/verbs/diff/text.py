@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 from pushtrace.text.names import demangle
+from pushtrace.text.phrases import first_few_counted, shortened
 from pushtrace.text.tables import table_lines
 from pushtrace.text.terminal import printable
 from pushtrace.text.units import counted
@@ -65,7 +66,7 @@ def diff_lines(comparison: Comparison, *, shows_all: bool = False) -> Iterator[s
     for number, change in enumerate(shown, 1):
         yield ""
         yield f"{number}. {change_headline(change, is_bare=comparison.a.mode is None)}"
-        for line in change_body(change, comparison, shows_all):
+        for line in (*change_body(change, shows_all), _examples(change, comparison)):
             yield from _WRAPPER.wrap(printable(line))
     if len(shown) < len(changes):
         yield ""
@@ -108,7 +109,7 @@ def change_headline(change: Change, is_bare: bool) -> str:
     return f"{what} {_KINDS[change.kind]}" + (f", {change.bytes:+,} B in all" if change.bytes else "")
 
 
-def change_body(change: Change, comparison: Comparison, shows_all: bool) -> Iterator[str]:
+def change_body(change: Change, shows_all: bool) -> Iterator[str]:
     details, is_paired = details_of(change), change.kind == "changed"
     lines = [
         _detail(aspect, name, pairs) if is_paired else _sum(name, pairs)
@@ -121,20 +122,23 @@ def change_body(change: Change, comparison: Comparison, shows_all: bool) -> Iter
     methods = [f"{name} {delta}" for name, delta in (counts if shows_all else _by_family(counts)).items()]
     most = None if shows_all else _MOST_DETAILS
     if len(change.apis) > 1:
-        yield _some([f"{count:,} {api or 'of no call'}" for api, count in change.apis.most_common()], most)
+        yield first_few_counted(
+            [f"{count:,} {api or 'of no call'}" for api, count in change.apis.most_common()], most
+        )
     yield from lines[:most]
     if most and len(lines) > most:
         yield f"... and {len(lines) - most:,} more, which --all shows"
     if methods:
-        yield f"methods: {_some(methods, most)}"
+        yield f"methods: {first_few_counted(methods, most)}"
     if change.kernels:
         names = [_kernel(name) for name, _ in change.kernels.most_common()]
         yield from (f"kernel {name}" for name in names) if shows_all else [_kernels(names)]
+
+
+def _examples(change: Change, comparison: Comparison) -> str:
     has_pids = max(comparison.a.processes, comparison.b.processes) > 1
-    sides = zip(
-        "AB", (list(filter(None, places)) for places in zip(*change.examples, strict=True)), strict=True
-    )
-    yield "; ".join(f"{side}: {_places(places, change.count, has_pids)}" for side, places in sides if places)
+    sides = {"A": [a for a, _ in change.examples if a], "B": [b for _, b in change.examples if b]}
+    return "; ".join(f"{side}: {_places(own, change.count, has_pids)}" for side, own in sides.items() if own)
 
 
 def _by_family(deltas: dict[str, str]) -> dict[str, str]:
@@ -151,12 +155,7 @@ def _kernels(names: Sequence[str]) -> str:
 
 def _kernel(name: str) -> str:
     name = demangle(name).removeprefix("void ")
-    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
-
-
-def _some(items: Sequence[str], most: int | None) -> str:
-    shown = items[:most]
-    return ", ".join(shown) + (f" and {len(items) - len(shown):,} more" if len(items) > len(shown) else "")
+    return shortened(name, _LONGEST_NAME)
 
 
 def _changes_in(pairs: Pairs) -> Counter[int]:
@@ -181,7 +180,7 @@ def _detail(aspect: Aspect, name: str, pairs: Pairs) -> str:
     label = _PREFIXES.get(aspect, "") + (name.replace("_", " ") if aspect == "operation" else name)
     values = [f"{_value(a, name)} → {_value(b, name)}" for (a, b), _ in pairs.most_common()]
     if aspect not in COUNTED:
-        return f"{label}: {_some(values, _MOST_VALUES)}"
+        return f"{label}: {first_few_counted(values, _MOST_VALUES)}"
     each, example = " each" * (pairs.total() > 1), "such as " * (len(values) > 1) + values[0]
     return f"{label}: {_deltas(pairs)}{each} ({example})"
 

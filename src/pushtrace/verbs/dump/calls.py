@@ -94,8 +94,7 @@ def call_lines(batch: Batch, calls: Calls, origin_ns: int) -> list[str]:
         return f"at {moment(begin_ns, origin_ns)}, {repeats}, took {duration(host_ns)}"
 
     results = np.where(calls.has_returned, calls.result, 0)
-    shown = calls.signature, calls.kernel, calls.stream, calls.text_argument, results
-    firsts, groups = distinct(*shown, *_argument_columns(batch, calls))
+    firsts, groups = distinct(distinct_titles(batch, calls)[1], results)
     titles = [
         call_title(batch, calls, row) + _OUTCOMES.get(result, f" = error {result}")
         for row, result in zip(firsts.tolist(), results[firsts].tolist(), strict=True)

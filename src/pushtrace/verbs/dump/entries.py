@@ -112,28 +112,25 @@ def entry_members(batch: Batch, rows: NDArray[Any]) -> dict[str, Template]:
 
 
 def entry_documents(batch: Batch, entries: Entries, pid: int) -> list[Document]:
-    calls, documents = batch.calls, []
-    for values in entries.rows.tolist():
-        row = dict(zip(Entries.dtype.names or (), values, strict=True))
-        call, first = row["call"], row["first_candidate"]
-        documents.append(
-            {
-                "pid": pid,
-                "call": None if call < 0 else int(calls.number[call]),
-                "api": None if call < 0 else batch.catalog.signatures[calls.signature[call]].name,
-                "submission": row["number"],
-                "channel": row["channel"],
-                "attribution": Attribution(row["attribution"]).name.lower(),
-                "candidates": batch.candidates.number[first : first + row["candidate_count"]].tolist(),
-                "thread": row["thread"] or None,
-                "time_ns": row["time_ns"],
-                "doorbell": row["doorbell"] or None,
-                "gpu": row["gpu"],
-                "token": batch.catalog.channels[row["channel"]].token,
-                "entry": row["gpfifo_entry"],
-                "entry_fields": GpEntry(row["gpfifo_entry"]).fields,
-                "address": row["address"],
-                "bytes": row["bytes"],
-            }
-        )
-    return documents
+    calls, catalog = batch.calls, batch.catalog
+    return [
+        {
+            "pid": pid,
+            "call": None if row.call < 0 else int(calls.number[row.call]),
+            "api": None if row.call < 0 else catalog.signatures[calls.signature[row.call]].name,
+            "submission": row.number,
+            "channel": row.channel,
+            "attribution": Attribution(row.attribution).name.lower(),
+            "candidates": batch.candidates.number[row.first_candidate :][: row.candidate_count].tolist(),
+            "thread": row.thread or None,
+            "time_ns": row.time_ns,
+            "doorbell": row.doorbell or None,
+            "gpu": row.gpu,
+            "token": catalog.channels[row.channel].token,
+            "entry": row.gpfifo_entry,
+            "entry_fields": GpEntry(row.gpfifo_entry).fields,
+            "address": row.address,
+            "bytes": row.bytes,
+        }
+        for row in entries.tuples()
+    ]

@@ -6,6 +6,7 @@ import numpy as np
 
 from pushtrace.hw.qmd import Extent
 from pushtrace.text.names import demangle
+from pushtrace.text.phrases import shortened
 from pushtrace.text.terminal import printable
 from pushtrace.text.units import counted, measured_duration, moment, size
 from pushtrace.trace.batch import Batch
@@ -65,7 +66,7 @@ def operation_lines(batch: Batch, ops: Operations, indent: str = "") -> list[str
     return [lines[group] for group in groups.tolist()]
 
 
-def times_text(queued_ns: int, begin_ns: int, end_ns: int, is_derived: bool, origin_ns: int) -> str:
+def _times_text(queued_ns: int, begin_ns: int, end_ns: int, is_derived: bool, origin_ns: int) -> str:
     """When work was sent, began and ended. A time of -1 is not known, and `~` marks a derived one."""
     about = "~" * is_derived
     started = "start not known" if begin_ns < 0 else f"started {about}{moment(begin_ns, origin_ns)}"
@@ -84,7 +85,7 @@ def timed_operation_lines(batch: Batch, indent: str, origin_ns: int) -> list[str
         rows.tolist(), queued, ops.rows[list(_TIMES)][rows].tolist(), strict=True
     ):
         begin_ns, end_ns, is_derived = times
-        lines[row] += f"  [{times_text(queued_ns, begin_ns, end_ns, is_derived, origin_ns)}]"
+        lines[row] += f"  [{_times_text(queued_ns, begin_ns, end_ns, is_derived, origin_ns)}]"
     return lines
 
 
@@ -141,8 +142,7 @@ def _kernel_name(op: Launch | Conditional) -> str:
 
 
 def _name(kernel: str | None) -> str:
-    name = printable(demangle(kernel)) if kernel else "(unnamed kernel)"
-    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
+    return shortened(printable(demangle(kernel)), _LONGEST_NAME) if kernel else "(unnamed kernel)"
 
 
 def _extent(extent: Extent) -> str:

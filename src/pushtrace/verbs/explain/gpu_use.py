@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pushtrace.trace.batch import Batch, Chosen
-from pushtrace.trace.columns import rows_by_value
+from pushtrace.trace.batch import Batch
+from pushtrace.trace.columns import Mask, rows_by_value
 from pushtrace.trace.idle import IdleTime
 from pushtrace.trace.idle_gaps import gpu_work
 from pushtrace.trace.intervals import NEVER
@@ -32,8 +32,8 @@ class GpuUseBuilder:
         self._spans: dict[int, tuple[int, int]] = {}
         self._untimed: Counter[int] = Counter()
 
-    def add(self, batch: Batch, chosen: Chosen) -> None:
-        work = gpu_work(batch, chosen.entries)
+    def add(self, batch: Batch, of_entries: Mask) -> None:
+        work = gpu_work(batch, of_entries)
         self._untimed.update({gpu: len(rows) for gpu, rows in rows_by_value(work.gpu[~work.has_times])})
         work = work[work.is_programs]
         ends_ns = np.where(work.done_by_ns == NEVER, work.end_ns, work.done_by_ns)

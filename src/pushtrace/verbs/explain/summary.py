@@ -99,7 +99,7 @@ class SummaryBuilder:
 
     def add(self, batch: Batch, chosen: Chosen) -> None:
         self._scope.add(batch, chosen)
-        self._gpu_use.add(batch, chosen)
+        self._gpu_use.add(batch, chosen.entries)
         summary, calls, entries = self._summary, batch.calls, batch.entries
         of_calls, of_entries = purposes_of(batch)
         if chosen.calls.any():

@@ -35,12 +35,17 @@ def _work(summary: Summary) -> str:
     return f"{kernels} and {copies}, in {counted(summary.calls, 'call')} over {span}"
 
 
-def _idle(summary: Summary) -> str:
-    if not (summary.has_times or summary.has_samples):
-        return "not measured: there are no GPU times, and no samples of the channels' progress counters"
+def why_idle_is_unknown(summary: Summary) -> str:
+    if summary.has_times:
+        return "it takes a launch, copy or fill with times"
+    if summary.has_samples:
+        return "it takes two launches, copies or fills"
+    return "there are no GPU times, and no samples of the channels' progress counters"
+
+
+def idle_text(summary: Summary) -> str:
     if not (idle := summary.idle) or not summary.working_ns:
-        enough = "a launch, copy or fill with times" if summary.has_times else "two launches, copies or fills"
-        return f"not measured: it takes {enough}"
+        return f"not measured: {why_idle_is_unknown(summary)}"
     span = f"the {duration(summary.working_ns)} from the first work to the last"
     text = f"{duration_between(idle.at_least_ns, idle.at_most_ns)} of {span}"
     if len(summary.gpus) > 1:
@@ -52,15 +57,25 @@ def _idle(summary: Summary) -> str:
             else "the counters cannot tell"
         )
         text += f" (for {duration(idle.unmeasured_ns)} {unknown})"
+    return text
+
+
+def _longest_idle(summary: Summary) -> str:
     longest = [
         f"{duration_between(each.at_least_ns, each.at_most_ns)} before "
         + (f"entry {each.entry}" if each.call is None else f"call {each.call}")
         for each in summary.longest_idle
     ]
-    return f"{text}; the longest: {listed(longest)}" if longest else text
+    return f"; the longest: {listed(longest)}" if longest else ""
 
 
-def summary_facts(summary: Summary) -> Iterator[tuple[str, str]]:
+def queues_text(summary: Summary) -> str:
+    queue = max(summary.queues, key=lambda each: each.deepest)
+    depth = f"{queue.deepest:,} of {queue.ring_entries:,} entries"
+    return f"deepest on channel {queue.channel}: {depth}, median {queue.median:,}"
+
+
+def _facts(summary: Summary) -> Iterator[tuple[str, str]]:
     """A label and a line of text for each part of the summary."""
     sent, host = summary.bytes_by_purpose, summary.host_ns_by_purpose
     yield "work", _work(summary)
@@ -71,10 +86,9 @@ def summary_facts(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "host time", f"{duration(host.total())} in the driver: {_shares(host, PURPOSE_NAMES, duration)}"
     for gpu in summary.gpus:
         yield f"GPU {gpu.gpu} busy", busy_text(gpu)
-    yield "GPU idle", _idle(summary)
-    if queue := max(summary.queues, key=lambda each: each.deepest, default=None):
-        depth = f"{queue.deepest:,} of {queue.ring_entries:,} entries"
-        yield "queues", f"deepest on channel {queue.channel}: {depth}, median {queue.median:,}"
+    yield "GPU idle", idle_text(summary) + _longest_idle(summary)
+    if summary.queues:
+        yield "queues", queues_text(summary)
 
 
 def summary_caveats(summary: Summary) -> Iterator[str]:
@@ -114,9 +128,7 @@ def _sections(summary: Summary) -> Iterator[list[str]]:
         yield _headed("The slowest calls:", one_offs)
         yield kernels
     facts = (
-        line
-        for label, text in summary_facts(summary)
-        for line in wrapped(text, f"  {label:{_LABEL_WIDTH - 1}} ")
+        line for label, text in _facts(summary) for line in wrapped(text, f"  {label:{_LABEL_WIDTH - 1}} ")
     )
     yield ["Commands and queues, start-up included:", *facts]
     yield list(summary_caveats(summary))

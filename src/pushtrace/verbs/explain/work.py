@@ -29,6 +29,7 @@ from pushtrace.trace.signature import Kind, Signature
 from pushtrace.trace.spans import Times
 from pushtrace.trace.steps import WORKING
 from pushtrace.verbs.explain.pageable import pageable_routes
+from pushtrace.verbs.joins import find
 from pushtrace.verbs.masks import has_both_times, is_named
 
 SLOW_CALL_NS = 50_000
@@ -149,10 +150,7 @@ class WorkTables(NamedTuple):
 
     def rows_of_calls(self, numbers: NDArray[np.int64]) -> Rows:
         """It is -1 for a call without a row."""
-        calls = self.work.call
-        order = np.argsort(calls, kind="stable")
-        rows = np.append(order, -1)[np.searchsorted(calls[order], numbers)]
-        return np.where((numbers >= 0) & (lookup(calls, rows, -1) == numbers), rows, -1)
+        return np.where(numbers >= 0, find(self.work.call, numbers), -1)
 
 
 def _always_matters(signature: Signature) -> bool:

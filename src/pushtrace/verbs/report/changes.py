@@ -29,8 +29,7 @@ def diff_of(comparison: Comparison, contents: Contents) -> dict[str, object]:
             {
                 "kind": change.kind,
                 "headline": change_headline(change, is_bare=False),
-                # The last line names the examples, which are links here.
-                "lines": list(change_body(change, comparison, shows_all=False))[:-1],
+                "lines": list(change_body(change, shows_all=False)),
                 "examples": _examples(change, contents),
             }
             for change in comparison.changes[:MOST_CHANGES]

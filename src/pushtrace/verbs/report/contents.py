@@ -18,7 +18,8 @@ from pushtrace.verbs.report.pages import PagesBuilder
 from pushtrace.verbs.report.steps import add_steps
 from pushtrace.verbs.report.timeline import Senders, TimelineBuilder
 from pushtrace.verbs.report.tracks import Tracks
-from pushtrace.verbs.stats.totals import GROUPINGS, Grouping, Totals, TotalsBuilder
+from pushtrace.verbs.stats.rows import GROUPINGS, Grouping
+from pushtrace.verbs.stats.totals import Totals, TotalsBuilder
 
 _LONGEST_KERNEL_NAME = 100
 
@@ -27,6 +28,8 @@ _LONGEST_KERNEL_NAME = 100
 class ShownProcess:
     """A process that has a summary, costs and a place on the timeline."""
 
+    index: int
+    """Its place among those that are shown, by which links name it."""
     side: int
     """Which of the recordings it is in."""
     process: ProcessReader
@@ -57,8 +60,7 @@ class Contents:
 
     def index_of(self, side: int, pid: int) -> int | None:
         """It is None for a process that is not shown."""
-        places = (i for i, each in enumerate(self.shown) if (each.side, each.process.pid) == (side, pid))
-        return next(places, None)
+        return next((each.index for each in self.shown if (each.side, each.process.pid) == (side, pid)), None)
 
 
 def _read(
@@ -69,8 +71,9 @@ def _read(
     quotas: Quotas,
     failures: FailureBuilder | None,
 ) -> ShownProcess:
-    lanes = Lanes(contents.tracks, process, len(contents.shown))
-    marks = MarksBuilder(lanes, quotas, is_narrowed=selection.narrows_calls)
+    index = len(contents.shown)
+    lanes = Lanes(contents.tracks, process, index)
+    marks = MarksBuilder(lanes, quotas, process, is_narrowed=selection.narrows_calls)
     summarising = SummaryBuilder(process)
     adding = {by: TotalsBuilder(Run((process,)), selection, by) for by in GROUPINGS}
     timeline = TimelineBuilder(lanes, quotas, process, functools.partial(adding["line"].site_of, process))
@@ -96,8 +99,8 @@ def _read(
     if not len(process.latest.stacks):
         del adding["line"]
     totals = {by: builder.finish() for by, builder in adding.items()}
-    steps_left_out = add_steps(lanes, len(contents.shown), summary.diagnosis, quotas.steps)
-    return ShownProcess(side, process, summary, totals, lanes, contents.kernel_names, steps_left_out)
+    steps_left_out = add_steps(lanes, index, summary.diagnosis, quotas.steps)
+    return ShownProcess(index, side, process, summary, totals, lanes, contents.kernel_names, steps_left_out)
 
 
 def _read_unshown(

@@ -9,8 +9,9 @@ from pushtrace.trace.call_sites import site_name
 from pushtrace.verbs.report.contents import ShownProcess
 from pushtrace.verbs.report.links import search_link
 from pushtrace.verbs.stats.gpu_time import GpuTime
-from pushtrace.verbs.stats.row_text import UNATTRIBUTED, row_name
-from pushtrace.verbs.stats.totals import Grouping, Row, Totals
+from pushtrace.verbs.stats.row_text import gpu_time_text, row_name
+from pushtrace.verbs.stats.rows import Grouping, Row
+from pushtrace.verbs.stats.totals import Totals
 
 MOST_ROWS = 50
 """With the most bytes, and as many with the most host time and with the most GPU time."""
@@ -66,13 +67,8 @@ def gpu_durations(values: Sequence[int]) -> list[Cell]:
 
 
 def _gpu_times(times: Sequence[GpuTime | None]) -> list[Cell]:
-    def cell(bar: Cell, time: GpuTime | None) -> Cell:
-        if time and time.untimed:
-            return bar._replace(text=f"≥ {bar.text}" if time.timed else "unknown")
-        return bar
-
     bars = gpu_durations([time.total_ns if time else 0 for time in times])
-    return list(map(cell, bars, times))
+    return [bar._replace(text=gpu_time_text(time)) for bar, time in zip(bars, times, strict=True)]
 
 
 def _medians(rows: Sequence[Row]) -> list[Cell]:
@@ -86,21 +82,21 @@ def _each(totals: Sequence[int], rows: Sequence[Row], unit: Callable[[int], str]
     return [Cell(unit(mean) if mean else "", mean) for mean in means]
 
 
-def _search(shown: ShownProcess, by: Grouping, row: Row, process: int) -> str | None:
+def _search(shown: ShownProcess, by: Grouping, row: Row) -> str | None:
     """A link to exactly the calls that the row counts, if it counts any."""
     if not row.count:
         return None
     if by == "range":
-        return search_link(process, innermost=row.range)
+        return search_link(shown.index, innermost=row.range)
     if row.site:
-        return search_link(process, line=site_name(row.site))
+        return search_link(shown.index, line=site_name(row.site))
     if by == "line":
-        return search_link(process, line=None, thread=row.thread)
+        return search_link(shown.index, line=None, thread=row.thread)
     if row.kernel:
-        return search_link(process, kernel=shown.kernel_names[row.kernel])
+        return search_link(shown.index, kernel=shown.kernel_names[row.kernel])
     if any(each.api == row.api and each.count != row.count for each in shown.totals["api"].rows):
-        return search_link(process, api=row.api, kernel=None)
-    return search_link(process, api=row.api)
+        return search_link(shown.index, api=row.api, kernel=None)
+    return search_link(shown.index, api=row.api)
 
 
 def _costliest(rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
@@ -125,18 +121,13 @@ def _sum_of(rows: Sequence[Row]) -> Row:
     )
 
 
-def _table(shown: ShownProcess, totals: Totals, process: int) -> Table:
+def _table(shown: ShownProcess, totals: Totals) -> Table:
     """Rows that are not shown are summed in one, so the columns add up to the totals."""
     by, (rows, others) = totals.by, _costliest(totals.rows)
-    named = [(row_name(row, by, shown.kernel_names), _search(shown, by, row, process), row) for row in rows]
-    for attribution, label in UNATTRIBUTED.items():
-        if entries := totals.entries_by_attribution[attribution]:
-            size_sent, gpu = (
-                totals.bytes_by_attribution[attribution],
-                totals.gpu_by_attribution.get(attribution),
-            )
-            target = search_link(process, api=label.strip("()"))
-            named.append((label, target, Row(entries=entries, bytes=size_sent, gpu=gpu)))
+    named = [(row_name(row, by, shown.kernel_names), _search(shown, by, row), row) for row in rows]
+    for row in totals.unattributed:
+        label = row_name(row, by, {})
+        named.append((label, search_link(shown.index, api=label.strip("()")), row))
     is_by_gpu_time = totals.gpu is not None and by != "api"
     named.sort(key=lambda each: (each[2].gpu_ns or 0 if is_by_gpu_time else 0, each[2].host_ns), reverse=True)
     if others:
@@ -168,6 +159,6 @@ def _table(shown: ShownProcess, totals: Totals, process: int) -> Table:
     return Table(_TITLES[by], columns, " ".join(remarks), "GPU time" if is_by_gpu_time else "host time")
 
 
-def tables_of(shown: ShownProcess, process: int) -> list[Table]:
+def tables_of(shown: ShownProcess) -> list[Table]:
     present = (shown.totals[by] for by in _TITLES if by in shown.totals)
-    return [_table(shown, totals, process) for totals in present if totals.rows or totals.entries]
+    return [_table(shown, totals) for totals in present if totals.rows or totals.entries]

@@ -11,6 +11,7 @@ from pushtrace.verbs.explain.diagnosis import Diagnosis
 from pushtrace.verbs.explain.diagnosis_text import cure_text, kernels_heading, loss_text, slowest_rows
 from pushtrace.verbs.explain.patterns.pattern import Pattern
 from pushtrace.verbs.explain.run_summary import rank_rows, ranks_verdict
+from pushtrace.verbs.joins import find
 from pushtrace.verbs.report.contents import Contents, ShownProcess
 from pushtrace.verbs.report.costs import Cell, Table, counts, gpu_durations
 from pushtrace.verbs.report.links import (
@@ -78,42 +79,29 @@ def _counted_steps(diagnosis: Diagnosis) -> dict[str, list[range]]:
     return {"step": spans} if spans else {}
 
 
-def _line_link(shown: ShownProcess, process: int, pattern: Pattern, name: str) -> Link:
-    """The lines of `slow_rank` are the late rank's, and the others' findings are of the counted steps."""
-    if pattern.name == "slow_rank":
-        return Link(name, None)
-    diagnosis = shown.summary.diagnosis
-    steps = _counted_steps(diagnosis) if pattern in diagnosis.patterns else {}
-    return Link(name, search_link(process, line=name, **steps))
+def _finding(shown: ShownProcess, number: int, pattern: Pattern, *, is_one_off: bool) -> Finding:
+    diagnosis, lines = shown.summary.diagnosis, []
+    account, steps = (diagnosis.one_off, {}) if is_one_off else (diagnosis.counted, _counted_steps(diagnosis))
+    for site, lost_ns in pattern.lines:
+        name, share = site_name(site), min(lost_ns / max(pattern.lost_ns, 1), 1)
+        # The lines of `slow_rank` are those of another process, the late rank.
+        target = None if pattern.name == "slow_rank" else search_link(shown.index, line=name, **steps)
+        lines.append((f"{share:.0%} {pattern.preposition}", Link(name, target)))
+    examples = [calls_link(shown.index, calls) for calls in pattern.examples]
+    return Finding(number, pattern, loss_text(pattern, account), cure_text(pattern), lines, examples)
 
 
-def findings_of(shown: ShownProcess, process: int) -> tuple[list[Finding], list[Finding]]:
+def findings_of(shown: ShownProcess) -> tuple[list[Finding], list[Finding]]:
     """Those of the counted steps, and those among the one-off costs."""
-    diagnosis = shown.summary.diagnosis
-    accounts = [diagnosis.counted] * len(diagnosis.patterns)
-    accounts += [diagnosis.one_off] * len(diagnosis.one_off_patterns)
-    patterns = zip([*diagnosis.patterns, *diagnosis.one_off_patterns], accounts, strict=True)
+    patterns, one_offs = shown.summary.diagnosis.patterns, shown.summary.diagnosis.one_off_patterns
     found = [
-        Finding(
-            number,
-            pattern,
-            loss_text(pattern, account),
-            cure_text(pattern),
-            [
-                (
-                    f"{min(lost_ns / max(pattern.lost_ns, 1), 1):.0%} {pattern.preposition}",
-                    _line_link(shown, process, pattern, site_name(site)),
-                )
-                for site, lost_ns in pattern.lines
-            ],
-            [calls_link(process, calls) for calls in pattern.examples],
-        )
-        for number, (pattern, account) in enumerate(patterns, 1)
+        _finding(shown, number, pattern, is_one_off=number > len(patterns))
+        for number, pattern in enumerate(patterns + one_offs, 1)
     ]
-    return found[: len(diagnosis.patterns)], found[len(diagnosis.patterns) :]
+    return found[: len(patterns)], found[len(patterns) :]
 
 
-def costliest_kernels(shown: ShownProcess, process: int) -> Table | None:
+def costliest_kernels(shown: ShownProcess) -> Table | None:
     """It is None if no kernel has times."""
     diagnosis = shown.summary.diagnosis
     totals, steps = diagnosis.kernels, _counted_steps(diagnosis)
@@ -123,7 +111,7 @@ def costliest_kernels(shown: ShownProcess, process: int) -> Table | None:
     means_ns = [round(each.gpu_ns / each.launches) for each in kernels]
     columns = {
         "kernel": [
-            Cell(name or short_name(None), i, target=name and search_link(process, kernel=name, **steps))
+            Cell(name or short_name(None), i, target=name and search_link(shown.index, kernel=name, **steps))
             for i, name in enumerate(names)
         ],
         "GPU time": gpu_durations([each.gpu_ns for each in kernels]),
@@ -136,15 +124,14 @@ def costliest_kernels(shown: ShownProcess, process: int) -> Table | None:
     return Table(kernels_heading(totals, diagnosis.counted.steps), columns, remark, "GPU time")
 
 
-def slowest_of(shown: ShownProcess, process: int) -> list[tuple[Link, tuple[str, ...]]]:
+def slowest_of(shown: ShownProcess) -> list[tuple[Link, tuple[str, ...]]]:
     """The slowest steps and calls."""
     diagnosis, origin_ns = shown.summary.diagnosis, shown.lanes.origin_ns
-    periods = (diagnosis.periods[diagnosis.periods.step == each.step] for each in diagnosis.slowest_steps)
+    periods = diagnosis.periods
+    rows = find(periods.step, np.array([each.step for each in diagnosis.slowest_steps], np.int64))
     links = [
-        step_link(
-            process, int(each.step[0]), int(each.begin_ns[0]) - origin_ns, int(each.end_ns[0]) - origin_ns
-        )
-        for each in periods
+        step_link(shown.index, each.step, each.begin_ns - origin_ns, each.end_ns - origin_ns)
+        for each in periods[rows].tuples()
     ]
-    links += [place_link(process, each.call, None) for each in diagnosis.slowest_calls]
+    links += [place_link(shown.index, each.call, None) for each in diagnosis.slowest_calls]
     return list(zip(links, (row[1:] for row in slowest_rows(diagnosis)), strict=True))

@@ -3,10 +3,11 @@
 import numpy as np
 
 from pushtrace.trace.batch import Batch
-from pushtrace.trace.columns import Rows, distinct, sum_by
+from pushtrace.trace.columns import Rows, distinct
 from pushtrace.trace.stream_work import DESCRIPTIONS, StreamWork, has_a_time, is_stream_work
+from pushtrace.verbs.joins import mapped
 from pushtrace.verbs.report.lanes import Lanes
-from pushtrace.verbs.report.tracks import NONE, Column, GpuFlag, mapped
+from pushtrace.verbs.report.tracks import NONE, Column, GpuFlag
 
 
 class GpuWork:
@@ -19,13 +20,13 @@ class GpuWork:
 
     def count_in(self, first_entries: Rows, entry_counts: Rows) -> Column:
         """For each of some runs of entries."""
-        of_entries = sum_by(self._work.entry, np.ones_like(self._work.entry), len(self._batch.entries))
+        of_entries = np.bincount(self._work.entry, minlength=len(self._batch.entries))
         before = np.append(0, np.cumsum(of_entries))
         counts: Column = before[first_entries + entry_counts] - before[first_entries]
         return counts
 
-    def add_to(self, lanes: Lanes, kept_entries: Rows) -> None:
-        """These entries are about to be added to the timeline. The work of the others is only shaded."""
+    def add_to(self, lanes: Lanes, entry_rows: Rows) -> None:
+        """`entry_rows` has each entry's row on the timeline. Where that is `NONE`, work is only shaded."""
         work, tracks, is_drawn = self._work, lanes.tracks, self._is_drawn
         has_begin, has_end = work.begin_ns >= 0, work.end_ns >= 0
         begins_ns = np.where(has_begin, work.begin_ns, work.end_ns) - lanes.origin_ns
@@ -38,8 +39,6 @@ class GpuWork:
         own_lanes = np.full(len(is_drawn), NONE)
         own_lanes[is_drawn] = np.fromiter(numbers, np.int64)[groups]
 
-        entry_rows = np.full(len(self._batch.entries), NONE)
-        entry_rows[kept_entries] = len(tracks.entries) + np.arange(len(kept_entries))
         entries = entry_rows[work.entry]
         is_shaded = is_drawn & (entries == NONE)
         lanes.leave_out("kernels", own_lanes[is_shaded], begins_ns[is_shaded])

@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 
 from pushtrace.trace.reader import ProcessReader
-from pushtrace.verbs.report.tracks import NONE, Column, Lane, LaneKey, LaneKind, Tracks, mapped
+from pushtrace.verbs.joins import mapped
+from pushtrace.verbs.report.tracks import NONE, Column, Lane, LaneKey, LaneKind, Tracks
 
 MOST_LANES = 128
 """Of each kind, in a process. Later threads, channels and streams share one."""

@@ -9,7 +9,8 @@ from pushtrace.hw.qmd import LARGE_SIZE, VERSIONS, Qmd
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import Mask, Rows, distinct, rows_from
 from pushtrace.trace.schema import Category, Methods
-from pushtrace.verbs.report.tracks import NONE, Column, mapped
+from pushtrace.verbs.joins import mapped
+from pushtrace.verbs.report.tracks import NONE, Column
 
 MOST_METHODS = 4096
 """Of one entry."""

@@ -2,23 +2,25 @@
 
 import numpy as np
 
+from pushtrace.text.phrases import shortened
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import Mask, distinct
+from pushtrace.trace.reader import ProcessReader
 from pushtrace.trace.schema import EventKind, Events
+from pushtrace.verbs.gaps import Gap, GapFinder
+from pushtrace.verbs.joins import mapped
 from pushtrace.verbs.report.lanes import Lanes
 from pushtrace.verbs.report.limits import Quotas, Slowest
-from pushtrace.verbs.report.tracks import NONE, Column, LaneKind, mapped
+from pushtrace.verbs.report.tracks import NONE, Column, LaneKind
 
 _LONGEST_NAME = 200
 _MOST_OPEN = 1 << 15
-_PAUSED = "paused: only set-up was kept"
-_DROPPED = "dropped: only set-up was kept"
 
 
 class MarksBuilder:
     """With a selection, a range is kept only if a chosen call began in it, and a mark if one follows."""
 
-    def __init__(self, lanes: Lanes, quotas: Quotas, *, is_narrowed: bool) -> None:
+    def __init__(self, lanes: Lanes, quotas: Quotas, process: ProcessReader, *, is_narrowed: bool) -> None:
         self._lanes, self._quotas, self._is_narrowed = lanes, quotas, is_narrowed
         self._texts: list[str] = []
         self._slowest = Slowest()
@@ -26,12 +28,12 @@ class MarksBuilder:
         self._last_mark = Events()
         """The latest mark, if no chosen call has followed it yet."""
         self._last_chosen_ns = -1
-        self._paused_ns: int | None = None
+        self._gaps = GapFinder(process)
 
     def add(self, batch: Batch, chosen_orders: Column, chosen_begins_ns: Column) -> None:
         """It takes the whole batch, and the `order` and the time of each of its chosen calls."""
         events, self._texts = batch.events, batch.catalog.texts
-        self._add_gaps(events[np.isin(events.kind, (EventKind.PAUSE, EventKind.RESUME, EventKind.WINDOW))])
+        self._add_gaps(self._gaps.ended_in(events))
         self._add_marks(events[events.kind == EventKind.INSTANT], chosen_orders)
         if not self._is_narrowed:
             rung_ns = events.time_ns[events.kind == EventKind.EMPTY_DOORBELL]
@@ -57,21 +59,13 @@ class MarksBuilder:
         if self._is_narrowed:
             shown = shown[shown.time_ns <= self._last_chosen_ns]
         self._add_named("ranges", shown, shown.time_ns, np.full(len(shown), NONE))
-        if self._paused_ns is not None:
-            self._add_labelled("gaps", _PAUSED, np.array([self._paused_ns]), np.array([NONE]))
+        self._add_gaps(self._gaps.unended())
 
-    def _add_gaps(self, events: Events) -> None:
-        for kind, time_ns in zip(events.kind.tolist(), events.time_ns.tolist(), strict=True):
-            if kind == EventKind.WINDOW:
-                self._add_gap(_DROPPED, self._lanes.origin_ns, time_ns)
-            elif kind == EventKind.PAUSE and self._paused_ns is None:
-                self._paused_ns = time_ns
-            elif kind == EventKind.RESUME and self._paused_ns is not None:
-                self._add_gap(_PAUSED, self._paused_ns, time_ns)
-                self._paused_ns = None
-
-    def _add_gap(self, label: str, begin_ns: int, end_ns: int) -> None:
-        self._add_labelled("gaps", label, np.array([begin_ns]), (np.array([end_ns]) - begin_ns).clip(0))
+    def _add_gaps(self, gaps: list[Gap]) -> None:
+        for kind, begin_ns, end_ns in gaps:
+            begins_ns = np.array([begin_ns])
+            durations_ns = np.array([NONE]) if end_ns is None else (end_ns - begins_ns).clip(0)
+            self._add_labelled("gaps", f"{kind}: only set-up was kept", begins_ns, durations_ns)
 
     def _add_marks(self, marks: Events, chosen_orders: Column) -> None:
         if self._is_narrowed:
@@ -96,10 +90,7 @@ class MarksBuilder:
             tracks.spans.add(lanes[kept], begins_ns[kept], durations_ns[kept], tracks.names[label], NONE)
 
     def _name_of(self, text: int) -> int:
-        name = self._texts[text]
-        return self._lanes.tracks.names[
-            name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
-        ]
+        return self._lanes.tracks.names[shortened(self._texts[text], _LONGEST_NAME)]
 
     def _keep(self, lanes: Column, begins_ns: Column, durations_ns: Column) -> Mask:
         """Choose the spans that are within the limits, and shade the others."""

@@ -11,6 +11,7 @@ from pushtrace.trace.selection import Selection
 from pushtrace.verbs.report.contents import Contents
 from pushtrace.verbs.report.lanes import Item, Lanes
 from pushtrace.verbs.report.links import side_prefix
+from pushtrace.verbs.selection_text import selection_text
 
 _NOUNS: dict[Item, tuple[str, str]] = {
     "calls": ("call", "calls"),
@@ -19,7 +20,6 @@ _NOUNS: dict[Item, tuple[str, str]] = {
     "kernels": ("kernel or copy", "kernels and copies"),
     "marks": ("range or mark", "ranges and marks"),
 }
-_ENDLESS = 1 << 63
 
 
 class Notice(NamedTuple):
@@ -28,30 +28,6 @@ class Notice(NamedTuple):
     label: str
     text: str
     command: str | None = None
-
-
-def _span(numbers: range | None) -> str | None:
-    if numbers is None:
-        return None
-    return f"{numbers.start}-{'' if numbers.stop > _ENDLESS else numbers.stop - 1}"
-
-
-def _options(selection: Selection) -> str:
-    time = selection.time
-    given = {
-        "calls": _span(selection.calls),
-        "step": _span(selection.step),
-        "kernel": selection.kernel,
-        "time": time and f"{time.start}ns-{'' if time.stop > _ENDLESS else f'{time.stop - 1}ns'}",
-        "range": selection.range_name,
-        "device": selection.device,
-        "thread": selection.thread,
-        "rank": selection.rank,
-        "pid": selection.pid,
-    }
-    return " ".join(
-        f"--{name} {shlex.quote(str(value))}" for name, value in given.items() if value is not None
-    )
 
 
 def _of_run(contents: Contents, side: int, run: Run) -> Iterator[Notice]:
@@ -104,7 +80,7 @@ def notices(
     contents: Contents, runs: Sequence[Run], names: Sequence[str], selection: Selection
 ) -> list[Notice]:
     listed = [notice for side, run in enumerate(runs) for notice in _of_run(contents, side, run)]
-    if options := _options(selection):
+    if options := selection_text(selection):
         text = "no call matches" if contents.is_empty else "all figures are of the calls that match"
         listed.append(Notice("scope", "Selection", text, options))
     listed += _left_out(contents, names)

@@ -15,13 +15,14 @@ from pushtrace.trace.rows import CATEGORIES
 from pushtrace.trace.schema import Attribution, Op, Operations, Want
 from pushtrace.verbs.dump.entries import entry_lines
 from pushtrace.verbs.explain.purposes import CATEGORY_NAMES
+from pushtrace.verbs.joins import mapped
 from pushtrace.verbs.report.formats import Formats
 from pushtrace.verbs.report.layouts import LONGEST_RUN, Layouts, layouts_of
 from pushtrace.verbs.report.limits import Quotas
 from pushtrace.verbs.report.packing import deflated, packed
 from pushtrace.verbs.report.texts import call_texts, operation_texts, semaphore_columns
 from pushtrace.verbs.report.timeline import Senders
-from pushtrace.verbs.report.tracks import NONE, Column, Numbering, mapped
+from pushtrace.verbs.report.tracks import NONE, Column, Numbering
 from pushtrace.verbs.report.words import Words
 
 MOST_OPERATIONS = 8192

@@ -8,12 +8,19 @@ from typing import NamedTuple, TypeVar
 from pushtrace.text.units import counted, duration, duration_between, size
 from pushtrace.trace.layout import FileFlag
 from pushtrace.verbs.explain.diagnosis_text import account_heading, one_off_facts
+from pushtrace.verbs.explain.gpu_use_text import busy_text
 from pushtrace.verbs.explain.purposes import CATEGORY_NAMES, PURPOSE_NAMES
 from pushtrace.verbs.explain.summary import Summary
-from pushtrace.verbs.explain.summary_text import NOTHING_TO_JUDGE, summary_caveats, summary_facts
+from pushtrace.verbs.explain.summary_text import (
+    NOTHING_TO_JUDGE,
+    idle_text,
+    queues_text,
+    summary_caveats,
+    why_idle_is_unknown,
+)
 from pushtrace.verbs.report import findings
 from pushtrace.verbs.report.account import Tones, chart_causes, parts_of
-from pushtrace.verbs.report.contents import Contents
+from pushtrace.verbs.report.contents import Contents, ShownProcess
 from pushtrace.verbs.report.costs import Cell, Table, counts, durations, sizes
 from pushtrace.verbs.report.links import link, place_link, process_label
 from pushtrace.verbs.stats.document import observes_doorbells
@@ -47,7 +54,7 @@ def _shares(amounts: Counter[_Key], names: Mapping[_Key, str], unit: Callable[[i
 
 def _idle_figure(summary: Summary) -> Figure:
     if not (summary.idle and summary.working_ns):
-        return Figure("GPU idle", "not measured", dict(summary_facts(summary))["GPU idle"].partition(": ")[2])
+        return Figure("GPU idle", "not measured", why_idle_is_unknown(summary))
     least, most = (
         f"{each / summary.working_ns:.0%}" for each in (summary.idle.at_least_ns, summary.idle.at_most_ns)
     )
@@ -77,12 +84,8 @@ def _figures(summary: Summary, totals: Totals) -> list[Figure]:
 
 
 def _gpu_facts(summary: Summary) -> list[tuple[str, str]]:
-    """`explain`'s own lines, but for the longest idle stretches, which become links."""
-    facts = dict(summary_facts(summary))
-    facts["GPU idle"] = facts["GPU idle"].partition("; the longest")[0]
-    return [(key, text) for key, text in facts.items() if key.endswith(" busy")] + [
-        (label, facts[key]) for key, label in (("GPU idle", "Idle"), ("queues", "Queues")) if key in facts
-    ]
+    facts = [(f"GPU {gpu.gpu} busy", busy_text(gpu)) for gpu in summary.gpus] + [("Idle", idle_text(summary))]
+    return [*facts, ("Queues", queues_text(summary))] if summary.queues else facts
 
 
 def opening_process(contents: Contents) -> int:
@@ -93,10 +96,9 @@ def opening_process(contents: Contents) -> int:
     return next((index for pid in pids if (index := contents.index_of(0, pid)) is not None), 0)
 
 
-def summary_of(contents: Contents, index: int, tones: Tones) -> dict[str, object]:
-    shown = contents.shown[index]
+def summary_of(contents: Contents, shown: ShownProcess, tones: Tones) -> dict[str, object]:
     summary, process, diagnosis = shown.summary, shown.process, shown.summary.diagnosis
-    parts, (of_steps, of_one_offs) = parts_of(summary, tones), findings.findings_of(shown, index)
+    parts, (of_steps, of_one_offs) = parts_of(summary, tones), findings.findings_of(shown)
     in_account = {part.name for part in parts}
     details = [line.strip() for line in process_details(process, shown.totals["api"].pauses[process])]
     if process.file.flags & FileFlag.REDACTED:
@@ -116,17 +118,20 @@ def summary_of(contents: Contents, index: int, tones: Tones) -> dict[str, object
         "other_causes": [each for each in chart_causes(summary, tones) if each.name not in in_account],
         "counted_steps": counted(diagnosis.counted.steps, "step"),
         "findings": of_steps,
-        "kernels": findings.costliest_kernels(shown, index),
+        "kernels": findings.costliest_kernels(shown),
         "one_offs": [
             (label, text.replace("\N{NO-BREAK SPACE}", " "))
             for label, text in one_off_facts(diagnosis, has_times=summary.has_times)
         ],
-        "slowest": findings.slowest_of(shown, index),
+        "slowest": findings.slowest_of(shown),
         "one_off_findings": of_one_offs,
         "caveats": list(summary_caveats(summary)) if summary.entries else [],
         "gpu": _gpu_facts(summary),
         "longest_idle": [
-            (duration_between(each.at_least_ns, each.at_most_ns), place_link(index, each.call, each.entry))
+            (
+                duration_between(each.at_least_ns, each.at_most_ns),
+                place_link(shown.index, each.call, each.entry),
+            )
             for each in summary.longest_idle
         ],
         "shares": {
@@ -142,7 +147,7 @@ def process_rows(contents: Contents) -> Table | None:
     everyone = [(side, totals) for side, of_run in enumerate(contents.totals) for totals in of_run]
     if len(everyone) == 1:
         return None
-    indexes = {shown.process: index for index, shown in enumerate(contents.shown)}
+    indexes = {shown.process: shown.index for shown in contents.shown}
     names, states = [], []
     for place, (side, totals) in enumerate(everyone):
         process = totals.run.processes[0]

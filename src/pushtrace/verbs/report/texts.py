@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pushtrace.text.names import demangle, short_name
 from pushtrace.text.terminal import printable
 from pushtrace.trace.batch import Batch
+from pushtrace.trace.call_sites import Site, site_name
 from pushtrace.trace.columns import lookup
 from pushtrace.trace.objects import Frame
 from pushtrace.trace.operations import Launch, Operation
@@ -19,15 +20,15 @@ from pushtrace.trace.schema import Calls, Op, Operations, Releaser
 from pushtrace.verbs.dump.calls import call_title, distinct_titles
 from pushtrace.verbs.dump.entries import orphan_lines
 from pushtrace.verbs.dump.operation_text import distinct_texts, op_text
+from pushtrace.verbs.joins import mapped
 from pushtrace.verbs.report.timeline import Senders
-from pushtrace.verbs.report.tracks import Column, Numbering, mapped
+from pushtrace.verbs.report.tracks import Column, Numbering
 
 _LONGEST_KERNEL_IN_LINE = 60
 
 
 def _frame_text(frame: Frame) -> str:
-    place = f"{frame.file}:{frame.line}" if frame.offset is None else f"{frame.file}+{frame.offset:#x}"
-    return f"{place} in {demangle(frame.function)}" if frame.function else place
+    return site_name(Site(frame.file, frame.line, demangle(frame.function), frame.offset))
 
 
 def _lines(texts: Iterable[str]) -> str:

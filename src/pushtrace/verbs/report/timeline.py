@@ -17,11 +17,13 @@ from pushtrace.trace.selection import UNNAMED
 from pushtrace.trace.signature import PER_THREAD_STREAM, Kind
 from pushtrace.trace.stream_work import is_stream_work, stream_name
 from pushtrace.verbs.explain.purposes import PURPOSES, purposes_of
+from pushtrace.verbs.joins import find, mapped
+from pushtrace.verbs.masks import has_succeeded
 from pushtrace.verbs.report.gpu_work import GpuWork
 from pushtrace.verbs.report.lanes import Item, Lanes
 from pushtrace.verbs.report.limits import Quotas, Slowest
-from pushtrace.verbs.report.tracks import NONE, Column, LaneKind, Launch, Table, mapped
-from pushtrace.verbs.stats.totals import indirect_launches, ran_their_kernels
+from pushtrace.verbs.report.tracks import NONE, Column, LaneKind, Launch, Table
+from pushtrace.verbs.stats.launches import indirect_launches, ran_their_kernels
 
 TONES = (*PURPOSES, "queries")
 """What a call is coloured by."""
@@ -69,8 +71,9 @@ def _stream_names(calls: Calls) -> tuple[list[str], Rows]:
 
 def _launch_outcomes(batch: Batch) -> Column:
     calls = batch.calls
-    has_succeeded = (calls.kind == Kind.LAUNCH) & calls.has_returned & (calls.result == 0)
-    is_captured = has_succeeded & calls.may_be_captured & ~calls.is_contested
+    is_captured = (
+        (calls.kind == Kind.LAUNCH) & has_succeeded(calls) & calls.may_be_captured & ~calls.is_contested
+    )
     return np.select([ran_their_kernels(batch), is_captured], [Launch.RAN, Launch.CAPTURED], Launch.NOT_RUN)
 
 
@@ -107,11 +110,11 @@ class TimelineBuilder:
         kept = senders.at(is_kept)
         tones = np.where(is_query[is_kept], TONES.index("queries"), kept.column(*purposes_of(batch)))
         self._add_calls(batch, kept, begins_ns[is_kept], durations_ns[is_kept], tones)
-        work.add_to(self._lanes, kept.entries())
-        self._add_runs(batch, kept.entries())
-        self._add_entries(
-            batch, kept.entries(), np.repeat(tones != TONES.index("contexts"), kept.entry_count)
-        )
+        kept_entries, entry_rows = kept.entries(), np.full(len(entries), NONE)
+        entry_rows[kept_entries] = len(self._tracks.entries) + np.arange(len(kept_entries))
+        work.add_to(self._lanes, entry_rows)
+        self._add_runs(batch, entry_rows)
+        self._add_entries(batch, kept_entries, np.repeat(tones != TONES.index("contexts"), kept.entry_count))
         return kept
 
     def finish(self, idle: IdleIntervals, *, has_times: bool) -> None:
@@ -136,19 +139,13 @@ class TimelineBuilder:
 
     def _rows_of(self, numbers: Column) -> Column:
         """The row of each of these entries on the timeline, or `NONE` if it is not there."""
-        kept = self._tracks.entries["number"][self._first_row :]
-        order = np.argsort(kept)
-        rows = lookup(order, np.searchsorted(kept[order], numbers, "right") - 1, NONE)
-        return np.where((rows != NONE) & (lookup(kept, rows, 0) == numbers), rows + self._first_row, NONE)
+        rows = find(self._tracks.entries["number"][self._first_row :], numbers)
+        return np.where(rows == NONE, NONE, rows + self._first_row)
 
     def _keep(self, batch: Batch, senders: Senders, is_query: Mask, ran: Column) -> Mask:
         quotas, calls, sent = self._quotas, batch.calls, senders.entry_count
-        fits_as_call = (
-            quotas.calls.admits(~is_query) & quotas.entries.admits(sent) & quotas.kernels.admits(ran)
-        )
-        fits = np.where(is_query, quotas.queries.admits(is_query), fits_as_call) & (
-            quotas.text_bytes.left > 0
-        )
+        as_call = quotas.calls.admits(~is_query) & quotas.entries.admits(sent) & quotas.kernels.admits(ran)
+        fits = np.where(is_query, quotas.queries.admits(is_query), as_call) & (quotas.text_bytes.left > 0)
         quotas.queries.use(fits & is_query)
         quotas.calls.use(fits & ~is_query)
         quotas.entries.use(sent[fits])
@@ -219,11 +216,9 @@ class TimelineBuilder:
         site = self._site_of(batch, stack)
         return self._tracks.sites[site_name(site) if site else ""]
 
-    def _add_runs(self, batch: Batch, kept_entries: Rows) -> None:
-        """These entries are about to be added."""
-        tracks, launches = self._tracks, indirect_launches(batch)[0]
-        rows = np.full(len(batch.entries), NONE)
-        rows[kept_entries] = len(tracks.entries) + np.arange(len(kept_entries))
+    def _add_runs(self, batch: Batch, rows: Rows) -> None:
+        """`rows` has each entry's row on the timeline, or `NONE`."""
+        tracks, launches = self._tracks, indirect_launches(batch).launches
         launches = launches[rows[launches.entry] != NONE]
         firsts, groups = distinct(launches.entry, launches.kernel)
         tracks.runs.add(
@@ -238,10 +233,9 @@ class TimelineBuilder:
         tracks, entries, operations = self._tracks, batch.entries[kept], batch.operations
         rows, times_ns = len(tracks.entries) + np.arange(len(kept)), entries.time_ns - self._lanes.origin_ns
         lanes = self._channel_lanes(batch, kept, is_work)
+        ring_entries = mapped(entries.channel, lambda number: batch.catalog.channels[number].ring_entries)
         depths = queue_depth(entries)
-        depths[
-            depths > mapped(entries.channel, lambda number: batch.catalog.channels[number].ring_entries)
-        ] = NONE
+        depths[depths > ring_entries] = NONE
         tracks.entries.add(lanes, entries.number, times_ns, entries.bytes, depths, entries.channel)
 
         follows_loss = entries.follows_gap & ~entries.is_unreadable & self._is_lossy

@@ -1,14 +1,13 @@
 """The timeline of a report, as tables. Times are nanoseconds since the recording began."""
 
 import enum
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pushtrace.trace.columns import distinct, sum_by
+from pushtrace.trace.columns import sum_by
 from pushtrace.trace.objects import Channel
 from pushtrace.verbs.explain.account.causes import Cause
 
@@ -37,14 +36,6 @@ class Launch(enum.IntEnum):
     NOT_RUN = 0
     RAN = 1
     CAPTURED = 2
-
-
-def mapped(column: NDArray[Any], number_of: Callable[[int], int]) -> Column:
-    """Apply a function to a column, calling it once for each distinct value, from the least."""
-    firsts, groups = distinct(column)
-    numbers, order = np.empty(len(firsts), np.int64), np.argsort(column[firsts])
-    numbers[order] = list(map(number_of, column[firsts[order]].tolist()))
-    return numbers[groups]
 
 
 class Numbering(dict[str, int]):

@@ -1,7 +1,6 @@
 """Renders the templates, with the styles, the scripts and the data inside the page."""
 
 import base64
-import functools
 import hashlib
 import os
 from collections.abc import Iterator
@@ -67,8 +66,7 @@ def _policy(styles: list[Markup], scripts: list[Markup]) -> str:
     )
 
 
-@functools.cache
-def _environment() -> jinja2.Environment:
+def _rendered(**context: object) -> Iterator[str]:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(_PACKAGE),
         autoescape=True,
@@ -78,16 +76,9 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    return environment
-
-
-def _rendered(**context: object) -> Iterator[str]:
     styles, scripts = [_static(name) for name in _STYLES], [_static(name) for name in _SCRIPTS]
-    return (
-        _environment()
-        .get_template("report.html")
-        .generate(styles=styles, scripts=scripts, policy=_policy(styles, scripts), **context)
-    )
+    page = environment.get_template("report.html")
+    return page.generate(styles=styles, scripts=scripts, policy=_policy(styles, scripts), **context)
 
 
 def _name_of(run: Run) -> str:
@@ -131,8 +122,8 @@ def write_report(
             opening=summary.opening_process(contents),
             failures=findings.failures_of(contents),
             processes=summary.process_rows(contents),
-            summaries=[summary.summary_of(contents, index, tones) for index in range(len(contents.shown))],
-            costs=[costs.tables_of(shown, index) for index, shown in enumerate(contents.shown)],
+            summaries=[summary.summary_of(contents, shown, tones) for shown in contents.shown],
+            costs=[costs.tables_of(shown) for shown in contents.shown],
             diff=changes.diff_of(comparison, contents) if comparison else None,
             blocks=manifest.blocks(contents, names, tones),
             legend=manifest.TONE_NAMES,

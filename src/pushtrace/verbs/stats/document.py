@@ -7,13 +7,12 @@ from pushtrace.trace.call_sites import Site
 from pushtrace.trace.layout import FileFlag
 from pushtrace.trace.reader import ProcessReader, Run
 from pushtrace.verbs.explain.gpu_use import GpuBusy
-from pushtrace.verbs.stats.rows import NUMERIC_KEYS, known_ns
+from pushtrace.verbs.gaps import Gap
+from pushtrace.verbs.stats.rows import NUMERIC_KEYS, Grouping, Row, known_ns
 from pushtrace.verbs.stats.step_kinds import StepKind
-from pushtrace.verbs.stats.totals import Grouping, Pauses, Row, Totals
+from pushtrace.verbs.stats.totals import Totals
 
 Document = dict[str, object]
-
-_ATTRIBUTIONS = ("observed", "alone", "evidence", "ambiguous", "none")
 
 
 def _classes(process: ProcessReader) -> list[str]:
@@ -25,7 +24,7 @@ def _classes(process: ProcessReader) -> list[str]:
     return sorted(class_name(number) or f"{number:#06x}" for number in numbers)
 
 
-def _process_json(process: ProcessReader, pauses: Pauses, uses: list[GpuBusy]) -> Document:
+def _process_json(process: ProcessReader, pauses: list[Gap], uses: list[GpuBusy]) -> Document:
     return {
         "pid": process.pid,
         "rank": process.rank,
@@ -40,7 +39,7 @@ def _process_json(process: ProcessReader, pauses: Pauses, uses: list[GpuBusy]) -
         "complete": process.complete,
         "lost": process.lost,
         "notes": list(process.whole.notes),
-        "pauses": [{"begin_ns": begin, "end_ns": end} for begin, end in pauses],
+        "pauses": [{"begin_ns": begin, "end_ns": end} for _, begin, end in pauses],
         "dropped": bool(process.file.flags & FileFlag.DROPPED),
     }
 
@@ -82,8 +81,8 @@ def stats_json(totals: Totals) -> Document:
         "dropped": _has_flag(run, FileFlag.DROPPED),
         "kept_setup": asdict(totals.kept_setup),
         "attribution": {
-            name: {"entries": totals.entries_by_attribution[name], "bytes": totals.bytes_by_attribution[name]}
-            for name in _ATTRIBUTIONS
+            attribution.name.lower(): {"entries": row.entries, "bytes": row.bytes}
+            for attribution, row in totals.by_attribution.items()
         },
         "calls": [_row_json(row, totals) for row in totals.rows],
         "queries": [asdict(row) for row in totals.queries],

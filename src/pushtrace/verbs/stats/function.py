@@ -32,10 +32,10 @@ def totals_and_steps(run: Run, selection: Selection, by: Grouping = "range") -> 
             if has_steps:
                 steps.feed(batch, rows)
                 idle.add(batch)
+            elif may_have_times(process):
+                idle.add_times(batch)
             if may_have_times(process):
-                use.add(batch, rows._replace(entries=rows.entries & ~batch.entries.is_hidden))
-                if not has_steps:
-                    idle.add_times(batch)
+                use.add(batch, rows.entries & ~batch.entries.is_hidden)
         idle_time = idle.finish()
         uses[process] = use.finish(idle_time)
         kinds += steps.finish(idle_time) if has_steps else []

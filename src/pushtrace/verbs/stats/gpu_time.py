@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pushtrace.trace.columns import sum_by
 from pushtrace.trace.schema import Operations
+from pushtrace.verbs.masks import has_both_times
 
 _Numbers = NDArray[np.int64]
 _POWERS_OF_TEN = 10 ** np.arange(19)
@@ -49,7 +50,7 @@ class Histogram:
 
 def durations_of(work: Operations) -> _Numbers:
     """It is -1 for work that lacks either time."""
-    return np.where((work.gpu_begin_ns < 0) | (work.gpu_end_ns < 0), -1, work.gpu_end_ns - work.gpu_begin_ns)
+    return np.where(has_both_times(work), work.gpu_end_ns - work.gpu_begin_ns, -1)
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,6 @@ class Stats(Result):
 
     def _repr_html_(self) -> str:
         facts = [counted(self.entries, "entry", "entries"), f"{size(self.bytes)} of commands"]
-        facts += ["<b>incomplete</b>"] * (not self.complete) + [f"<b>{self.lost:,} lost</b>"] * bool(
-            self.lost
-        )
+        facts += ["<b>incomplete</b>"] * (not self.complete)
+        facts += [f"<b>{self.lost:,} lost</b>"] * bool(self.lost)
         return f"<p>{', '.join(facts)}</p>{self.calls._repr_html_()}"

@@ -1,6 +1,6 @@
 """The rows of `stats`, as a table."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from pushtrace.text.names import short_names
@@ -12,7 +12,6 @@ from pushtrace.verbs.stats.gpu_time import GpuTime
 from pushtrace.verbs.stats.rows import Grouping, Row
 from pushtrace.verbs.stats.totals import Totals
 
-UNATTRIBUTED = {"ambiguous": "(ambiguous)", "none": "(no call)"}
 _MOST_SILENT_ROWS = 8
 _WIDTH = 100
 _NARROWEST_NAME = 40
@@ -40,7 +39,7 @@ def row_name(row: Row, by: Grouping, kernel_names: Mapping[str, str]) -> str:
     return printable(row.api) + " (the driver's own work)" * bool(row.is_driver_work and row.gpu)
 
 
-def _gpu_time(time: GpuTime | None) -> str:
+def gpu_time_text(time: GpuTime | None) -> str:
     if not time:
         return ""
     return "≥ " * bool(time.untimed) + measured_duration(time.total_ns) if time.timed else "unknown"
@@ -52,7 +51,7 @@ def _count(row: Row) -> str:
 
 def _gpu_columns(whole: GpuTime) -> _Columns:
     return {
-        "GPU time": lambda row: _gpu_time(row.gpu),
+        "GPU time": lambda row: gpu_time_text(row.gpu),
         "share": lambda row: percent(row.gpu.total_ns, whole.total_ns) if row.gpu and row.gpu.timed else "",
     }
 
@@ -80,7 +79,7 @@ def _host_columns(totals: Totals) -> _Columns:
             del columns["per call"]
         columns |= _gpu_columns(totals.gpu)
         if any(row.gpu_inclusive != row.gpu for row in totals.rows):
-            columns["with nested"] = lambda row: _gpu_time(row.gpu_inclusive)
+            columns["with nested"] = lambda row: gpu_time_text(row.gpu_inclusive)
     if totals.by == "range":
         columns["entered"] = lambda row: f"{row.entered:,}" if row.entered else ""
     return columns
@@ -98,15 +97,8 @@ def _table(rows: list[Row], columns: _Columns, by: Grouping) -> list[str]:
     )
 
 
-def _unattributed_rows(totals: Totals) -> Iterator[Row]:
-    for name, label in UNATTRIBUTED.items():
-        if entries := totals.entries_by_attribution[name]:
-            gpu = totals.gpu_by_attribution.get(name)
-            yield Row(label, entries=entries, bytes=totals.bytes_by_attribution[name], gpu=gpu)
-
-
 def row_lines(totals: Totals, sort: str | None) -> list[str]:
-    by, unattributed = totals.by, list(_unattributed_rows(totals))
+    by, unattributed = totals.by, totals.unattributed
     if by == "kernel" and totals.gpu is not None and sort not in _HOST_KEYS:
         rows = [replace(row, in_graphs=0) for row in totals.rows + unattributed if row.kernel or row.gpu]
         return _table(rows, _kernel_columns(totals.gpu), by)

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.trace.batch import Batch, Chosen
-from pushtrace.trace.columns import any_by, distinct, lookup, previous, sum_by
+from pushtrace.trace.columns import distinct, lookup, previous, rows_by_value, sum_by
 from pushtrace.trace.idle import IdleTime
+from pushtrace.trace.intervals import NEVER
 from pushtrace.trace.reader import ProcessReader
 from pushtrace.trace.schema import EventKind, Want
 from pushtrace.trace.selection import Selection
@@ -15,8 +16,9 @@ from pushtrace.trace.signature import Kind
 from pushtrace.trace.spans import Spans
 from pushtrace.trace.steps import StepFinder, StepRows
 from pushtrace.trace.steps.ranges import SOURCES, RangeRows, Source
+from pushtrace.verbs.joins import mapped
+from pushtrace.verbs.masks import has_candidate, is_own_kernel
 from pushtrace.verbs.stats.gpu_time import Spread, spread_of
-from pushtrace.verbs.stats.totals import program_launches
 
 MEASURES = ("duration_ns", "entries", "bytes", "host_gap_ns", "starved_at_least_ns", "starved_at_most_ns")
 _MOST_UNMEASURED_SHARE = 0.1
@@ -42,13 +44,9 @@ class StepKind:
 
 def _graph_entries(batch: Batch) -> NDArray[np.bool_]:
     """The entries that a graph launch sent, or for which every candidate is one."""
-    entries = batch.entries
-    others = np.append(0, np.cumsum(batch.candidates.kind != Kind.GRAPH_LAUNCH))
-    ambiguous = np.flatnonzero(entries.candidate_count)
-    firsts, counts = entries.first_candidate[ambiguous], entries.candidate_count[ambiguous]
-    by_candidates = any_by(ambiguous[others[firsts + counts] == others[firsts]], len(entries))
-    found: NDArray[np.bool_] = lookup(batch.calls.kind == Kind.GRAPH_LAUNCH, entries.call, False)
-    return found | by_candidates
+    is_graph = batch.candidates.kind == Kind.GRAPH_LAUNCH
+    is_sent: NDArray[np.bool_] = lookup(batch.calls.kind == Kind.GRAPH_LAUNCH, batch.entries.call, False)
+    return is_sent | (has_candidate(batch, is_graph) & ~has_candidate(batch, ~is_graph))
 
 
 class StepKindsBuilder:
@@ -80,7 +78,7 @@ class StepKindsBuilder:
         )
         boundaries = np.sort(np.concatenate([self._finder.feed(batch), orders, orders + 1]))
         is_shown = ~entries.is_hidden & ~lookup(calls.is_hidden, entries.call, False)
-        kernels = np.bincount(batch.operations.entry[program_launches(batch)], minlength=len(entries))
+        kernels = np.bincount(batch.operations.entry[is_own_kernel(batch.operations)], minlength=len(entries))
         threads, ones = lookup(calls.thread, entries.call, 0), np.ones(len(entries), np.int64)
         in_graphs = kernels * _graph_entries(batch)
         rows = np.stack([entries.order, threads, ones, entries.bytes, kernels, in_graphs, chosen.entries])
@@ -101,10 +99,8 @@ class StepKindsBuilder:
             self._first_pushes.setdefault(int(pushes.thread[row]), int(pushes.order[row]))
         pushers = np.append(self._last_pusher, pushes.thread)
         self._last_pusher = int(pushers[-1])
-        known, rows = np.unique(threads, return_inverse=True)
-        never = np.iinfo(np.int64).max
-        since = np.array([self._first_pushes.get(thread, never) for thread in known.tolist()], np.int64)
-        return np.where(since[rows] < orders, threads, pushers[np.searchsorted(pushes.order, orders)])
+        since = mapped(threads, lambda thread: self._first_pushes.get(thread, NEVER))
+        return np.where(since < orders, threads, pushers[np.searchsorted(pushes.order, orders)])
 
     def _totals_in(self, steps: RangeRows) -> _Numbers:
         """A pushed range counts only what its thread owns. Any other step counts all."""
@@ -150,17 +146,22 @@ class StepKindsBuilder:
         is_measured = (unmeasured_ns <= duration_ns * _MOST_UNMEASURED_SHARE) & idle.is_measured
         always = duration_ns, entries, sizes, duration_ns - rows.driver_ns
         idle_ns = at_least_ns, at_most_ns + unmeasured_ns
-        kind = rows.kind
-        kept = np.flatnonzero((chosen > 0) | self._keeps_all)
-        kept = kept[np.argsort(kind[kept], kind="stable")]
-        kinds = []
-        for members in np.split(kept, np.flatnonzero(np.diff(kind[kept])) + 1) if len(kept) else ():
+        kept, kinds = np.flatnonzero((chosen > 0) | self._keeps_all), []
+        for kind, among in rows_by_value(rows.kind[kept]):
+            members = kept[among]
             measured = members[is_measured[members]]
             values = [column[members] for column in always] + [column[measured] for column in idle_ns]
-            totals = (int(column[members].sum()) for column in (duration_ns, kernels, graph_kernels))
-            total_ns, kernel_count, in_graphs = totals
-            labels = self._pid, names[kind[members[0]]], SOURCES[rows.source[members[0]]]
-            spreads = dict(zip(MEASURES, map(spread_of, values), strict=True))
-            counts = len(members), total_ns, kernel_count, in_graphs, len(measured)
-            kinds.append(StepKind(*labels, *counts, spreads))
+            kinds.append(
+                StepKind(
+                    pid=self._pid,
+                    name=names[kind],
+                    source=SOURCES[rows.source[members[0]]],
+                    count=len(members),
+                    total_ns=int(duration_ns[members].sum()),
+                    kernels=int(kernels[members].sum()),
+                    graph_kernels=int(graph_kernels[members].sum()),
+                    idle_measured=len(measured),
+                    spreads=dict(zip(MEASURES, map(spread_of, values), strict=True)),
+                )
+            )
         return sorted(kinds, key=lambda kind: -kind.total_ns)

@@ -12,16 +12,17 @@ from pushtrace.trace.layout import FileFlag
 from pushtrace.trace.reader import ProcessReader, Run
 from pushtrace.verbs.dump.events import process_title
 from pushtrace.verbs.explain.gpu_use_text import busy_text
+from pushtrace.verbs.gaps import Gap
 from pushtrace.verbs.stats.document import observes_doorbells
 from pushtrace.verbs.stats.row_text import row_lines
-from pushtrace.verbs.stats.totals import Pauses, QueryCount, Totals
+from pushtrace.verbs.stats.totals import QueryCount, Totals
 
 _MOST_QUERY_ROWS = 4
 _MOST_PAUSES_SHOWN = 4
 _MOST_PROCESSES_SHOWN = 16
 
 
-def process_details(process: ProcessReader, pauses: Pauses) -> Iterator[str]:
+def process_details(process: ProcessReader, pauses: list[Gap]) -> Iterator[str]:
     gpus = ", ".join(gpu.name for gpu in process.whole.gpus.values()) or "unknown GPU"
     roles = Counter(engine_role(channel.engine_classes) for channel in process.whole.channels.values())
     channels = " and ".join(f"{count} {role}" for role, count in roles.items()) or "no"
@@ -33,10 +34,10 @@ def process_details(process: ProcessReader, pauses: Pauses) -> Iterator[str]:
         yield f"  flight recorder: the newest {size(process.file.header.ring_size)}, and older set-up"
 
 
-def _pause_times(pauses: Pauses, origin: int) -> str:
+def _pause_times(pauses: list[Gap], origin: int) -> str:
     spans = [
         f"from {moment(begin, origin)} to {'the end' if end is None else moment(end, origin)}"
-        for begin, end in pauses
+        for _, begin, end in pauses
     ]
     if len(spans) > _MOST_PAUSES_SHOWN:
         spans[_MOST_PAUSES_SHOWN:] = [f"and {counted(len(spans) - _MOST_PAUSES_SHOWN, 'more time')}"]
@@ -103,7 +104,7 @@ def title(run: Run) -> str:
     return f"{len(others) + 1:,} processes" if others else process_title(first)
 
 
-def stats_lines(totals: Totals, sort: str | None = None, *, is_narrowed: bool = False) -> Iterator[str]:
+def stats_lines(totals: Totals, sort: str | None, *, is_narrowed: bool) -> Iterator[str]:
     processes = totals.run.processes
     for process in processes[:_MOST_PROCESSES_SHOWN]:
         if len(processes) > 1:

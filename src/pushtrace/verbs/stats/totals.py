@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,26 +11,40 @@ from numpy.typing import NDArray
 from pushtrace.errors import PushtraceError
 from pushtrace.trace.batch import Batch, Chosen
 from pushtrace.trace.call_sites import Site, Sites
-from pushtrace.trace.columns import Mask, any_by, distinct, is_among, lookup, rows_by_value, rows_from, sum_by
+from pushtrace.trace.columns import Mask, distinct, is_among, lookup, rows_by_value, sum_by
 from pushtrace.trace.idle import may_have_times
 from pushtrace.trace.idle_gaps import WORK_OPS
 from pushtrace.trace.reader import ProcessReader, Run
-from pushtrace.trace.schema import Attribution, Calls, EventKind, Op, Operations, Want
+from pushtrace.trace.schema import Attribution, Calls, EventKind, Op, Want
 from pushtrace.trace.selection import UNNAMED, Selection, Selector
 from pushtrace.trace.signature import Kind
 from pushtrace.verbs.explain.gpu_use import GpuBusy
+from pushtrace.verbs.gaps import Gap, GapFinder
+from pushtrace.verbs.masks import has_both_times, is_own_kernel, is_silent_launch
 from pushtrace.verbs.stats.gpu_time import GpuTime, Histogram, durations_of
-from pushtrace.verbs.stats.rows import GROUPINGS, Grouping, Row, known_ns, sorted_rows
+from pushtrace.verbs.stats.launches import indirect_launches, ran_their_kernels
+from pushtrace.verbs.stats.rows import Grouping, Row, known_ns, sorted_rows
 
-__all__ = ["GROUPINGS", "Grouping", "Row", "Totals", "TotalsBuilder", "totals_of"]
-
-Pauses = list[tuple[int, int | None]]
-"""When each of a process's pauses began and, if it did, ended."""
-_Key = tuple[str | None, str | None, str | None, Site | None, int | None]
-"""The first fields of a `Row`."""
 _Values = NDArray[np.int32]
-_KeyOf = Callable[[int], _Key]
 _SENDS_PROGRAMS_WORK = (Kind.GRAPH_LAUNCH, Kind.COPY, Kind.MEMSET)
+_LABELS = dict.fromkeys((Attribution.OBSERVED, Attribution.ALONE, Attribution.EVIDENCE)) | {
+    Attribution.AMBIGUOUS: "(ambiguous)",
+    Attribution.NONE: "(no call)",
+}
+"""Entries of no one call are shown in rows with these names."""
+
+
+class _Key(NamedTuple):
+    """The first fields of a `Row`."""
+
+    api: str | None = None
+    kernel: str | None = None
+    range: str | None = None
+    site: Site | None = None
+    thread: int | None = None
+
+
+_KeyOf = Callable[[int], _Key]
 
 
 @dataclass
@@ -58,26 +73,37 @@ class Totals:
     by: Grouping
     calls: int = 0
     doorbells: int = 0
-    entries: int = 0
-    bytes: int = 0
     fetched_early: int = 0
     """Entries that a busy channel took before trap mode had copied them."""
     launches_without_entries: int = 0
-    entries_by_attribution: Counter[str] = field(default_factory=Counter)
-    bytes_by_attribution: Counter[str] = field(default_factory=Counter)
+    by_attribution: dict[Attribution, Row] = field(
+        default_factory=lambda: {attribution: Row(label) for attribution, label in _LABELS.items()}
+    )
+    """The entries and bytes of each, and the GPU time that is in no row because it is of no one call."""
     kept_setup: KeptSetup = field(default_factory=KeptSetup)
     rows: list[Row] = field(default_factory=list)
     """Most bytes first, or by kernel most GPU time, with the driver's own work last."""
     gpu: GpuTime | None = None
     """Of the rows and the entries of no one call. It is None if the recording has no times."""
-    gpu_by_attribution: dict[str, GpuTime] = field(default_factory=dict)
-    """Of the work that is in no row, because its entry is of no one call."""
     gpu_uses: dict[ProcessReader, list[GpuBusy]] = field(default_factory=dict)
     """As `explain` has them. `TotalsBuilder` leaves it empty."""
-    pauses: dict[ProcessReader, Pauses] = field(default_factory=dict)
+    pauses: dict[ProcessReader, list[Gap]] = field(default_factory=dict)
     """All of them, whatever was selected."""
     queries: list[QueryCount] = field(default_factory=list)
     """Most calls first. They have no times, so a selection narrows them only by process."""
+
+    @property
+    def entries(self) -> int:
+        return sum(row.entries for row in self.by_attribution.values())
+
+    @property
+    def bytes(self) -> int:
+        return sum(row.bytes for row in self.by_attribution.values())
+
+    @property
+    def unattributed(self) -> list[Row]:
+        """Rows for the entries of no one call, with a label in place of an API."""
+        return [row for row in self.by_attribution.values() if row.api and row.entries]
 
 
 def _query_counts(run: Run) -> list[QueryCount]:
@@ -92,24 +118,15 @@ def _query_counts(run: Run) -> list[QueryCount]:
 
 
 def launches_without_entries(calls: Calls, chosen: Mask) -> int:
-    """How many chosen launch calls succeeded outside any stream capture, and yet left nothing."""
-    is_launch = (calls.kind == Kind.LAUNCH) | (calls.kind == Kind.GRAPH_LAUNCH)
-    silent = calls[chosen & is_launch & (calls.entry_count == 0)]
-    is_explained = silent.is_hidden | silent.is_contested | silent.may_be_captured
-    return int(np.count_nonzero(silent.has_returned & (silent.result == 0) & ~is_explained))
-
-
-def program_launches(batch: Batch) -> Mask:
-    """The operations that run one of the program's kernels."""
-    found: Mask = (batch.operations.op == Op.LAUNCH) & ~batch.operations.is_internal
-    return found
+    return int(np.count_nonzero(chosen & is_silent_launch(calls) & ~calls.is_hidden))
 
 
 class TotalsBuilder:
     """Feed it every batch of each process in turn, and then finish. The passes need its `want`."""
 
     def __init__(self, run: Run, selection: Selection, by: Grouping = "api") -> None:
-        needs_operations = by == "kernel" or any(map(may_have_times, run.processes))
+        self._may_have_times = any(map(may_have_times, run.processes))
+        needs_operations = by == "kernel" or self._may_have_times
         self.want = selection.want | (Want.OPERATIONS if needs_operations else Want.NOTHING)
         self._has_times = False
         """Whether any work so far has times, chosen or not."""
@@ -117,6 +134,7 @@ class TotalsBuilder:
         self._gpu_in_ranges: dict[str, GpuTime] = defaultdict(GpuTime)
         self._durations: dict[_Key, Histogram] = defaultdict(Histogram)
         self._totals, self._selection = Totals(run, by, pauses={p: [] for p in run.processes}), selection
+        self._gaps = {process: GapFinder(process) for process in run.processes}
         self._rows: dict[_Key, Row] = {}
         self._entered: Counter[str | None] = Counter()
         self._sites = {p: Sites(p.file.header.start_realtime_ns) for p in run.processes}
@@ -125,8 +143,9 @@ class TotalsBuilder:
 
     def feed(self, process: ProcessReader, batch: Batch, chosen: Chosen) -> None:
         """The batch is whole. For `kept_setup` to be counted, `chosen` must keep the hidden rows."""
-        self._add_pauses(process, batch)
-        self._has_times |= bool((durations_of(batch.operations) >= 0).any())
+        gaps = self._gaps[process].ended_in(batch.events)
+        self._totals.pauses[process] += (gap for gap in gaps if gap.kind == "paused")
+        self._has_times |= bool(has_both_times(batch.operations).any())
         kept = self._totals.kept_setup
         hidden_calls = chosen.calls & batch.calls.is_hidden
         hidden_entries = chosen.entries & batch.entries.is_hidden
@@ -142,7 +161,7 @@ class TotalsBuilder:
         values, key_of = self._grouping(process, batch)
         self._add_calls(process, batch, values, key_of)
         is_counted = self._add_kernel_runs(batch) if self._totals.by == "kernel" else None
-        if any(map(may_have_times, self._totals.run.processes)):
+        if self._may_have_times:
             self._add_work(batch, values, key_of, is_counted)
 
     def finish(self) -> Totals:
@@ -155,8 +174,8 @@ class TotalsBuilder:
             self._finish_gpu_times()
         for row in self._rows.values():
             row.entered = self._entered[row.range]
-        totals.entries = totals.entries_by_attribution.total()
-        totals.bytes = totals.bytes_by_attribution.total()
+        for process, gaps in self._gaps.items():
+            totals.pauses[process] += gaps.unended()
         totals.rows = sorted(self._rows.values(), key=lambda row: (-row.bytes, -row.host_ns, row.api or ""))
         if totals.by == "kernel":
             totals.rows = sorted_rows(totals.rows, totals.by, "gpu_ns")
@@ -170,9 +189,10 @@ class TotalsBuilder:
 
     def _finish_gpu_times(self) -> None:
         totals = self._totals
-        totals.gpu = sum([*self._gpu.values(), *totals.gpu_by_attribution.values()], GpuTime())
+        loose = (row.gpu for row in totals.by_attribution.values() if row.gpu)
+        totals.gpu = sum([*self._gpu.values(), *loose], GpuTime())
         # A row may have work and no calls, as a range that only holds other ranges has.
-        for key in [*self._gpu, *((None, None, name, None, None) for name in self._gpu_in_ranges)]:
+        for key in [*self._gpu, *(_Key(range=name) for name in self._gpu_in_ranges)]:
             self._row(key)
         for key, row in self._rows.items():
             row.gpu, row.gpu_spread = self._gpu[key], self._durations[key].spread()
@@ -183,26 +203,14 @@ class TotalsBuilder:
     def _row(self, key: _Key) -> Row:
         return self._rows.get(key) or self._rows.setdefault(key, Row(*key))
 
-    def _add_pauses(self, process: ProcessReader, batch: Batch) -> None:
-        kinds, pauses = batch.events.kind, self._totals.pauses[process]
-        changes = batch.events[(kinds == EventKind.PAUSE) | (kinds == EventKind.RESUME)]
-        for kind, time_ns in zip(changes.kind.tolist(), changes.time_ns.tolist(), strict=True):
-            is_paused = bool(pauses) and pauses[-1][1] is None
-            if kind == EventKind.PAUSE and not is_paused:
-                pauses.append((time_ns, None))
-            elif kind == EventKind.RESUME and is_paused:
-                pauses[-1] = (pauses[-1][0], time_ns)
-            elif kind == EventKind.RESUME and not pauses:
-                pauses.append((process.start_ns, time_ns))
-
     def _add_entries(self, batch: Batch, counted: Mask) -> None:
         totals, entries = self._totals, batch.entries
         totals.doorbells += int(entries.opens_doorbell[counted].sum())
         totals.fetched_early += int(entries.was_fetched_early[counted].sum())
-        for attribution in Attribution:
-            if len(sizes := entries.bytes[counted & (entries.attribution == attribution)]):
-                totals.entries_by_attribution[attribution.name.lower()] += len(sizes)
-                totals.bytes_by_attribution[attribution.name.lower()] += int(sizes.sum())
+        for attribution, row in totals.by_attribution.items():
+            sizes = entries.bytes[counted & (entries.attribution == attribution)]
+            row.entries += len(sizes)
+            row.bytes += int(sizes.sum())
 
     def _add_events(self, batch: Batch) -> None:
         kinds = batch.events.kind
@@ -237,7 +245,7 @@ class TotalsBuilder:
     def _add_work(self, batch: Batch, values: _Values, key_of: _KeyOf, is_counted: Mask | None) -> None:
         """By kernel, `is_counted` has the entries whose kernels `_add_kernel_runs` counted."""
         is_work = is_among(batch.operations.op, (*WORK_OPS, Op.CONDITIONAL, Op.UNRESOLVED))
-        work, by_attribution = batch.operations[is_work], self._totals.gpu_by_attribution
+        work = batch.operations[is_work]
         durations_ns, call = durations_of(work), batch.entries.call[work.entry]
         attribution = batch.entries.attribution[work.entry]
         is_run = np.zeros(len(work), bool)
@@ -245,13 +253,13 @@ class TotalsBuilder:
             # A kernel's row has only its runs. What else its launches sent is in their function's row.
             named = -np.minimum(lookup(values, call, 0), 0)
             is_ambiguous = (attribution == Attribution.AMBIGUOUS) & (work.kernel != 0)
-            is_run = program_launches(batch)[is_work] & ((named > 0) | is_counted[work.entry] | is_ambiguous)
+            is_run = is_own_kernel(work) & ((named > 0) | is_counted[work.entry] | is_ambiguous)
             self._add_run_times(batch, np.where(named > 0, named, work.kernel)[is_run], durations_ns[is_run])
             values = batch.calls.signature
         is_loose = ~is_run & (call < 0)
         for value, rows in rows_by_value(attribution[is_loose]):
-            name, time = Attribution(value).name.lower(), GpuTime.of(durations_ns[is_loose][rows])
-            by_attribution[name] = by_attribution.get(name, GpuTime()) + time
+            row = self._totals.by_attribution[Attribution(value)]
+            row.gpu = (row.gpu or GpuTime()) + GpuTime.of(durations_ns[is_loose][rows])
         call, durations_ns = call[~is_run & ~is_loose], durations_ns[~is_run & ~is_loose]
         for value, rows in rows_by_value(values[call]):
             self._gpu[key_of(value)] += GpuTime.of(durations_ns[rows])
@@ -264,7 +272,7 @@ class TotalsBuilder:
     def _add_run_times(self, batch: Batch, kernels: _Values, durations_ns: NDArray[np.int64]) -> None:
         for text, rows in rows_by_value(kernels):
             if self._selection.is_kernel(kernel := batch.catalog.texts[text] or UNNAMED):
-                key, own = (None, kernel, None, None, None), durations_ns[rows]
+                key, own = _Key(kernel=kernel), durations_ns[rows]
                 self._gpu[key] += GpuTime.of(own)
                 self._durations[key].add(own[own >= 0])
 
@@ -279,89 +287,46 @@ class TotalsBuilder:
         return inside
 
     def _grouping(self, process: ProcessReader, batch: Batch) -> tuple[_Values, _KeyOf]:
-        """A number for each call, and how to find a number's row."""
+        """A number for each call, and the key of a number's row. Negative numbers are kernels or threads."""
         calls, catalog, by = batch.calls, batch.catalog, self._totals.by
         if by == "range":
             texts = np.where(calls.range > 0, lookup(catalog.ranges.text, calls.range, -1), -1)
-            return texts, lambda text: (None, None, None if text < 0 else catalog.texts[text], None, None)
+            return texts, lambda text: _Key(range=None if text < 0 else catalog.texts[text])
         if by == "line":
             stacks, rows = np.unique(calls.stack, return_inverse=True)
             sites = {stack: self.site_of(process, batch, stack) for stack in stacks.tolist()}
             has_site = np.array([site is not None for site in sites.values()], bool)[rows]
             values = np.where(has_site, calls.stack, ~calls.thread)
-            return values, lambda value: (None, None, None, sites.get(value), ~value if value < 0 else None)
+            return values, lambda value: _Key(thread=~value) if value < 0 else _Key(site=sites[value])
 
         def api_or_kernel(value: int) -> _Key:
-            if value < 0:
-                return None, catalog.texts[-value], None, None, None
-            return catalog.signatures[value].name, None, None, None, None
+            return _Key(kernel=catalog.texts[-value]) if value < 0 else _Key(catalog.signatures[value].name)
 
         if by == "api":
             return calls.signature, api_or_kernel
         return np.where(ran_their_kernels(batch), -calls.kernel, calls.signature), api_or_kernel
 
     def _add_kernel_runs(self, batch: Batch) -> Mask:
-        """Returns the entries that it counts: those of graph launches, and the ambiguous ones whose kernels
-        no call's row counts."""
-        launches, api, graph = indirect_launches(batch)
+        """Count the `indirect_launches`, and return the entries that may have such launches."""
+        launches, signatures, is_graph = indirect_launches(batch)
         firsts, groups = distinct(launches.kernel)
-        counts, in_graphs = np.bincount(groups), sum_by(groups, graph[launches.entry] >= 0, len(firsts))
+        counts, in_graphs = np.bincount(groups), sum_by(groups, is_graph[launches.entry], len(firsts))
         for group, first in enumerate(firsts.tolist()):
             if self._selection.is_kernel(kernel := batch.catalog.texts[launches.kernel[first]] or UNNAMED):
-                row = self._row((None, kernel, None, None, None))
-                row.api = row.api or batch.catalog.signatures[api[launches.entry[first]]].name
+                row = self._row(_Key(kernel=kernel))
+                row.api = row.api or batch.catalog.signatures[signatures[launches.entry[first]]].name
                 row.count += int(counts[group])
                 row.in_graphs += int(in_graphs[group])
-        return api >= 0
+        return signatures >= 0
 
 
-def indirect_launches(batch: Batch) -> tuple[Operations, _Values, _Values]:
-    """The runs of kernels that no launch call counts, because they are in graphs or in ambiguous entries.
-
-    With them come, for each entry, the signatures of the call that stands for it and of its graph launch.
-    Either may be -1.
-    """
-    calls, candidates, entries = batch.calls, batch.candidates, batch.entries
-    graph = lookup(np.where(calls.kind == Kind.GRAPH_LAUNCH, calls.signature, -1), entries.call, -1)
-    api = graph.copy()
-    launches = batch.operations[program_launches(batch)]
-    is_counted = np.zeros(len(launches), bool)
-    if len(candidates):
-        entry = np.repeat(np.arange(len(entries)), entries.candidate_count)
-        rivals = candidates[rows_from(entries.first_candidate, entries.candidate_count)]
-        is_graph = rivals.kind == Kind.GRAPH_LAUNCH
-        is_untold = is_graph | ((rivals.kind == Kind.LAUNCH) & rivals.may_be_captured)
-        is_open = any_by(entry[is_untold], len(entries)) & ~entries.is_hidden
-        api[is_open] = candidates.signature[entries.first_candidate[is_open]]
-        firsts = np.flatnonzero(is_graph & is_open[entry])
-        firsts = firsts[distinct(entry[firsts])[0]]
-        api[entry[firsts]] = graph[entry[firsts]] = rivals.signature[firsts]
-        # The entry may be that of a plain launch, which is counted by its call.
-        plain = (entry << 32 | rivals.kernel)[~is_untold & (rivals.kernel != 0)]
-        is_counted = np.isin(launches.entry.astype(np.int64) << 32 | launches.kernel, plain)
-    return launches[(api[launches.entry] >= 0) & ~is_counted], api, graph
-
-
-def ran_their_kernels(batch: Batch) -> Mask:
-    """A launch that failed or was captured did not, though it may have uploaded the kernel's code."""
-    calls = batch.calls
-    has_launch = any_by(batch.entries.call[batch.operations.entry[program_launches(batch)]], len(calls))
-    has_run = np.where(calls.may_be_captured, has_launch, calls.has_returned | (calls.entry_count > 0))
-    has_failed = calls.has_returned & (calls.result != 0)
-    ran: Mask = (calls.kind == Kind.LAUNCH) & (calls.kernel != 0) & ~has_failed & has_run
-    return ran
-
-
-def totals_of(run: Run, selection: Selection | None = None, by: Grouping = "api") -> Totals:
-    """With a pass of its own. It reads to the end, since the totals say whether all of a file is sound.
-
-    It is for a quick summary, so it leaves out GPU times unless it is by kernel.
-    """
+def totals_of(run: Run, selection: Selection | None = None) -> Totals:
+    """The totals by API, without GPU times, from a pass of their own."""
     selection = selection or Selection()
     run = selection.processes_in(run)
-    builder = TotalsBuilder(run, selection, by)
+    builder = TotalsBuilder(run, selection)
     for process in run.processes:
         selector = Selector(selection, process, hidden=True)
-        for batch in process.batches(builder.want if by == "kernel" else selection.want):
+        for batch in process.batches(selection.want):
             builder.feed(process, batch, selector.choose(batch))
     return builder.finish()

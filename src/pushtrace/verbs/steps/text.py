@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from pushtrace.text.phrases import first_few
 from pushtrace.text.tables import table_lines
 from pushtrace.text.terminal import printable
 from pushtrace.text.units import counted, measured_duration, percent
@@ -20,8 +21,7 @@ _NO_STEPS = "no steps: no work repeats. A range or `pushtrace.mark('step')` in e
 def _runs(numbers: Rows) -> str:
     """Such as `0-2, 24`."""
     runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
-    texts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:_MOST_RUNS_NAMED]]
-    return ", ".join(texts + ["..."] * (len(runs) > _MOST_RUNS_NAMED))
+    return first_few([f"{run[0]}-{run[-1]}" if len(run) > 1 else run[0] for run in runs], _MOST_RUNS_NAMED)
 
 
 def _busy(busy_ns: int | None, duration_ns: int) -> str:

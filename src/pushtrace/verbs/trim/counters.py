@@ -7,21 +7,13 @@ values in the same methods that the driver uses for its own counters. Only the a
 import numpy as np
 
 from pushtrace.trace.batch import Batch
-from pushtrace.trace.columns import Mask, any_by, distinct, lookup
+from pushtrace.trace.columns import distinct, lookup
 from pushtrace.trace.schema import Op, Releaser, Want
+from pushtrace.verbs.masks import is_named, may_be_sent_by
 
 VALUE_CALLS = ("cuStreamWriteValue", "cuStreamWaitValue")
 """Their `address` is a semaphore of the program's, and their `payload` its value."""
 _MEMORY_OPERATION_CALLS = (*VALUE_CALLS, "cuStreamBatchMemOp")
-
-
-def _may_be_sent_by(batch: Batch, prefixes: tuple[str, ...]) -> Mask:
-    entries = batch.entries
-    is_one = batch.catalog.signatures_where(lambda signature: signature.name.startswith(prefixes))
-    entry_of_candidate = np.repeat(np.arange(len(entries)), entries.candidate_count)
-    by_candidate = any_by(entry_of_candidate[is_one[batch.candidates.signature]], len(entries))
-    sent: Mask = lookup(is_one[batch.calls.signature], entries.call, False) | by_candidate
-    return sent
 
 
 class DriverCounters:
@@ -53,14 +45,13 @@ class DriverCounters:
         is_counter = is_release & (ops.has_timestamp | by_qmd)
         # In the entry of a memory operation, the program's semaphores come first and the counter last.
         ends_several = (np.diff(ops.entry, prepend=-1) == 0) & (np.diff(ops.entry, append=-1) != 0)
-        is_counter &= ends_several | ~_may_be_sent_by(batch, _MEMORY_OPERATION_CALLS)[ops.entry]
+        is_counter &= ends_several | ~may_be_sent_by(batch, _MEMORY_OPERATION_CALLS)[ops.entry]
         self._counters.update(np.unique(ops.address[is_counter]).tolist())
 
         is_allocated = lookup(batch.catalog.mappings.is_allocation, ops.mapping, False)
         self._programs.update(np.unique(ops.address[is_allocated]).tolist())
-        has_value = batch.catalog.signatures_where(lambda signature: signature.name.startswith(VALUE_CALLS))
         for calls in (batch.calls, batch.candidates):
-            addresses, _ = batch.argument(calls[has_value[calls.signature]], "address")
+            addresses, _ = batch.argument(calls[is_named(batch, calls, VALUE_CALLS)], "address")
             self._programs.update(np.unique(addresses).tolist())
 
         stamped = ops[is_release & ops.has_timestamp & ~by_qmd]

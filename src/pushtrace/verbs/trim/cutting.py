@@ -14,7 +14,8 @@ from pushtrace.trace.columns import Mask, Rows, distinct, lookup
 from pushtrace.trace.layout import MarkKind, Record, RecordType
 from pushtrace.trace.record_table import RecordTable
 from pushtrace.trace.signature import Signature
-from pushtrace.verbs.trim.excerpt import Excerpt, Numbers
+from pushtrace.verbs.joins import find_in_sorted, mapped
+from pushtrace.verbs.trim.excerpt import Excerpt
 from pushtrace.verbs.trim.marks import Marks, OpenMarks
 
 _SETUP = layout.WHILE_PAUSED | layout.KEPT | layout.UNCHOSEN
@@ -25,14 +26,6 @@ _ALWAYS = [
 # Offsets into the records' bodies. Those of a call or an entry, or about one, start with its number.
 _NUMBER, _CALL_TICKS, _CALL_API_WORD, _SITE_STACK, _DOORBELL_CALL, _IOCTL_CALL = 0, 8, 40, 8, 8, 16
 _ENTRY_TICKS, _ENTRY_CALL, _ENTRY_THREAD_WORD = 24, 40, 48
-
-
-def _find(numbers: NDArray[Any], among: Numbers) -> Rows:
-    """The index of each number among sorted ones, or -1."""
-    wanted = numbers.astype(np.int64)
-    indexes = np.searchsorted(among, wanted)
-    found: Rows = np.where(np.searchsorted(among, wanted, "right") > indexes, indexes, -1)
-    return found
 
 
 class _Cutter:
@@ -52,15 +45,11 @@ class _Cutter:
         span, records = self._excerpt.records, self._records_passed + np.arange(len(table))
         is_kept = np.isin(table.type, _ALWAYS)
         is_kept |= (table.type == RecordType.PROGRESS) & (records >= span.start) & (records < span.stop)
-        is_kept[
-            self._cut_marks(table, span.start - self._records_passed, span.stop - self._records_passed)
-        ] = True
-        for rows in (
-            self._cut_calls(table),
-            self._cut_entries(table),
-            self._cut_parts_of_calls(table, records),
-        ):
-            is_kept[rows] = True
+        start, stop = span.start - self._records_passed, span.stop - self._records_passed
+        is_kept[self._cut_marks(table, start, stop)] = True
+        is_kept[self._cut_calls(table)] = True
+        is_kept[self._cut_entries(table)] = True
+        is_kept[self._cut_parts_of_calls(table, records)] = True
         self._records_passed += len(table)
         kept, places = np.flatnonzero(is_kept), sorted(self._insertions)
         *before_each, rest = np.split(kept, np.searchsorted(kept, places))
@@ -70,7 +59,7 @@ class _Cutter:
         yield from table.encoded(rest)
 
     def _is_of_chosen_call(self, table: RecordTable, rows: Rows, offset: int) -> Mask:
-        return _find(table.word(rows, offset), self._excerpt.chosen_calls) >= 0
+        return find_in_sorted(self._excerpt.chosen_calls, table.word(rows, offset)) >= 0
 
     def _cut_marks(self, table: RecordTable, start: int, stop: int) -> Rows:
         """Keep those open at the first chosen row, all up to the last, and the ends of those then open."""
@@ -98,20 +87,17 @@ class _Cutter:
             try:
                 api, signature = Signature.parse(record[2])
             except (struct.error, ValueError):
-                raise Damage("a API record makes no sense") from None
+                raise Damage("an API record makes no sense") from None
             self._unwritten[RecordType.API, api] = record
             self._kernel_offsets[api] = signature.kernel_offset or 0
         rows = table.rows_of(RecordType.CALL, layout.CALL.size)
         is_chosen = self._is_of_chosen_call(table, rows, _NUMBER)
-        is_needed = _find(table.word(rows, _NUMBER), self._excerpt.needed_calls) >= 0
+        is_needed = find_in_sorted(self._excerpt.needed_calls, table.word(rows, _NUMBER)) >= 0
         table.add_flags(rows[is_needed & ~is_chosen], _SETUP)
         rows = rows[is_chosen | is_needed]
         apis = table.word(rows, _CALL_API_WORD) >> 32 & 0xFFFF
         self._insert_first_uses(RecordType.API, rows, apis)
-        firsts, groups = distinct(apis)
-        offsets = np.array([self._kernel_offsets.get(api, 0) for api in apis[firsts].tolist()], np.intp)[
-            groups
-        ]
+        offsets = mapped(apis, lambda api: self._kernel_offsets.get(api, 0))
         self._insert_kernel_names(table, rows[offsets > 0], table.word(rows, offsets)[offsets > 0])
         return rows
 
@@ -131,7 +117,7 @@ class _Cutter:
 
     def _cut_entries(self, table: RecordTable) -> Rows:
         entries, rows = self._excerpt.entries, table.rows_of(RecordType.ENTRY, layout.ENTRY.size)
-        found = _find(table.word(rows, _NUMBER), entries.number)
+        found = find_in_sorted(entries.number, table.word(rows, _NUMBER))
         setup = rows[~lookup(entries.is_chosen, found, True)]
         table.add_flags(setup, _SETUP)
         table.remove_flags(setup, layout.ENTRY_HAS_TIMES)
@@ -142,9 +128,11 @@ class _Cutter:
         table.set_word(changed, _ENTRY_CALL, senders.call.astype(np.uint64))
         table.set_word(changed, _ENTRY_THREAD_WORD, channels | senders.thread.astype(np.uint64))
         code = table.rows_of(RecordType.CODE, layout.CODE.size)
-        code = code[_find(table.word(code, _NUMBER), entries.number) >= 0]
+        code = code[find_in_sorted(entries.number, table.word(code, _NUMBER)) >= 0]
         times = table.rows_of(RecordType.TIMES, layout.TIMES.size)
-        times = times[lookup(entries.is_chosen, _find(table.word(times, _NUMBER), entries.number), False)]
+        times = times[
+            lookup(entries.is_chosen, find_in_sorted(entries.number, table.word(times, _NUMBER)), False)
+        ]
         return np.concatenate([rows[found >= 0], code, times])
 
     def _cut_parts_of_calls(self, table: RecordTable, records: Rows) -> Rows:
@@ -157,7 +145,7 @@ class _Cutter:
         doorbells = doorbells[self._is_of_chosen_call(table, doorbells, _DOORBELL_CALL)]
         ioctls = table.rows_of(RecordType.IOCTL, layout.IOCTL.size)
         is_chosen = self._is_of_chosen_call(table, ioctls, _IOCTL_CALL)
-        is_needed = _find(records[ioctls], self._excerpt.needed_ioctls) >= 0
+        is_needed = find_in_sorted(self._excerpt.needed_ioctls, records[ioctls]) >= 0
         table.add_flags(ioctls[is_needed & ~is_chosen], _SETUP)
         return np.concatenate([sites, doorbells, ioctls[is_chosen | is_needed]])
 

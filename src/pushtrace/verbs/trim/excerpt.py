@@ -171,7 +171,7 @@ class ExcerptFinder:
         ambiguous, candidates = np.concatenate(self._candidates, axis=1)
         mappings = self._process.latest.mappings
         regions = mappings[[row for row in self._mappings if row >= 0]]
-        mapped = mappings[np.append(regions.mapping[regions.mapping >= 0], [])]
+        mapped = mappings[regions.mapping[regions.mapping >= 0]]
         drivers = type(regions).concatenate([regions[~regions.is_allocation], mapped])
         calls = _sorted(
             needs.calls | self._graphs.needed,

@@ -7,6 +7,7 @@ import numpy as np
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import Mask, distinct
 from pushtrace.trace.signature import Kind, Signature
+from pushtrace.verbs.masks import is_named
 
 _CAPTURING = ("cuStreamBegin", "cuStreamEndCapture")
 _ROLES = ("graph", "executable", "original", "child")
@@ -40,10 +41,8 @@ class GraphCalls:
         """For each graph call in the rows `asked`, give the calls that built and uploaded its graph."""
         calls, catalog = batch.calls, batch.catalog
         builds = catalog.signatures_where(_builds)[calls.signature]
-        is_graph_call = catalog.signatures_where(lambda each: each.name.startswith("cuGraph"))[
-            calls.signature
-        ]
-        sends, is_asked = is_graph_call & (calls.entry_count > 0), np.isin(np.arange(len(calls)), asked)
+        sends = is_named(batch, calls, "cuGraph") & (calls.entry_count > 0)
+        is_asked = np.isin(np.arange(len(calls)), asked)
         # Until the next call that builds, further launches of the same graph need nothing new.
         senders = np.flatnonzero(sends)
         executables, _ = batch.argument(calls[senders], "executable")

@@ -19,6 +19,7 @@ from pushtrace.trace.selection import Selection, Selector
 from pushtrace.trace.signature import Kind
 from pushtrace.verbs.explain.periods import Periods
 from pushtrace.verbs.explain.scope_builder import ScopeBuilder
+from pushtrace.verbs.joins import find_in_sorted
 
 
 class _HostCalls(LongColumns):
@@ -132,7 +133,7 @@ class ProfileReader:
         calls = self._calls.take(sorted_by="number")
         period_of = scope.periods.of_calls
         # The account lends the program's lines to threads that have none, such as autograd's.
-        rows = _rows_of_calls(calls, work.call)
+        rows = find_in_sorted(calls.number, work.call)
         calls.rows["stack"][rows[rows >= 0]] = work.stack[rows >= 0]
         causes = _summed(
             None,
@@ -141,7 +142,7 @@ class ProfileReader:
             cause=ledger.calls.cause,
             signature=work.signature,
         )
-        stacks = lookup(calls.stack, _rows_of_calls(calls, runs.call), -1)
+        stacks = lookup(calls.stack, find_in_sorted(calls.number, runs.call), -1)
         kernels = _summed(
             runs.gpu_ns,
             runs.timed + runs.untimed,
@@ -165,10 +166,3 @@ class ProfileReader:
         )
         facts = self._process, scope.catalog, scope.site_of, scope.has_times, scope.periods, kinds
         return Profile(*facts, ledger.amounts_ns, of_calls, causes, kernels, losses)
-
-
-def _rows_of_calls(calls: _HostCalls, numbers: Rows) -> Rows:
-    """It is -1 for a call that has no row."""
-    known = np.append(calls.number, -2)
-    rows = np.searchsorted(known[:-1], numbers)
-    return np.where(known[rows] == numbers, rows, -1)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from pushtrace.text.phrases import first_few, with_and
 from pushtrace.text.tables import table_lines
 from pushtrace.text.units import counted, measured_duration
 from pushtrace.text.wrapping import wrapped
@@ -48,10 +49,6 @@ class Section(NamedTuple):
     """The first row of each is its heading."""
 
 
-def _joined(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
-
-
 def _times(subject: str, duration: Delta) -> str:
     a, b = measured_duration(duration.a), measured_duration(duration.b)
     if not duration.is_change:
@@ -61,7 +58,7 @@ def _times(subject: str, duration: Delta) -> str:
 
 
 def _calls(calls: Sequence[tuple[str, float]], silent: frozenset[str], per: str) -> str:
-    counts = _joined([f"{count_text(abs(count))} {api}" for api, count in calls])
+    counts = with_and([f"{count_text(abs(count))} {api}" for api, count in calls])
     which = ", which send nothing" * all(api in silent for api, _ in calls)
     return f"{counts} {'more' if calls[0][1] > 0 else 'fewer'}{per}{which}"
 
@@ -72,9 +69,9 @@ def _evidence(change: StepChange, reason: Reason, per: str) -> str:
         return ": nearly all of them alike, as when the GPU's clock or the size of the data differs"
     names = kernel_names(reason.kernels)
     what = _calls(reason.calls, change.silent_apis, per) if reason.calls else ""
-    what = _joined([names[kernel] for kernel in reason.kernels]) or what
+    what = with_and([names[kernel] for kernel in reason.kernels]) or what
     preposition = "near" if reason.cause == Cause.HOST_STALLS else "at"
-    where = _joined(list(map(line_name, reason.lines)))
+    where = with_and(list(map(line_name, reason.lines)))
     return f": {what}" * bool(what) + f", {preposition} {where}" * bool(where)
 
 
@@ -82,10 +79,8 @@ def _reason(change: StepChange, per: str) -> Iterator[str]:
     if reason := change.reason:
         # Where other causes moved far the other way, this one is more than the whole change.
         is_most = 0.5 < reason.change_ns / change.duration.change < 1.5
-        subject, evidence = (
-            "Most of that" if is_most else "The largest change",
-            _evidence(change, reason, per),
-        )
+        subject = "Most of that" if is_most else "The largest change"
+        evidence = _evidence(change, reason, per)
         yield f"{subject} is {_CAUSES[reason.cause]} ({signed(reason.change_ns)}){evidence}."
         if reason.cause in _LAUNCHING and not any(each.count.is_change for each in change.apis):
             yield "The calls are the same, so the host's own code or the machine's load differs."
@@ -101,7 +96,7 @@ def _reason(change: StepChange, per: str) -> Iterator[str]:
 def _slow_steps(kind: Kind) -> str:
     if not (slow := kind.slow):
         return "no slow step"
-    numbers = ", ".join(map(str, slow[:_MOST_STEPS_NAMED])) + ", ..." * (len(slow) > _MOST_STEPS_NAMED)
+    numbers = first_few(slow, _MOST_STEPS_NAMED)
     slowest = "up to " * (len(slow) > 1) + measured_duration(kind.slowest_ns)
     return f"{counted(len(slow), 'slow step')} of {slowest} ({numbers})"
 
@@ -159,7 +154,7 @@ def _processes(comparison: TimeComparison) -> Iterator[str]:
         noun, number = ("process", shown.pids[1]) if shown.rank is None else ("rank", shown.rank)
         why = ", whose time outside collectives changed most" * bool(changed)
         plural, hint = ("processes", "") if shown.rank is None else ("ranks", " --rank N shows another.")
-        counts = f"Of {len(verdicts):,} {plural}, {_joined(changed) or 'none changed'}."
+        counts = f"Of {len(verdicts):,} {plural}, {with_and(changed) or 'none changed'}."
         yield f"{counts} This is {noun} {number}{why}.{hint}"
 
 

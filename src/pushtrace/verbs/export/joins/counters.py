@@ -12,17 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.errors import PushtraceError
+from pushtrace.text.phrases import first_few_counted
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import Mask, distinct, lookup
 from pushtrace.trace.reader import ProcessReader, Run
 from pushtrace.trace.rows import optional
-from pushtrace.trace.schema import Op, Want
+from pushtrace.trace.schema import Want
 from pushtrace.trace.selection import Selection, Selector
 from pushtrace.verbs.export.joins.function_name import function_name
 from pushtrace.verbs.export.joins.ncu_csv import Measured, Metric, Report, read_report
 from pushtrace.verbs.export.joins.units import base_unit
 from pushtrace.verbs.export.tables.part import Join
 from pushtrace.verbs.export.tables.schema import CounterRow
+from pushtrace.verbs.masks import is_own_kernel
 
 _MOST_NAMED = 3
 _NO_VALUE = ("n/a", "nan", "inf", "-inf", "no data")
@@ -67,9 +69,7 @@ class _Recorded:
     def _launches(self, batch: Batch, is_chosen: Mask) -> tuple[NDArray[Any], ...]:
         ops, entries, launched_before = batch.operations, batch.entries, self.functions.total()
         is_hidden = entries.is_hidden | lookup(batch.calls.is_hidden, entries.call, False)
-        rows = np.flatnonzero(
-            (ops.op == Op.LAUNCH) & (ops.kernel > 0) & ~ops.is_internal & ~is_hidden[ops.entry]
-        )
+        rows = np.flatnonzero(is_own_kernel(ops) & (ops.kernel > 0) & ~is_hidden[ops.entry])
         sizes = np.hstack([ops.grid[rows], ops.block[rows]])
         firsts, groups = distinct(ops.kernel[rows], *sizes.T)
         variants = np.full(len(firsts), -1)
@@ -107,10 +107,8 @@ def _places_of_run(keys: Sequence[_Key], recorded: _Recorded) -> list[int]:
     # As text, whose search takes linear time even in a loop where every place nearly fits.
     letters = {key: chr(code) for code, key in enumerate(dict.fromkeys(keys), 1)}
     spelling = [letters.get(key, "\0") for key in recorded.keys]
-    theirs, ours = (
-        "".join(map(letters.__getitem__, keys)),
-        "".join(map(spelling.__getitem__, recorded.variants.tolist())),
-    )
+    theirs = "".join(map(letters.__getitem__, keys))
+    ours = "".join(map(spelling.__getitem__, recorded.variants.tolist()))
 
     def first_two(may_start: Mask) -> list[int]:
         found: list[int] = []
@@ -128,9 +126,8 @@ def _flaw(key: _Key, count: int, recorded: _Recorded, have: int) -> str:
         return f"it has {count:,} launches of {key}, and the recording {have:,}"
     if other := next((each for each in recorded.keys if each.function == key.function), None):
         return f"it has {key}, where the recording has {other}"
-    there = ", ".join(name for name, _ in recorded.functions.most_common(_MOST_NAMED)) or "nothing by name"
-    more = f" and {len(recorded.functions) - _MOST_NAMED:,} more" * (len(recorded.functions) > _MOST_NAMED)
-    return f"it has {key.function}, and the recording launches {there}{more}"
+    there = first_few_counted([name for name, _ in recorded.functions.most_common()], _MOST_NAMED)
+    return f"it has {key.function}, and the recording launches {there or 'nothing by name'}"
 
 
 def _match_each_kernel(launches: Sequence[Measured], keys: Sequence[_Key], recorded: _Recorded) -> _Match:
@@ -235,10 +232,8 @@ def _join(report: Report, match: _Match, measured: int) -> Join:
 
     def rows_of(entry: int, call: int | None) -> Iterator[CounterRow]:
         for launch, position in by_entry.get(entry, ()):
-            operation, kernel = (
-                int(recorded.operations[position]),
-                recorded.kernels[recorded.variants[position]],
-            )
+            operation = int(recorded.operations[position])
+            kernel = recorded.kernels[recorded.variants[position]]
             for metric, text in launch.values.items():
                 yield CounterRow(entry, operation, call, kernel, launch.id, *_cells(report, metric, text))
 
@@ -269,9 +264,8 @@ def _in_rank_order(
 
     Launchers give ranks their GPUs in order, and start them in order.
     """
-    if set(pids) <= {process.pid for process in processes} and len({p.pid for p in processes}) == len(
-        processes
-    ):
+    recorded_pids = {process.pid for process in processes}
+    if set(pids) <= recorded_pids and len(recorded_pids) == len(processes):
         yield from ((process.pid, process, "their ids") for process in processes if process.pid in pids)
         return
     ranks, hosts = {process.rank for process in processes}, {process.host for process in processes}

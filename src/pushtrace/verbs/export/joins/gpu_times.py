@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pushtrace.errors import PushtraceError
+from pushtrace.text.phrases import first_few
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.reader import ProcessReader, Run
 from pushtrace.trace.schema import Op, Want
@@ -101,8 +102,7 @@ def _candidates(run: Run, profile: Profile) -> list[ProcessReader]:
     [(pid, _)] = profile.pids.most_common(1)
     found = [process for process in run.processes if process.pid == pid]
     if not found:
-        pids = [str(process.pid) for process in run.processes]
-        there = ", ".join(pids[:_MOST_PIDS_NAMED]) + ", ..." * (len(pids) > _MOST_PIDS_NAMED)
+        there = first_few([process.pid for process in run.processes], _MOST_PIDS_NAMED)
         raise PushtraceError(f"{profile.path} is of process {pid}, and the export is of {there}: {_SAME_RUN}")
     return [process for process in found if process.rank == profile.rank] or found
 

@@ -37,9 +37,8 @@ def open_text(path: Path) -> TextIO:
 def cell_text(cell: str) -> str:
     """Without padding, invisible characters, colour codes or the marks that keep a cell as text."""
     if not (cell.isascii() and cell.isprintable()):
-        cell = _INVISIBLE.sub(
-            "", unicodedata.normalize("NFKC", cell)
-        )  # Any kind of space becomes a plain one.
+        # Normalising turns any kind of space into a plain one.
+        cell = _INVISIBLE.sub("", unicodedata.normalize("NFKC", cell))
     cell = cell.strip()
     return _AS_TEXT.sub(r"\1", cell) if cell.startswith(("'", "=")) else cell
 

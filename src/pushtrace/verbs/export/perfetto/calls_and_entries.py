@@ -18,6 +18,7 @@ from pushtrace.verbs.export.perfetto.packets import (
 )
 from pushtrace.verbs.export.tables.part import Part
 from pushtrace.verbs.export.tables.values import Values, ValuesByName, grouped, labelled, numbers
+from pushtrace.verbs.joins import find, mapped
 
 _ADDRESSES = ("dst", "src", "address", "value")
 _NOT_DESCRIBED = (
@@ -55,8 +56,8 @@ def _counter_keys(counters: ValuesByName) -> Values:
 
 def _joined(keys: Values, references: Values) -> tuple[Rows, Rows]:
     """The rows of `keys` that the present references name, in rising order, and the references' rows."""
-    own, order = np.flatnonzero(references.present), np.argsort(keys.data, kind="stable")
-    rows = order[np.searchsorted(keys.data, references.data[own], sorter=order)]
+    own = np.flatnonzero(references.present)
+    rows = find(keys.data, references.data[own])
     rising = np.argsort(rows, kind="stable")
     return rows[rising], own[rising]
 
@@ -98,7 +99,7 @@ class CallAndEntryWriter:
         }
         fields = {
             "type": np.full(len(has_sent), BEGIN),
-            "track_uuid": self._threads.of_each(calls["thread"].data),
+            "track_uuid": mapped(calls["thread"].data, self._threads.__getitem__),
             "name_iid": calls["api"].mapped(packets.names.__getitem__, 0, np.int64),
         }
         annotations = packets.annotations(arguments)
@@ -140,7 +141,7 @@ class CallAndEntryWriter:
             [kernels, apis, packets.names["ambiguous entry"]],
             packets.names["entry of no call"],
         )
-        tracks = self._channels.of_each(entries["channel"].data)
+        tracks = mapped(entries["channel"].data, self._channels.__getitem__)
         fields = {"type": np.full(len(names), INSTANT), "track_uuid": tracks, "name_iid": names}
         packets.events(entries["time_ns"].data, fields, annotations=annotations, flows=flows)
 

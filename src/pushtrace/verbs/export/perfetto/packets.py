@@ -14,6 +14,7 @@ from pushtrace.trace.columns import Rows
 from pushtrace.verbs.export.perfetto.serialising import Assignment, serialised_rows
 from pushtrace.verbs.export.tables.values import Values
 from pushtrace.verbs.extras import needing
+from pushtrace.verbs.joins import groups_of
 
 with needing("perfetto"):
     from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import (
@@ -67,15 +68,6 @@ def _in_range() -> Iterator[None]:
         raise OverflowError(error) from error
 
 
-def _groups(keys: Sequence[NDArray[Any]]) -> list[Rows]:
-    """The rows of each combination of the keys' values."""
-    order, varying = np.arange(len(keys[0])), [key for key in keys if (key != key[:1]).any()]
-    if not varying:
-        return [order] if len(order) else []
-    order = np.lexsort(varying)
-    return np.split(order, np.flatnonzero(np.any([np.diff(key[order]) for key in varying], axis=0)) + 1)
-
-
 def _assignments(message: object, fields: Fields) -> list[Assignment]:
     return [
         Assignment(functools.partial(setattr, message, name), values, is_fixed=values.dtype.kind == "f")
@@ -93,16 +85,12 @@ class Numbering(dict[Any, int]):
         number = self[key] = self._make(key)
         return number
 
-    def of_each(self, keys: NDArray[Any]) -> NDArray[np.int64]:
-        found = np.unique(keys)
-        return np.array([self[key] for key in found.tolist()], np.int64)[np.searchsorted(found, keys)]
-
 
 class PacketWriter:
     """One sequence of packets. `shift_ns` is added to every time."""
 
     def __init__(self, file: IO[bytes], sequence: int, shift_ns: int) -> None:
-        self._file, self._write = file, file.write
+        self._file = file
         self._common = {
             "trusted_packet_sequence_id": sequence,
             "sequence_flags": TracePacket.SEQ_NEEDS_INCREMENTAL_STATE,
@@ -110,17 +98,17 @@ class PacketWriter:
         self._shift_ns = shift_ns
         self._tracks = itertools.count(sequence << 32)
         self._iids = itertools.count(1)
-        self.names = Numbering(lambda text: self._intern("event_names", name=text))
-        self._keys = Numbering(lambda text: self._intern("debug_annotation_names", name=text))
+        self.names = Numbering(lambda text: self._intern("event_names", text))
+        self._keys = Numbering(lambda text: self._intern("debug_annotation_names", text))
         self._put(sequence_flags=TracePacket.SEQ_INCREMENTAL_STATE_CLEARED, first_packet_on_sequence=True)
 
     def _put(self, **packet: object) -> None:
         with _in_range():
-            self._write(Trace(packet=[self._common | packet]).SerializeToString())
+            self._file.write(Trace(packet=[self._common | packet]).SerializeToString())
 
-    def _intern(self, table: str, **entry: object) -> int:
+    def _intern(self, table: str, name: str) -> int:
         iid = self.new_iid()
-        self._put(interned_data={table: [{"iid": iid, **entry}]})
+        self._put(interned_data={table: [{"iid": iid, "name": name}]})
         return iid
 
     def new_iid(self) -> int:
@@ -164,7 +152,7 @@ class PacketWriter:
         intern = trace.packet.add(**self._common).interned_data.debug_annotation_string_values.add
         for iid, label in zip(iids.tolist(), values.labels, strict=True):
             intern(iid=iid, str=label.encode())
-        self._write(trace.SerializeToString() if len(iids) else b"")
+        self._file.write(trace.SerializeToString() if len(iids) else b"")
         return {"name_iid": key, "string_value_iid": iids[values.data]}
 
     def annotations(self, arguments: Mapping[str, Values]) -> list[Repeated]:
@@ -199,7 +187,7 @@ class PacketWriter:
         )
         keys = [has_end, *(each.counts for each in (*arguments, *ids)), *(fields[name] for name in group_by)]
         serialised = np.empty(count, object)
-        for rows in _groups(keys):
+        for rows in groups_of(*keys):
             trace = Trace()
             own = {name: values[rows] for name, values in fields.items()}
             event, assignments = self._add_event(trace, times_ns[rows], own)
@@ -214,7 +202,7 @@ class PacketWriter:
                 assignments += self._add_event(trace, ends_ns.data[rows], end)[1]
             with _in_range():
                 serialised[rows] = serialised_rows(trace, assignments)
-        (write or self._write)(b"".join(serialised.tolist()))
+        (write or self._file.write)(b"".join(serialised.tolist()))
 
     def _add_event(self, trace: Any, times_ns: NDArray[Any], fields: Fields) -> tuple[Any, list[Assignment]]:
         packet = trace.packet.add(**self._common)

@@ -4,17 +4,13 @@ import numpy as np
 
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.catalog import MEMORY_KINDS
-from pushtrace.trace.columns import Mask, any_by, lookup
+from pushtrace.trace.columns import is_among, lookup
 from pushtrace.trace.rows import CONDITIONS, ENGINES, RELEASERS
 from pushtrace.trace.schema import Op
 from pushtrace.verbs.export.tables.values import Values, ValuesByName, labelled, numbers, texts
 
 _ENGINES_AND_RELEASERS = (*ENGINES, *RELEASERS)
 _DIRECTIONS = [f"{source}_to_{destination}" for source in MEMORY_KINDS for destination in MEMORY_KINDS]
-
-
-def _is_any(batch: Batch, *kinds: Op) -> Mask:
-    return any_by(np.array(kinds), len(Op))[batch.operations.op]
 
 
 def _details(batch: Batch) -> Values:
@@ -28,18 +24,17 @@ def _details(batch: Batch) -> Values:
         words = _DIRECTIONS if op == Op.COPY else CONDITIONS if op == Op.ACQUIRE else batch.catalog.texts
         return words[subject].replace(",", ", ") if op == Op.INVALIDATE else words[subject]
 
-    present = _is_any(batch, Op.ACQUIRE, Op.INVALIDATE, Op.UNRESOLVED)
-    present |= (is_copy & (ops.src_memory > 0) & (ops.dst_memory > 0)) | (
-        (ops.op == Op.RELEASE) & (ops.text > 0)
-    )
+    present = is_among(ops.op, (Op.ACQUIRE, Op.INVALIDATE, Op.UNRESOLVED))
+    present |= is_copy & (ops.src_memory > 0) & (ops.dst_memory > 0)
+    present |= (ops.op == Op.RELEASE) & (ops.text > 0)
     return labelled(subjects * len(Op) + ops.op, label, present)
 
 
 def operations_of(batch: Batch) -> ValuesByName:
     ops, entries = batch.operations, batch.entries
     is_launch, is_release = ops.op == Op.LAUNCH, ops.op == Op.RELEASE
-    is_transfer = _is_any(batch, Op.COPY, Op.FILL, Op.UPLOAD, Op.WRITE)
-    is_semaphore = _is_any(batch, Op.ACQUIRE, Op.RELEASE)
+    is_transfer = is_among(ops.op, (Op.COPY, Op.FILL, Op.UPLOAD, Op.WRITE))
+    is_semaphore = is_among(ops.op, (Op.ACQUIRE, Op.RELEASE))
     has_grid = is_launch | ((ops.op == Op.CONDITIONAL) & ops.has_address)
     extents = {
         "grid": (ops.grid, has_grid),
@@ -54,9 +49,9 @@ def operations_of(batch: Batch) -> ValuesByName:
         "op": labelled(ops.op, lambda value: Op(value).name.lower()),
         "position": numbers(ops.position),
         "kernel": texts(
-            ops.kernel * _is_any(batch, Op.LAUNCH, Op.CONDITIONAL, Op.UPLOAD), batch.catalog.texts
+            ops.kernel * is_among(ops.op, (Op.LAUNCH, Op.CONDITIONAL, Op.UPLOAD)), batch.catalog.texts
         ),
-        "internal": numbers(ops.is_internal, _is_any(batch, Op.LAUNCH, Op.CONDITIONAL, Op.FILL)),
+        "internal": numbers(ops.is_internal, is_among(ops.op, (Op.LAUNCH, Op.CONDITIONAL, Op.FILL))),
         **{
             f"{name}_{axis}": numbers(sizes[:, index], present)
             for name, (sizes, present) in extents.items()

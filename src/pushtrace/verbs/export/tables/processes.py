@@ -1,39 +1,17 @@
-"""The tables `processes`, `channels` and `gaps`, which describe a process as a whole."""
+"""The tables `processes` and `channels`, which describe a process as a whole."""
 
-import shlex
 from collections.abc import Iterator
-from decimal import Decimal
+from dataclasses import replace
 
 from pushtrace.hw.classes import class_name, engine_role
 from pushtrace.trace import health
 from pushtrace.trace.catalog import Catalog
-from pushtrace.trace.layout import NEVER, FileFlag
+from pushtrace.trace.layout import FileFlag
 from pushtrace.trace.reader import ProcessReader, Run
-from pushtrace.trace.schema import EventKind, Events
 from pushtrace.trace.selection import Selection
 from pushtrace.trace.stream_work import TimesCount
-from pushtrace.verbs.export.tables.schema import ChannelRow, GapRow, ProcessRow
-
-
-def _seconds(nanoseconds: int) -> str:
-    return f"{(Decimal(nanoseconds) / 10**9).normalize():f}"
-
-
-def selection_text(selection: Selection) -> str | None:
-    """The options that narrow a process's calls, as they could be typed."""
-    calls, step, time = selection.calls, selection.step, selection.time
-    options = {
-        "--calls": calls and f"{calls.start}-{calls[-1] if calls[-1] < NEVER else ''}",
-        "--step": step and f"{step.start}-{step[-1] if step[-1] < NEVER else ''}",
-        "--kernel": selection.kernel,
-        "--time": time and f"{_seconds(time.start)}-{_seconds(time[-1]) if time[-1] < NEVER else ''}",
-        "--range": selection.range_name,
-        "--device": selection.device,
-        "--thread": selection.thread,
-    }
-    words = (str(word) for option in options.items() if option[1] is not None for word in option)
-    # Arguments that are not UTF-8 arrive as surrogates, which no format can store.
-    return shlex.join(words).encode(errors="backslashreplace").decode() or None
+from pushtrace.verbs.export.tables.schema import ChannelRow, ProcessRow
+from pushtrace.verbs.selection_text import selection_text
 
 
 def _warnings(process: ProcessReader) -> Iterator[str]:
@@ -59,7 +37,7 @@ def process_row(
         process.complete,
         process.lost,
         (*_warnings(process), *times.shortfall()),
-        selection_text(selection),
+        selection_text(replace(selection, rank=None, pid=None)) or None,
         doorbells,
         entries,
         size,
@@ -81,20 +59,3 @@ def channel_rows(catalog: Catalog) -> list[ChannelRow]:
         )
         for channel in catalog.channels.values()
     ]
-
-
-def gap_rows(process: ProcessReader, events: Events) -> list[GapRow]:
-    """A process that resumes without having paused was started paused."""
-    dropped: list[GapRow] = []
-    pauses: list[GapRow] = []
-    for kind, time_ns in zip(events.kind.tolist(), events.time_ns.tolist(), strict=True):
-        is_paused = bool(pauses) and pauses[-1].end_ns is None
-        if kind == EventKind.WINDOW:
-            dropped.append(GapRow("dropped", process.start_ns, time_ns))
-        elif kind == EventKind.PAUSE and not is_paused:
-            pauses.append(GapRow("paused", time_ns, None))
-        elif kind == EventKind.RESUME and is_paused:
-            pauses[-1] = pauses[-1]._replace(end_ns=time_ns)
-        elif kind == EventKind.RESUME and not pauses:
-            pauses.append(GapRow("paused", process.start_ns, time_ns))
-    return dropped + pauses

@@ -16,11 +16,10 @@ from pushtrace.verbs.export.tables.calls_and_entries import calls_of, submission
 from pushtrace.verbs.export.tables.gpu_times import gpu_times_of
 from pushtrace.verbs.export.tables.operations import operations_of
 from pushtrace.verbs.export.tables.part import Join, Part, owners_of
-from pushtrace.verbs.export.tables.processes import channel_rows, gap_rows, process_row
+from pushtrace.verbs.export.tables.processes import channel_rows, process_row
 from pushtrace.verbs.export.tables.ranges import RangePairer
-from pushtrace.verbs.export.tables.schema import KernelRow, Owner
-
-_GAP_EVENTS = (EventKind.PAUSE, EventKind.RESUME, EventKind.WINDOW)
+from pushtrace.verbs.export.tables.schema import GapRow, KernelRow, Owner
+from pushtrace.verbs.gaps import GapFinder
 
 
 def _last_ns(batch: Batch) -> int:
@@ -33,7 +32,7 @@ def _parts_of(
     """The pass goes on after the selection, since `processes` says whether the whole file is sound."""
     selector, pairer = Selector(selection, process), RangePairer(only_around_calls=selection.narrows_calls)
     doorbells = entries = size = 0
-    last_ns, gap_events = process.start_ns, []
+    last_ns, gap_finder, gaps = process.start_ns, GapFinder(process), []
     times, has_times = TimesCount(), may_have_times(process)
     for whole in process.batches(
         selection.want | (Want.OPERATIONS if operations or has_times else Want.NOTHING)
@@ -44,7 +43,7 @@ def _parts_of(
         )
         entries += len(batch.entries)
         size += int(batch.entries.bytes.sum())
-        gap_events.append(whole.events[np.isin(whole.events.kind, _GAP_EVENTS)])
+        gaps += gap_finder.ended_in(whole.events)
 
         part = Part(process, owner, last_ns)
         part.add("calls", calls_of(batch))
@@ -63,7 +62,7 @@ def _parts_of(
     part.add("ranges", pairer.ended(Events(), Calls(), batch.catalog, is_last=True))
     for join in joins:
         part.add_rows(join.last_rows)
-    part.add_rows(gap_rows(process, Events.concatenate(gap_events)))
+    part.add_rows([GapRow(*gap) for gap in gaps + gap_finder.unended()])
     part.add_rows(channel_rows(batch.catalog))
     part.add_rows([process_row(process, selection, doorbells, entries, size, times)])
     yield part

@@ -107,31 +107,31 @@ class OperationRow(NamedTuple):
     call: int | None
     op: str
     position: int
-    kernel: str | None = None
-    internal: bool | None = None
-    grid_x: int | None = None
-    grid_y: int | None = None
-    grid_z: int | None = None
-    block_x: int | None = None
-    block_y: int | None = None
-    block_z: int | None = None
-    cluster_x: int | None = None
-    cluster_y: int | None = None
-    cluster_z: int | None = None
-    shared_bytes: int | None = None
-    registers: int | None = None
-    argument_bytes: int | None = None
-    engine: str | None = None
-    bytes: Unsigned | None = None
-    dst: Unsigned | None = None
-    src: Unsigned | None = None
-    address: Unsigned | None = None
-    value: Unsigned | None = None
-    released_by: int | None = None
-    detail: str | None = None
-    gpu_begin_ns: int | None = None
-    gpu_end_ns: int | None = None
-    begin_derived: bool | None = None
+    kernel: str | None
+    internal: bool | None
+    grid_x: int | None
+    grid_y: int | None
+    grid_z: int | None
+    block_x: int | None
+    block_y: int | None
+    block_z: int | None
+    cluster_x: int | None
+    cluster_y: int | None
+    cluster_z: int | None
+    shared_bytes: int | None
+    registers: int | None
+    argument_bytes: int | None
+    engine: str | None
+    bytes: Unsigned | None
+    dst: Unsigned | None
+    src: Unsigned | None
+    address: Unsigned | None
+    value: Unsigned | None
+    released_by: int | None
+    detail: str | None
+    gpu_begin_ns: int | None
+    gpu_end_ns: int | None
+    begin_derived: bool | None
 
 
 RECORDER, PROFILE = "recorder", "profile"
