@@ -131,6 +131,8 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Import on first use: neither `decode` nor a program that only marks should wait for the reader."""
+        if name == "arithmetic":
+            return importlib.import_module(f"{__name__}.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,5 +1,8 @@
 """How `pushtrace.arithmetic` treats shapes, types and bad input."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -13,6 +16,11 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 def normal(dtype, *shape):
     return round_to(np.random.default_rng(shape).standard_normal(shape), dtype)
+
+
+def test_importing_pushtrace_is_enough():
+    program = "import pushtrace; print(pushtrace.arithmetic.ex2(3))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "8.0\n"
 
 
 def test_rounding_to_f16_is_numpys():
@@ -68,6 +76,9 @@ def test_lists_and_other_numpy_types_are_taken():
         ({"a": [[np.inf]], "dtype": "e4m3"}, "no value of e4m3"),
         ({"c": 0.1}, "c holds 0.1, which is no value of f32"),
         ({"a": [[1j]]}, "real numbers"),
+        ({"a": [[1], [1, 2]]}, "a is not an array that NumPy can read"),
+        ({"a": [[2**60 + 1]]}, r"an integer of 2\^53 or more"),
+        ({"dtype": ["f16"]}, "dtype cannot be"),
         ({"a": [[1, 1]]}, r"shapes \(1, 2\), \(1, 1\) and \(\) do not fit"),
         ({"a": [1]}, "do not fit"),
         ({"c": [1, 2]}, "do not fit"),

@@ -1,5 +1,6 @@
 """The tensor cores' floating-point formats. NumPy lacks most of them, so float32 holds their values."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 NAN = np.uint32(0x7FFFFFFF).view(np.float32)
 """The one NaN that the GPU's float32 arithmetic gives."""
+_EXACT_INTEGERS = 2.0**53
 
 
 class Format(NamedTuple):
@@ -62,11 +64,21 @@ FORMATS = {
 
 
 def real_array(name: str, values: ArrayLike) -> NDArray[Any]:
-    """Refuse what NumPy would turn into floats only by parsing it or by dropping a part."""
-    array = np.asarray(values)
-    if not np.can_cast(array.dtype, np.float64, "same_kind"):
-        raise PushtraceError(f"{name} holds {array.dtype}: give an array of real numbers")
+    """Refuse what NumPy would turn into float64 only by parsing it, by rounding it or by dropping a part."""
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise PushtraceError(f"{name} is not an array that NumPy can read: {error}") from None
+    if not np.can_cast(array.dtype, np.float64):
+        raise PushtraceError(f"{name} holds {array.dtype}: give an array of real numbers of up to 64 bits")
+    if array.dtype.kind in "iu" and (np.abs(array.astype(np.float64)) >= _EXACT_INTEGERS).any():
+        raise PushtraceError(f"{name} holds an integer of 2^53 or more: convert it to floats first")
     return array
+
+
+def require_choice(what: str, name: object, choices: Sequence[str]) -> None:
+    if name not in choices:
+        raise PushtraceError(f"{what} cannot be {name!r}: choose {' or '.join(choices)}")
 
 
 def round_to(values: ArrayLike, dtype: str) -> Floats:
@@ -74,7 +86,6 @@ def round_to(values: ArrayLike, dtype: str) -> Floats:
 
     A value that is too large becomes infinite. In `e4m3`, which has no infinity, it becomes NaN.
     """
-    if dtype not in FORMATS:
-        raise PushtraceError(f"dtype cannot be {dtype!r}: choose {' or '.join(FORMATS)}")
+    require_choice("dtype", dtype, tuple(FORMATS))
     with np.errstate(invalid="ignore"):  # Widening a signalling NaN is an invalid operation.
         return FORMATS[dtype].rounded(real_array("values", values).astype(np.float64))

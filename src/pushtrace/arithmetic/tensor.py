@@ -5,13 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pushtrace.arithmetic.formats import FORMATS, Floats, Format, real_array, round_to
+from pushtrace.arithmetic.formats import FORMATS, Floats, Format, real_array, require_choice, round_to
 from pushtrace.errors import PushtraceError
 
 _FP8 = ("e4m3", "e5m2")
-_ACCUMULATORS = {"f16": ("f32", "f16"), "bf16": ("f32",), "tf32": ("f32",)} | dict.fromkeys(
-    _FP8, ("f32", "f16")
-)
+_ACCUMULATORS = {
+    "f16": ("f32", "f16"),
+    "bf16": ("f32",),
+    "tf32": ("f32",),
+    **dict.fromkeys(_FP8, ("f32", "f16")),
+}
 _INSTRUCTIONS = ("wgmma", "mma.sync")
 _NO_EXPONENT = -1000
 """Zero's, which is so low that a term of zero never sets the alignment."""
@@ -78,17 +81,6 @@ def _operand(name: str, values: ArrayLike, dtype: str) -> Floats:
     return _cut_to_10_bits(stored) if dtype == "tf32" else stored
 
 
-def _require_instruction(instruction: str, a_type: str, b_type: str, accumulator: str) -> None:
-    for what, name, choices in (
-        ("the instruction", instruction, _INSTRUCTIONS),
-        ("dtype", a_type, tuple(_ACCUMULATORS)),
-        (f"with {a_type}, b_dtype", b_type, _FP8 if a_type in _FP8 else (a_type,)),
-        (f"with {a_type}, the accumulator", accumulator, _ACCUMULATORS.get(a_type, ())),
-    ):
-        if name not in choices:
-            raise PushtraceError(f"{what} cannot be {name!r}: choose {' or '.join(choices)}")
-
-
 def _fp8_by_mma_sync(a: Floats, b: Floats, c: Floats, accumulator: str) -> Floats:
     """Hopper has no such instruction. ptxas makes it of two f16 steps from zero, and an addition of c."""
     adder, f16, total = _adder_of("f16", accumulator), FORMATS["f16"], np.zeros_like(c)
@@ -120,7 +112,10 @@ def matmul(
     hardware, ignores its last 13 bits. The result is float32, whatever the accumulator.
     """
     b_dtype = b_dtype or dtype
-    _require_instruction(instruction, dtype, b_dtype, accumulator)
+    require_choice("the instruction", instruction, _INSTRUCTIONS)
+    require_choice("dtype", dtype, tuple(_ACCUMULATORS))
+    require_choice(f"with {dtype}, b_dtype", b_dtype, _FP8 if dtype in _FP8 else (dtype,))
+    require_choice(f"with {dtype}, the accumulator", accumulator, _ACCUMULATORS[dtype])
     a, b, c = _operand("a", a, dtype), _operand("b", b, b_dtype), _operand("c", c, accumulator)
     try:
         (*a_stack, rows, a_depth), (*b_stack, b_depth, columns) = a.shape, b.shape
