@@ -15,7 +15,7 @@ from pushtrace.studies.results import Platform, Remark, Results, Row
 from pushtrace.time_limit import Runner
 
 TIME_LIMIT_S = 60
-OWN_CHANNEL_ARCHITECTURE = "sm_90"
+_HOPPER = "sm_90"
 
 Experiment = Callable[[], Iterable[Row]]
 """It is pickled: a module's function, or a `functools.partial` of one."""
@@ -89,9 +89,17 @@ class Session:
         self._announce(subject)
         self.results.rows += run_in_child(subject, experiment, is_trapped=is_trapped, libraries=libraries)
 
+    def require_hopper(self) -> None:
+        if (on := self.results.platform).architecture != _HOPPER:
+            raise PushtraceError(
+                f"`study {self.results.study}` writes machine code for {_HOPPER}, and the {on.gpu} is "
+                f"{on.architecture}: choose an H100 or H200 with CUDA_VISIBLE_DEVICES, or draw saved results "
+                "with --from FILE"
+            )
+
     def run_on_own_channel(self, experiment: Experiment) -> None:
         subject, architecture = "our own channel", self.results.platform.architecture
-        if architecture == OWN_CHANNEL_ARCHITECTURE:
+        if architecture == _HOPPER:
             self.run(subject, experiment)
         else:
             text = f"pushtrace.driver needs a Hopper GPU, and this one is {architecture}"

@@ -6,14 +6,12 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from pushtrace.errors import PushtraceError
 from pushtrace.studies.arithmetic import dots, functions
 from pushtrace.studies.arithmetic.kernels import BLOCKS, FUNCTIONS, VARIANTS, compile_all
 from pushtrace.studies.arithmetic.rows import Function
 from pushtrace.studies.results import Results, Row
 from pushtrace.studies.session import Announce, Experiment, Session, run_in_child
 
-_ARCHITECTURE = "sm_90"
 _DOTS = 10_000_000
 _POINTS, _QUICK_POINTS = 1 << 23, 1 << 16
 _QUICK_BLOCKS = range(1016, BLOCKS, 1013)
@@ -28,13 +26,9 @@ def _in_children(pool: ThreadPoolExecutor, experiments: Mapping[str, Experiment]
 
 
 def run(*, is_quick: bool, announce: Announce) -> Results:
-    results = Session("arithmetic", is_quick=is_quick, announce=announce).results
-    if (on := results.platform).architecture != _ARCHITECTURE:
-        raise PushtraceError(
-            f"`study arithmetic` compiles for {_ARCHITECTURE}, and the {on.gpu} is {on.architecture}: "
-            "choose an H100 or H200 with CUDA_VISIBLE_DEVICES, or draw saved results with --from FILE"
-        )
-    cubin = compile_all()
+    session = Session("arithmetic", is_quick=is_quick, announce=announce)
+    session.require_hopper()
+    results, cubin = session.results, compile_all()
     seeds = 1 if is_quick else -(-_DOTS // dots.DOTS_PER_SEED)
     points, blocks = (_QUICK_POINTS, _QUICK_BLOCKS) if is_quick else (_POINTS, range(BLOCKS))
     with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_WORKERS)) as pool:

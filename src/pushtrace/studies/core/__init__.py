@@ -16,18 +16,13 @@ from pushtrace.studies.core.static_analysis import static_analysis_rows
 from pushtrace.studies.results import Remark, Results
 from pushtrace.studies.session import Announce, Session, run_in_child
 
-ARCHITECTURE = "sm_90"
 _LAUNCHES, _QUICK_LAUNCHES = 5, 1
 
 
 def _on_hopper(is_quick: bool, announce: Announce) -> Results:
-    results = Session("core", is_quick=is_quick, announce=announce).results
-    if (on := results.platform).architecture != ARCHITECTURE:
-        raise PushtraceError(
-            f"`study core` writes machine code for {ARCHITECTURE}, and the {on.gpu} is {on.architecture}: "
-            "choose an H100 or H200 with CUDA_VISIBLE_DEVICES, or draw saved results with --from FILE"
-        )
-    return results
+    session = Session("core", is_quick=is_quick, announce=announce)
+    session.require_hopper()
+    return session.results
 
 
 def _measure(results: Results, batch: Batch, announce: Announce) -> None:

@@ -10,14 +10,7 @@ WIDTHS = (8, 32, 64, 128, 256)
 SOURCES = ("shared", "registers")
 OTHER_FORMS = ("transposed", "bf16", "f16_sums", "tf32", "e4m3", "s8")
 BESIDE = (
-    *(
-        "shared_fma",
-        "shared_add",
-        "shared_exponential",
-        "shared_conversion",
-        "shared_softmax",
-        "shared_store",
-    ),
+    *(f"shared_{each}" for each in ("fma", "add", "exponential", "conversion", "softmax", "store")),
     *("narrow_store", "shared_tma", "narrow_tma", "shared_copy", "narrow_copy"),
 )
 GROUP_SIZES = (8, 16)
