@@ -80,10 +80,8 @@ def report_lines(every: Iterable[Workload]) -> Iterator[str]:
         except PushtraceError as error:
             yield f"| {name} | {measured / 1000:.1f} | refused | | {roofline_errors[-1]:+.0%} | {error} | |"
             continue
-        errors.append(found.ns / measured - 1)
-        figures = (
-            f"{measured / 1000:.1f} | {found.ns / 1000:.1f} | {errors[-1]:+.1%} | {roofline_errors[-1]:+.0%}"
-        )
+        errors.append((ns := found.likely.ns) / measured - 1)
+        figures = f"{measured / 1000:.1f} | {ns / 1000:.1f} | {errors[-1]:+.1%} | {roofline_errors[-1]:+.0%}"
         yield f"| {name} | {figures} | {found.bound} | {time.process_time() - began:.0f} |"
     yield f"\n{len(errors)} of {len(roofline_errors)} are accepted."
     if errors:

@@ -44,4 +44,6 @@ def test_whole_launches_of_triton_kernels_are_near_their_gpu_times(nvdisasm):
         launch = RecordedLaunch(
             **fields | {"arguments": bytes.fromhex(fields["arguments"]), "allocations": ()}
         )
-        assert real_kernels.estimate_of(kernel, launch).ns == pytest.approx(launch.measured_ns, rel=0.1)
+        assert real_kernels.estimate_of(kernel, launch).likely.ns == pytest.approx(
+            launch.measured_ns, rel=0.1
+        )

@@ -6,11 +6,13 @@ import json
 import pytest
 
 from pushtrace.errors import PushtraceError
+from pushtrace.sass.cubin.files import read_kernels
 from pushtrace.sass.machine import hopper, read_machine
 from pushtrace.sass.predict.options import LaunchOptions
 from pushtrace.sass.predict.paths import Follower, Launch, follow
 from pushtrace.sass.predict.predicting import Predictor
 from pushtrace.sass.predict.sm.core import simulate
+from pushtrace.studies.core.compiled.cases import CUBIN
 from tests.sass.test_predict_paths import DATA, kernel_of
 
 TIMING = hopper().asynchronous
@@ -178,3 +180,28 @@ def test_a_warp_whose_lanes_are_apart_arrives_once():
         f"{ROLES}; {initialised(0, 1)}; @P2 BRA {{meet}}; NOP; meet:; BAR.SYNC 0x1, 0x40; EXIT"
     )
     assert runs_of(kernel, follow(kernel, Launch(block=(64, 1, 1))), "BAR") == [1, 1]
+
+
+def test_a_flag_is_known_in_all_lanes_although_only_one_had_set_its_register():
+    """As in `cuda::pipeline`, whose thread 0 first uses the register to initialise the barriers."""
+    kernel = assembled(
+        f"{ROLES}; {initialised(0, 32)}; @P2 MOV R6, 0x400; PRMT R6, RZ, 0x7610, R6;"
+        f"LOP3.LUT R6, R6, 0xff, RZ, 0xc0, !PT; {ARRIVE}, [R6+URZ], RZ; {wait(0, 'RZ', 'all')}; EXIT"
+    )
+    assert runs_of(kernel, follow(kernel, Launch()), "EXIT") == [1]
+
+
+def test_a_generic_atomic_goes_to_l2_unless_its_address_is_in_shared_memory():
+    def cycles(window):
+        (run,) = predicted(
+            f"MOV R2, RZ; {window}; ATOM.E.ADD.STRONG.GPU PT, R5, desc[UR4][R2.64], R4; EXIT"
+        ).warps
+        return run.issues[2].done
+
+    assert cycles("S2R R3, SR_SWINHI") < TIMING.atomic_cycles < cycles("MOV R3, 0x1")
+
+
+def test_the_cluster_is_the_one_that_the_kernel_was_compiled_for(nvdisasm):
+    (kernel,) = read_kernels(CUBIN, name="mbarrier_remote")
+    launch = LaunchOptions(None, {}, {}, {}, None).launch(kernel)
+    assert launch.cluster == launch.grid == (2, 1, 1)

@@ -5,13 +5,16 @@ import struct
 import numpy as np
 import pytest
 
+from pushtrace.sass.asm.listed import listed_kernels
 from pushtrace.sass.cubin.files import read_kernels
-from pushtrace.sass.machine import hopper
+from pushtrace.sass.machine import Level, hopper
 from pushtrace.sass.predict.grid import estimate as estimating
-from pushtrace.sass.predict.grid.device import Device, occupancy
+from pushtrace.sass.predict.grid.device import BLOCK_START_NS, Device, occupancy
 from pushtrace.sass.predict.grid.lengths import block_lengths
 from pushtrace.sass.predict.grid.waves import makespan
-from pushtrace.sass.predict.paths import Follower, Launch
+from pushtrace.sass.predict.options import LaunchOptions
+from pushtrace.sass.predict.paths import Follower, Launch, follow
+from pushtrace.sass.predict.predicting import Predictor
 from pushtrace.sass.predict.recorded_launch import RecordedLaunch
 from pushtrace.studies.core.compiled.cases import CUBIN
 from pushtrace.trace import layout
@@ -69,10 +72,13 @@ def test_another_block_is_predicted_alone(run, recording):
     assert (status, "for a whole launch" in stderr) == (2, True)
 
 
-def recorded(grid=1, threads=32, registers=32, shared=1024, arguments=b"\0"):
-    return RecordedLaunch(
-        None, "", (grid, 1, 1), (threads, 1, 1), (1, 1, 1), registers, shared, arguments, (), None
-    )
+BASE = 0x7F00_0000_0000
+
+
+def recorded(grid=1, threads=32, registers=32, shared=1024, ns=None):
+    """Its one argument points at an allocation of 1 GiB."""
+    sizes = (grid, 1, 1), (threads, 1, 1), (1, 1, 1), registers, shared
+    return RecordedLaunch(None, "", *sizes, struct.pack("<Q", BASE), (range(BASE, BASE + (1 << 30)),), ns)
 
 
 @pytest.mark.parametrize(
@@ -109,12 +115,11 @@ def test_blocks_that_grow_along_an_axis_are_interpolated():
 
 def test_a_long_block_is_estimated_from_its_beginning(monkeypatch):
     kernel, device = assembled(f"MOV R4, 0x1000; {LOOP}"), Device.named("", TIMING, 1000, None)
-    monkeypatch.setattr(estimating, "_footprint", lambda *_: 0)
     whole = estimating.estimate(kernel, Launch(), recorded(), hopper(), device)
     monkeypatch.setattr(estimating, "MOST_SIMULATED", 1000)
     part = estimating.estimate(kernel, Launch(), recorded(), hopper(), device)
-    assert part.prediction.completed < 0.5 < whole.prediction.completed
-    assert part.ns == pytest.approx(whole.ns, rel=0.01)
+    assert part.likely.run.prediction.completed < 0.5 < whole.likely.run.prediction.completed
+    assert part.likely.ns == pytest.approx(whole.likely.ns, rel=0.01)
 
 
 @pytest.mark.parametrize(("size", "is_balanced"), [("MOV R4, 0x20", False), ("MOV R4, R5", True)])
@@ -130,3 +135,70 @@ def test_only_unequal_pieces_from_a_counter_are_balanced(size, is_balanced):
     lengths, sampled = block_lengths(Follower(kernel, launch), launch)
     assert (lengths.min() == lengths.max()) == is_balanced
     assert is_balanced or lengths.max() == max(sampled.values())
+
+
+def missed_sectors(offsets, l1_bytes, modifiers=""):
+    """Each of two warps loads the same 128 bytes at each offset."""
+    loads = "; ".join(f"LDG.E{modifiers} R4, desc[UR4][R2.64+{each:#x}]" for each in offsets)
+    kernel = assembled(f"S2R R0, SR_LANEID; IMAD R2, R0, 0x4, RZ; {loads}; EXIT")
+    paths = follow(kernel, Launch((64, 1, 1), l1_bytes=l1_bytes))
+    return [[step.packets for step in steps[2:-1]] for steps in paths.warps.values()]
+
+
+def test_only_sectors_that_miss_in_l1_come_from_l2():
+    assert missed_sectors([0, 0, 32], 1 << 10) == [[4, 0, 1], [0, 0, 0]]
+    assert missed_sectors([0, 0], 1 << 10, ".STRONG.GPU") == [[4, 4], [4, 4]]
+    lines = [*range(0, 1024, 128), 0]
+    assert [missed_sectors(lines, size)[0][-1] for size in (512, 4096)] == [4, 0]
+
+
+def incrementing(launch, level=None, index="MOV R6, R0"):
+    """Each thread changes 16 bytes in place."""
+    listing = f""".kernel increment
+        .arch sm_90
+        [s2 w0]    S2R R0, SR_TID.X
+        [s2 w0]    S2R R1, SR_CTAID.X
+        [s2 w0]    LDC.64 R2, c[0x0][0x210]
+        [s2]       ULDC.64 UR4, c[0x0][0x208]
+        [s6 b0]    IMAD R0, R1, {launch.block[0]:#x}, R0
+        [s6 w1]    {index}
+        [s6 b1]    IMAD.WIDE R2, R6, 0x10, R2
+        [s2 w0]    LDG.E.128 R4, desc[UR4][R2.64]
+        [s6 b0]    IADD3 R4, R4, 0x1, RZ
+        [s2]       STG.E.128 desc[UR4][R2.64], R4
+        [s5]       EXIT"""
+    (kernel,), _ = listed_kernels(listing, "test", lambda _: True)
+    return Predictor(LaunchOptions(None, {}, {}, {}, None), hopper(), level).report(kernel, launch).estimate
+
+
+def test_data_beyond_l2_comes_from_hbm(nvdisasm):
+    found = incrementing(recorded(grid=1 << 14, threads=512))
+    assert found.footprint[:3] == (128 << 20,) * 3
+    assert (found.bound, found.likely.run.level, list(found.cautions())) == ("HBM", Level.HBM, [])
+    assert found.likely.ns == pytest.approx((256 << 20) / TIMING.hbm_gb_per_s)
+
+
+def test_data_that_fits_l2_gets_both_times_and_a_caution(nvdisasm):
+    launch = recorded(grid=2560, threads=512)
+    found = incrementing(launch)
+    assert found.likely is found.warm
+    assert found.warm.ns < 0.8 * found.cold.ns
+    assert "left in L2" in next(found.cautions())
+    assert incrementing(launch, Level.HBM).likely.ns == found.cold.ns
+
+
+def test_many_small_blocks_wait_to_be_started(nvdisasm):
+    found = incrementing(recorded(grid=20_000))
+    assert (found.bound, found.likely.ns) == ("starting blocks", 20_000 * BLOCK_START_NS)
+
+
+@pytest.mark.parametrize(
+    ("launch", "index", "caution"),
+    [
+        (recorded(), "MOV R6, R0", "so short a launch"),
+        (recorded(ns=50_000), "MOV R6, R0", "does not explain the measured time"),
+        (recorded(grid=20_000), "LDS R6, [R0]", "values in memory decide"),
+    ],
+)
+def test_a_rough_estimate_says_why(nvdisasm, launch, index, caution):
+    assert caution in "; ".join(incrementing(launch, index=index).cautions())

@@ -105,7 +105,7 @@ def _check_picture(output: Path, force: bool, inputs: list[Path]) -> None:
     "--cluster",
     metavar="X[,Y[,Z]]",
     callback=parsed_by(options.parse_cluster),
-    help="In blocks.  [default: 1]",
+    help="In blocks.  [default: the kernel's own, or 1]",
 )
 @_repeated("--arg", "arguments", "INDEX=VALUE", options.parse_argument, "An argument, counted from 0.")
 @_repeated("--loop", "loops", "[OFFSET=]N", options.parse_loop, "The count of this loop, or of all unknown.")
@@ -116,7 +116,7 @@ def _check_picture(output: Path, force: bool, inputs: list[Path]) -> None:
 @click.option(
     "--loads-from",
     type=click.Choice([level.value for level in Level]),
-    help="Where global loads find their data.  [default: l1, or l2 for a recorded launch]",
+    help="Where global loads find their data.  [default: l1, or by a recorded launch's size]",
 )
 @click.option("--clock", metavar="MHZ", type=_RATE, help="The SMs' clock, for a recorded launch.")
 @click.option("--bandwidth", metavar="GB/S", type=_RATE, help="That of HBM, for a recorded launch.")

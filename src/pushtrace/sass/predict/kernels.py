@@ -5,11 +5,13 @@ import itertools
 from collections.abc import Generator
 from pathlib import Path
 
+from pushtrace.capsule.folder import is_capsule
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.architectures import parse_targets
 from pushtrace.sass.cubin.files import abridged
 from pushtrace.sass.cubin.kernel import Kernel
 from pushtrace.sass.options import kernels_of
+from pushtrace.sass.recorded import is_recording
 from pushtrace.text.names import demangle
 from pushtrace.text.terminal import warn
 from pushtrace.trace.selection import Selection
@@ -55,4 +57,6 @@ def chosen_kernels(path: Path, selection: Selection, arch: str | None, *, for_on
         return kernels[:1]
     why = f"{for_one[0]} is for one kernel" if for_one else f"at most {MOST_KERNELS} are predicted at once"
     examples = ", ".join(map(abridged, names[:_MOST_NAMED])) + ", ..." * (len(names) > _MOST_NAMED)
+    if is_recording(path) and not is_capsule(path) and not name:
+        examples = "those that `pushtrace stats --by kernel` ranks by GPU time"
     raise PushtraceError(f"{path} has several kernels, and {why}: choose with --kernel among {examples}")

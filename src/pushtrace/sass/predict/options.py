@@ -158,7 +158,9 @@ class LaunchOptions:
         return bool(self.block or self.grid or self.cluster or self.span)
 
     def launch(self, kernel: Kernel, recorded: RecordedLaunch | None = None) -> Launch:
-        cluster = self.cluster or (recorded.cluster if recorded and not self.grid else Launch.cluster)
+        cluster = self.cluster or (
+            recorded.cluster if recorded and not self.grid else _default_cluster(kernel)
+        )
         return Launch(
             block=self.block or (recorded.block if recorded else _default_block(kernel)[0]),
             arguments={index: _bits(index, value, kernel) for index, value in self.arguments.items()},
@@ -178,17 +180,18 @@ class LaunchOptions:
         return [] if self.block else [f"The block is {_default_block(kernel)[1]}."]
 
 
+def _default_cluster(kernel: Kernel) -> Sizes:
+    info = kernel.info()
+    return _as_sizes(info.cluster) if info and info.cluster else Launch.cluster
+
+
 def _default_block(kernel: Kernel) -> tuple[Sizes, str]:
     info, most = kernel.info(), most_threads(kernel)
     if info and info.block:
         return _as_sizes(info.block), "the one that the kernel was compiled for"
     opcodes = {opcode_of(each.text or "") for each in kernel.instructions}
     if "USETMAXREG" in opcodes and most < MOST_THREADS:
-        return (
-            most,
-            1,
-            1,
-        ), "the largest that the kernel allows, since its warps have roles: --warps gives another"
+        return (most, 1, 1), "the largest allowed, since its warps have roles: --warps gives another"
     if "WARPGROUP" in opcodes:
         return (min(_WARPGROUP_THREADS, most), 1, 1), "one warpgroup: --warps or --block gives another"
     return (min(WARP_SIZE, most), 1, 1), "one warp: --warps or --block gives another"

@@ -36,9 +36,10 @@ class Predictor:
     def report(self, kernel: Kernel, recorded: RecordedLaunch | None) -> KernelReport:
         launch = self.given.launch(kernel, recorded)
         try:
-            is_whole = recorded and not self.given.changes_launch
-            whole = self._estimate(kernel, launch, recorded) if recorded and is_whole else None
-            prediction = whole.prediction if whole else self._block(kernel, launch)
+            whole = None
+            if recorded and not self.given.changes_launch:
+                whole = self._estimate(kernel, launch, recorded)
+            prediction = whole.likely.run.prediction if whole else self._block(kernel, launch)
         except Refused as refused:
             raise PushtraceError(self._every_cause(kernel, launch, refused)) from None
         profile = profile_of(prediction)
@@ -52,9 +53,10 @@ class Predictor:
             *(estimate_assumptions(whole) if whole else self.given.assumptions(kernel, recorded)),
             *prediction.assumptions,
         ]
-        level = whole.level if whole else self.level or Level.L1
+        level = whole.likely.run.level if whole else self.level or Level.L1
+        gpu = (whole.launch.gpu if whole else "") or self.machine.gpu
         return KernelReport(
-            kernel, launch, self.machine.gpu, level, prediction.cycles, assumptions, profile, followed, whole
+            kernel, launch, gpu, level, prediction.cycles, assumptions, profile, followed, whole
         )
 
     def _block(self, kernel: Kernel, launch: Launch) -> Prediction:
@@ -69,7 +71,7 @@ class Predictor:
         timing = self.machine.asynchronous or bundled_asynchronous()
         device = Device.named(recorded.gpu, timing, self.clock_mhz, self.hbm_gb_per_s)
         with progress("Simulating", [watcher := ProgressSource()]):
-            return estimate(kernel, launch, recorded, self.machine, device, self.level or Level.L2, watcher)
+            return estimate(kernel, launch, recorded, self.machine, device, self.level, watcher)
 
     def _every_cause(self, kernel: Kernel, launch: Launch, refused: Refused) -> str:
         refused = replace(refused, instructions=unmodelled(kernel.instructions, refused.steps, self.machine))

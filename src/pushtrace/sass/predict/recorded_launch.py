@@ -66,11 +66,8 @@ def _launches(
         made = catalog.mappings[catalog.mappings.is_allocation]
         allocations = tuple(map(range, made.start.tolist(), (made.start + made.size).tolist()))
         for row in launches[np.isin(launches.code, wanted)].rows:
-            entry, begin, end = (
-                batch.entries.rows[row["entry"]],
-                int(row["gpu_begin_ns"]),
-                int(row["gpu_end_ns"]),
-            )
+            entry = batch.entries.rows[row["entry"]]
+            begin, end = int(row["gpu_begin_ns"]), int(row["gpu_end_ns"])
             gpu = catalog.gpus.get(catalog.channels[entry["channel"]].gpu)
             yield (
                 code_of(catalog, int(row["code"])) or b"",
@@ -108,20 +105,8 @@ def _frozen(path: Path, codes: Collection[bytes]) -> Iterator[tuple[bytes, Recor
             if (code := code_at(manifest.kernels[launch.kernel].code)) and code in codes:
                 packed, bank = launch.parts_in(payload)
                 qmd, arguments = Qmd("V04_00", packed), bank[ARGUMENTS_OFFSET["hopper"] :]
-                shape = qmd.grid, qmd.block, qmd.cluster
-                yield (
-                    code,
-                    RecordedLaunch(
-                        None,
-                        manifest.gpu.name,
-                        *shape,
-                        qmd.registers,
-                        qmd.shared_bytes,
-                        arguments,
-                        regions,
-                        None,
-                    ),
-                )
+                sizes = qmd.grid, qmd.block, qmd.cluster, qmd.registers, qmd.shared_bytes
+                yield code, RecordedLaunch(None, manifest.gpu.name, *sizes, arguments, regions, None)
 
 
 def holds_launches(path: Path) -> bool:

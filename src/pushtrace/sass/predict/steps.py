@@ -47,7 +47,8 @@ class Step(NamedTuple):
     lookups: int = 0
     """For an access to global or local memory, the cycles in which L1 looks up its lines."""
     packets: int = 0
-    """For a global access, the cycles that it would take on the way to L2, if it is a store."""
+    """For a global access, the sectors and masks that pass to or from L2. Where loads are followed through
+    L1, those that hit there do not count."""
     constant_index: int | None = None
     """For a `ULDC` with a register in its address, that register's value."""
     event: Event | None = None
@@ -58,3 +59,5 @@ class Paths(NamedTuple):
     """By the warp's number in its block."""
     assumptions: list[str]
     """What could not be worked out and was taken for granted, a sentence each."""
+    depends_on_data: bool = False
+    """Whether an unknown value could end a loop early, or make an address cost more."""

@@ -6,13 +6,18 @@ from typing import NamedTuple, Self
 
 from pushtrace.sass.architectures import WARP_SIZE
 from pushtrace.sass.machine import Asynchronous
+from pushtrace.sass.predict.paths.launch import Sizes
 from pushtrace.sass.predict.recorded_launch import RecordedLaunch
 from pushtrace.sass.predict.sm.core import SUB_CORES
 
-L2_BYTES = 50 << 20
+L2_PARTITION_BYTES = 25 << 20
+"""L2 has two, and each keeps its own copy of what its SMs load. So more data than this is evicted."""
+BLOCK_START_NS = 0.6
+"""The GPU starts one block in this time. No large grid in our recordings from an H200 ran faster."""
 _REGISTERS_A_LANE, _REGISTER_UNIT = 512, 8
 """In a sub-core."""
 _SHARED_BYTES, _SHARED_UNIT = 228 << 10, 128
+_SHARED_AND_L1_BYTES = 256 << 10
 _MOST_WARPS, _MOST_BLOCKS = 64, 32
 
 
@@ -58,6 +63,9 @@ class Device:
             timing, own.sms if own else timing.sms, hbm_gb_per_s or timing.hbm_gb_per_s * scale, clock_mhz
         )
 
+    def usable_sms(self, cluster: Sizes) -> int:
+        return max(self.sms - self.sms % math.prod(cluster), 1)
+
     def shares(self, clock_mhz: float, active_sms: int) -> tuple[float, float]:
         """Return the bytes that each SM can load and store in a cycle. L2 has a clock of its own."""
         scale = 1000 / clock_mhz / active_sms
@@ -88,3 +96,8 @@ def occupancy(launch: RecordedLaunch) -> tuple[int, str]:
     }
     limit = min(limits, key=limits.__getitem__)
     return max(limits[limit], 1), limit
+
+
+def l1_share(launch: RecordedLaunch, together: int) -> int:
+    """Return the bytes of L1 for each of so many blocks on an SM. L1 has what shared memory leaves."""
+    return _SHARED_AND_L1_BYTES // together - launch.shared_bytes

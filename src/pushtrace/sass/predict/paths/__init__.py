@@ -8,7 +8,7 @@ from pushtrace.errors import PushtraceError
 from pushtrace.sass.architectures import WARP_SIZE
 from pushtrace.sass.cubin.kernel import Kernel
 from pushtrace.sass.ir.cfg import ControlFlowGraph, offset_of
-from pushtrace.sass.predict.paths.assumptions import Assumptions, listed
+from pushtrace.sass.predict.paths.assumptions import Assumed, Assumptions, listed
 from pushtrace.sass.predict.paths.blocks import Cluster
 from pushtrace.sass.predict.paths.branches import BranchResolver
 from pushtrace.sass.predict.paths.interpreter import Interpreter
@@ -66,7 +66,7 @@ class Follower:
 
     def length(self, index: tuple[int, ...]) -> tuple[int, int]:
         """Return how many instructions the block runs, and how often it asks a shared counter for work."""
-        warps, cluster = self._run(0, index, None, is_exact=False)
+        warps, cluster, _ = self._run(0, index, None, is_exact=False)
         return sum(map(len, warps.values())), cluster.tickets.total()
 
     def follow(self, index: tuple[int, ...], watcher: ProgressSource | None = None) -> Paths:
@@ -82,7 +82,7 @@ class Follower:
 
     def _run(
         self, start: int, index: tuple[int, ...], watcher: ProgressSource | None, *, is_exact: bool
-    ) -> tuple[dict[int, list[Step]], Cluster]:
+    ) -> tuple[dict[int, list[Step]], Cluster, BranchResolver]:
         cfg, launch, span = self._cfg, self._launch, self._span
         for positions in self._assumptions.positions.values():
             positions.clear()
@@ -110,10 +110,11 @@ class Follower:
                 raise _NotReached(f"the code before cannot be followed ({cause})") from None
         if branches.uncounted:
             raise Refused(loops=list(branches.uncounted.values()), steps=warps)
-        return warps, cluster
+        return warps, cluster, branches
 
     def _follow_from(self, start: int, index: tuple[int, ...], watcher: ProgressSource | None) -> Paths:
-        launch, (warps, cluster) = self._launch, self._run(start, index, watcher, is_exact=True)
+        launch = self._launch
+        warps, cluster, branches = self._run(start, index, watcher, is_exact=True)
         if not warps:
             raise _NotReached("none gets there from the kernel's start")
         sentences = self._assumptions.sentences(launch.default_loops) + [_SHARED_WORK] * bool(cluster.tickets)
@@ -122,4 +123,5 @@ class Follower:
             sentences.insert(0, f"The block is the first in a grid of {grid} (`--grid X[,Y[,Z]]`).")
         if absent := [str(number) for number in self._warps if number not in warps]:
             sentences.append(f"Warps that never reach the range are left out: {listed(absent)}.")
-        return Paths(warps, sentences)
+        depends_on_data = branches.has_guessed_break or bool(self._assumptions.positions[Assumed.ADDRESS])
+        return Paths(warps, sentences, depends_on_data)

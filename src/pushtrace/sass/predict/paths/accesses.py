@@ -43,8 +43,13 @@ class Access(NamedTuple):
     """The high word of a generic address."""
 
 
+def words_moved(syntax: Syntax) -> int:
+    """For each lane, as the instruction's widest operand shows."""
+    return max((operand_widths(syntax) or {}).values(), default=1)
+
+
 def _shape(syntax: Syntax, space: Space) -> Shape:
-    words = max((operand_widths(syntax) or {}).values(), default=1)
+    words = words_moved(syntax)
     if syntax.opcode in ("LDSM", "STSM"):
         return Shape(space, _ROW_BYTES, matrices=words)
     size = next((_SIZES[each] for each in syntax.modifiers if each in _SIZES), words * WORD_BYTES)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Hashable
 
 from pushtrace.sass.architectures import WARP_SIZE
+from pushtrace.sass.predict.paths.l1 import L1
 from pushtrace.sass.predict.paths.launch import Launch
 from pushtrace.sass.predict.steps import Phase
 
@@ -68,8 +69,10 @@ class WarpBarrier:
 
 
 class Block:
-    def __init__(self, cluster: "Cluster", rank: int, index: tuple[int, ...], warps: int) -> None:
-        self.cluster, self.rank, self.index = cluster, rank, index
+    def __init__(
+        self, cluster: "Cluster", rank: int, index: tuple[int, ...], warps: int, l1: L1 | None
+    ) -> None:
+        self.cluster, self.rank, self.index, self.l1 = cluster, rank, index, l1
         self.words: dict[int, int] = {}
         """Those of shared memory that are known, by offset."""
         self.mbarriers: dict[int, Mbarrier] = {}
@@ -104,6 +107,7 @@ class Cluster:
                 rank,
                 (x + rank % width, y + rank // width % height, z + rank // (width * height)),
                 warps,
+                L1(launch.l1_bytes) if launch.l1_bytes else None,
             )
             for rank in range(size)
         ]

@@ -22,6 +22,7 @@ class BranchResolver:
         """The counts, by head, of the loops that end by one and not by what their registers hold."""
         self.uncounted: dict[int, Loop] = {}
         """The timed loops whose counts are unknown. Each runs once, so that all of them are found."""
+        self.has_guessed_break = False
         self._branches = {offset // INSTRUCTION_BYTES: taken for offset, taken in launch.branches.items()}
         self.loops_left: dict[int, list[Loop]] = {}
         """By each exit, from the innermost."""
@@ -84,7 +85,7 @@ class BranchResolver:
             is_ahead = lane_group.timed_from is None and self._span.start in loop.body
             if position in loop.tests and not is_ahead:
                 return loop.exits[position] == self._leaves(loop, position, lane_group)
-            is_taken = not loop.exits[position]
+            is_taken, self.has_guessed_break = not loop.exits[position], True
         if is_taken is None:
             is_taken = self._is_probably_taken(position)
         self._assumed[Assumed.TAKEN if is_taken else Assumed.NOT_TAKEN].add(position)

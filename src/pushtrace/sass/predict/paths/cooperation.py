@@ -9,7 +9,7 @@ from pushtrace.sass.architectures import WARP_SIZE
 from pushtrace.sass.ir.barrier import BarrierOp, barrier_op_of
 from pushtrace.sass.ir.operation import Operation, union
 from pushtrace.sass.ir.syntax import Kind, Operand, Syntax
-from pushtrace.sass.ir.widths import operand_widths
+from pushtrace.sass.predict.paths.accesses import words_moved
 from pushtrace.sass.predict.paths.assumptions import Assumed, Assumptions
 from pushtrace.sass.predict.paths.blocks import OFFSET_MASK, Block, Mbarrier
 from pushtrace.sass.predict.paths.launch_sources import LaunchSources
@@ -21,7 +21,7 @@ from pushtrace.sass.semantics.results import guard_of
 from pushtrace.sass.semantics.sources import ACTIVE, address_of, in_register, offset_in
 from pushtrace.sass.semantics.values import WORD_BYTES, Registers, Symbolic, Value, both, bounds
 
-PARITY_SHIFT = 31
+_PARITY_SHIFT = 31
 _COUNT_LIMIT = 1 << 20
 """An mbarrier's low word holds this less its count, from bit 1."""
 _BULK_UNIT, _BULK_UNITS = 16, 0xFFFF
@@ -95,7 +95,7 @@ def _initialise(registers: Registers, _warp: int, lanes: list[Lane]) -> None:
     address, low, high = lanes[0]
     if address is not None and low is not None and high is not None:
         count = -(low >> 1) % _COUNT_LIMIT
-        registers[BLOCK].mbarriers[address & OFFSET_MASK] = Mbarrier(max(count, 1), high >> PARITY_SHIFT)
+        registers[BLOCK].mbarriers[address & OFFSET_MASK] = Mbarrier(max(count, 1), high >> _PARITY_SHIFT)
 
 
 def _arrive_in_cluster(registers: Registers, warp: int, _lanes: list[Lane]) -> Phase:
@@ -149,10 +149,8 @@ class _Compiler:
             case "ARRIVES":
                 return self._arrive, [whole_address(addresses[0]), build.ZERO]
             case "STS" | "STAS":
-                count = max((operand_widths(syntax) or {}).values(), default=1)
-                words = (
-                    self._words(last[0], count) if _SUBWORD.isdisjoint(self._modifiers) else [build.UNKNOWN]
-                )
+                is_whole = _SUBWORD.isdisjoint(self._modifiers)
+                words = self._words(last[0], words_moved(syntax)) if is_whole else [build.UNKNOWN]
                 return self._store, [whole_address(addresses[0]), *words]
             case "UTMALDG" | "UBLKCP" if self._modifiers[0] != "G":
                 return _load, [in_register(addresses[0].register, 1), self._ranks()]
@@ -185,7 +183,7 @@ class _Compiler:
         phases = []
         for address, parity in dict.fromkeys(lanes):
             if (barrier := _mbarrier(registers[BLOCK], address)) and parity is not None:
-                phases.append(barrier.phase_with(parity >> PARITY_SHIFT))
+                phases.append(barrier.phase_with(parity >> _PARITY_SHIFT))
             else:
                 self._assumed[Assumed.NO_WAIT].add(self._position)
         return _wait_for(registers, warp, *phases)
@@ -203,7 +201,7 @@ class _Compiler:
             if barrier := _mbarrier(owner, address):
                 arrivals = (number or 1) if form[1] == "R" else int(form[1])
                 expected = count * (number or 0) * (form[3] == "R")
-                registers[OUTCOME] = barrier.parity << PARITY_SHIFT
+                registers[OUTCOME] = barrier.parity << _PARITY_SHIFT
                 phase = barrier.arrive(count * arrivals, expected)
                 block.cluster.arrivals += 1
                 phase.is_remote |= owner is not block

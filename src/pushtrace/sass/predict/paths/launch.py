@@ -36,6 +36,8 @@ class Launch:
     recorded_arguments: bytes = b""
     """All the parameters, as a recorded launch passed them."""
     shared_bytes: int | None = None
+    l1_bytes: int | None = None
+    """The block's share of L1, if its loads are to be followed through that."""
 
 
 def most_threads(kernel: Kernel) -> int:

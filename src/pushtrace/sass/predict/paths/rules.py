@@ -4,7 +4,7 @@ import numpy as np
 
 from pushtrace.sass.access import floats
 from pushtrace.sass.ir.syntax import Kind, Syntax
-from pushtrace.sass.ir.widths import operand_widths
+from pushtrace.sass.predict.paths.accesses import words_moved
 from pushtrace.sass.predict.paths.blocks import OFFSET_MASK
 from pushtrace.sass.predict.paths.cooperation import active_lanes, whole_address
 from pushtrace.sass.predict.paths.slots import BLOCK, OUTCOME, STACK, STACK_WORDS
@@ -78,7 +78,7 @@ def _stack_slots(syntax: Syntax) -> range:
     if not {"LU", "64", "128"}.issuperset(syntax.modifiers):
         return range(0)
     address = next(each for each in syntax.operands if each.kind is Kind.ADDRESS)
-    first, count = offset_in(address) // WORD_BYTES, max((operand_widths(syntax) or {}).values(), default=1)
+    first, count = offset_in(address) // WORD_BYTES, words_moved(syntax)
     is_fixed = [str(each.register) for each in address.mentions] == [_STACK_POINTER]
     return (
         range(STACK + first, STACK + first + count)
@@ -101,13 +101,18 @@ def _reload(form: Form) -> Outcome:
     return [build.in_slot(slot) for slot in _stack_slots(form.syntax)], []
 
 
+def _zero_where_unknown(value: Value) -> Value:
+    exact = exact_lanes(value)
+    return value if exact is True else 0 if exact is False else np.where(exact, number_of(value), 0)
+
+
 def _permute(form: Form) -> Outcome:
     """The compiler sets a 16-bit flag by replacing a register's low half, although the high half is unset."""
     low, selectors, kept = form.operands
     (permuted,), _ = results.RULES["PRMT"][0](form)
     if (low.text, selectors.text, kept.text) != ("RZ", _LOW_HALF_FROM_FIRST, form.results[0].text):
         return [permuted], []
-    return [build.on_values(lambda value: 0 if value is None else value, permuted)], []
+    return [build.on_values(_zero_where_unknown, permuted)], []
 
 
 RICH_RULES: Rules = results.RULES | floats.RULES | {"LDL": (_reload, "LU 64 128"), "PRMT": (_permute, "")}

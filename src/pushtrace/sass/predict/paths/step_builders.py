@@ -17,6 +17,8 @@ from pushtrace.sass.predict.paths.accesses import (
     pattern_of,
 )
 from pushtrace.sass.predict.paths.assumptions import Assumed, Assumptions
+from pushtrace.sass.predict.paths.l1 import PAST_L1
+from pushtrace.sass.predict.paths.slots import BLOCK, WARP
 from pushtrace.sass.predict.paths.wavefronts import LINE_BYTES, Cost, Space
 from pushtrace.sass.predict.steps import Event, Step
 from pushtrace.sass.semantics.expressions import ZERO, Expression
@@ -29,6 +31,7 @@ from pushtrace.sass.semantics.values import (
     Value,
     both,
     bounds,
+    exact_lanes,
     number_of,
     others,
 )
@@ -44,6 +47,18 @@ def warps_with_lanes(lanes: bytes) -> tuple[bool, ...]:
     return tuple(any(lanes[first : first + WARP_SIZE]) for first in range(0, len(lanes), WARP_SIZE))
 
 
+def _past_l1(
+    by_warp: tuple[Cost, ...], access: Access, address: Value, lanes: Mask, registers: Registers
+) -> tuple[Cost, ...]:
+    """Return a load's costs with only the packets that miss. All of them do if its address is not known."""
+    if access.address is ZERO or both(lanes, others(exact_lanes(address))) is not False:
+        return by_warp
+    warps = len(registers[WARP])
+    misses = registers[BLOCK].l1.misses(number_of(address) + access.offset, lanes, warps)
+    every = zip(by_warp * (warps // len(by_warp)), misses, strict=True)
+    return tuple(Cost(wavefronts, lookups, missed) for (wavefronts, lookups, _), missed in every)
+
+
 class _StepBuilder:
     def __init__(
         self, position: int, syntax: Syntax, accesses: list[Access], assumptions: Assumptions
@@ -53,6 +68,7 @@ class _StepBuilder:
         self._steps: dict[Cost, Step] = {}
         self._usual, self._idle = Step(position), Step(position, is_active=False)
         self._by_pattern: dict[object, BuiltStep] = {}
+        self._may_hit = syntax.opcode in ("LDG", "LD") and PAST_L1.isdisjoint(syntax.modifiers)
         self._latest: tuple[Value, Mask, BuiltStep] = (None, False, self._idle)
 
     def _lanes(self, registers: Registers) -> Mask:
@@ -95,9 +111,12 @@ class _StepBuilder:
             return self._idle
         access = self._accesses[0]
         address = access.address.evaluate(registers)
-        if address is self._latest[0] and lanes is self._latest[1]:
+        is_cached = self._may_hit and registers[BLOCK].l1
+        if address is self._latest[0] and lanes is self._latest[1] and not is_cached:
             return self._latest[2]
         key = (*self._pattern(access, address, lanes, registers), lanes_key(lanes))
+        if is_cached:
+            return self._from_costs(_past_l1(costs(access.shape, *key), access, address, lanes, registers))
         if (built_step := self._by_pattern.get(key)) is None:
             if len(self._by_pattern) == _REMEMBERED_PATTERNS:
                 self._by_pattern.clear()
@@ -113,8 +132,10 @@ class _StepBuilder:
         for access in self._accesses:
             if access.window:
                 access = access._replace(shape=in_window(access.shape, access.window.evaluate(registers)))
-            pattern = self._pattern(access, access.address.evaluate(registers), lanes, registers)
-            sides.append(costs(access.shape, *pattern, lanes_key(lanes)))
+            address = access.address.evaluate(registers)
+            side = costs(access.shape, *self._pattern(access, address, lanes, registers), lanes_key(lanes))
+            is_cached = self._may_hit and registers[BLOCK].l1 and access.shape.space is Space.GLOBAL
+            sides.append(_past_l1(side, access, address, lanes, registers) if is_cached else side)
         warps = max(map(len, sides))
         by_warp = zip(*(side * (warps // len(side)) for side in sides), strict=True)
         return self._from_costs([Cost(*map(max, zip(*each, strict=True))) for each in by_warp])

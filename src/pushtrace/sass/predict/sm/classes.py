@@ -68,8 +68,8 @@ _ASYNCHRONOUS = {
     SHARED_LOAD: "SYNCS B2R",
     _SHARED_STORE: """CCTL FENCE MEMBAR STAS UBLKCP UBLKPF UBLKRED UTMACCTL UTMACMDFLUSH UTMALDG UTMAPF
         UTMAREDG UTMASTG""",
-    GLOBAL_LOAD: "ARRIVES ATOMG LDGDEPBAR LDGSTS",
-    GLOBAL_STORE: "REDG",
+    GLOBAL_LOAD: "ARRIVES ATOM ATOMG LDGDEPBAR LDGSTS",
+    GLOBAL_STORE: "RED REDG",
     CONSTANT_LOAD: "UCGABAR_ARV USETMAXREG USETSHMSZ",
 }
 _OPCODES = {
@@ -102,7 +102,7 @@ _BY_UNIT = {
 }
 _UNMEASURED = {
     # How often their loops go round depends on the other warps.
-    **dict.fromkeys(("ATOMS", "ATOMG"), frozenset({"CAS", "CAST"})),
+    **dict.fromkeys(("ATOM", "ATOMG", "ATOMS"), frozenset({"CAS", "CAST"})),
     **dict.fromkeys(("HGMMA", "IGMMA", "QGMMA"), frozenset({"SP"})),
     "MEMBAR": frozenset({"VC"}),
 }

@@ -55,7 +55,7 @@ class Decoded:
             transfer_of(operation.syntax, memory) if step.is_active and machine.asynchronous else None
         )
         if self.kind.resource in QUEUE_NAMES:
-            self.queued = queued_op_of(step, operation, self.kind, machine, memory.level)
+            self.queued = queued_op_of(step, operation, self.kind, machine, memory)
         elif self.kind == classes.GROUP_PRODUCT and machine.asynchronous:
             self.product = product_of(operation.syntax, machine.asynchronous)
         else:

@@ -13,7 +13,7 @@ _SHAPE = re.compile(r"(\d+)x(\d+)x(\d+)")
 _DEPTH_BYTES = 32
 """Of a row of A or a column of B, whatever the type."""
 _WARPS = 4
-MEASURED_WIDTH = 256
+_MEASURED_WIDTH = 256
 
 
 class Product(NamedTuple):
@@ -30,7 +30,7 @@ def product_of(syntax: Syntax, timing: Asynchronous) -> Product:
     has_a_in_registers = syntax.operands[1].kind is Kind.REGISTER
     wavefronts = (width + height * (not has_a_in_registers)) * _DEPTH_BYTES // LINE_BYTES
     source = "registers" if has_a_in_registers else "shared"
-    multiplying = width * timing.product_cycles // MEASURED_WIDTH
+    multiplying = width * timing.product_cycles // _MEASURED_WIDTH
     cycles = max(multiplying, wavefronts, timing.least_product_cycles)
     return Product(cycles, wavefronts // _WARPS, multiplying + timing.product_latency[source])
 

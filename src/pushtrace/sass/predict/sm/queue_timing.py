@@ -5,16 +5,18 @@ from typing import NamedTuple
 
 from pushtrace.sass.ir.operation import GENERAL_REGISTERS, Operation
 from pushtrace.sass.ir.register_file import banks_of, cycles_mask
+from pushtrace.sass.ir.syntax import Syntax
 from pushtrace.sass.machine import Level, Machine
+from pushtrace.sass.predict.paths.l1 import PAST_L1
 from pushtrace.sass.predict.sm import classes
 from pushtrace.sass.predict.sm.classes import InstructionClass, IssueResource
+from pushtrace.sass.predict.sm.transfers import Memory
 from pushtrace.sass.predict.steps import Step
 
 _BANK_BEFORE_SEND, _BANK_BEFORE_SPECIAL, _BANK_READ_STEP = 4, 2, 2
 """Its registers leave their banks so many cycles before they are sent on, and so far apart."""
 _CROWDING_REGISTERS = 2
 _PACKETS_A_READ = 2
-_PAST_L1 = frozenset({"GPU", "SYS", "MMIO"})
 
 
 class Route(enum.IntEnum):
@@ -55,7 +57,7 @@ class QueuedOp(NamedTuple):
 
 
 def queued_op_of(
-    step: Step, operation: Operation, kind: InstructionClass, machine: Machine, level: Level
+    step: Step, operation: Operation, kind: InstructionClass, machine: Machine, memory: Memory
 ) -> QueuedOp:
     timing = machine.queued[kind.name]
     banks = banks_of(operation) if step.is_active else ()
@@ -84,10 +86,8 @@ def queued_op_of(
     # Each register of a wide result returns a cycle after the last, unless the lanes share their data.
     results = 1 if operation.syntax.opcode == "LDSM" else (operation.writes & GENERAL_REGISTERS).bit_count()
     alone = in_banks + lookups - 1 + max(min(results, wavefronts) - 1, 0)
-    is_generic_to_shared = operation.syntax.opcode == "LD" and not step.lookups
-    if kind == classes.GLOBAL_LOAD and step.is_active and not is_generic_to_shared:
-        skips_l1 = level is Level.L1 and not _PAST_L1.isdisjoint(operation.syntax.modifiers)
-        alone += machine.miss_cycles.get(Level.L2 if skips_l1 else level, 0)
+    if kind == classes.GLOBAL_LOAD and step.is_active:
+        alone += machine.miss_cycles.get(_found_in(step, operation.syntax, memory), 0)
     packets = step.packets if kind.name == classes.GLOBAL_STORE.name else 0
     # A store is written to the banks, and then read from them for L2. A copy past L1 does not hold up reads.
     passes = 0 if "BYPASS" in operation.syntax.modifiers else wavefronts + packets // _PACKETS_A_READ
@@ -99,6 +99,13 @@ def queued_op_of(
         packets=packets,
         crowds_results=step.is_active and results - wavefronts >= _CROWDING_REGISTERS,
     )
+
+
+def _found_in(step: Step, syntax: Syntax, memory: Memory) -> Level:
+    is_generic_to_shared = syntax.opcode == "LD" and not step.lookups
+    if is_generic_to_shared or (memory.shares and not step.packets):
+        return Level.L1
+    return Level.L2 if memory.level is Level.L1 and not PAST_L1.isdisjoint(syntax.modifiers) else memory.level
 
 
 def _route(kind: InstructionClass) -> Route:

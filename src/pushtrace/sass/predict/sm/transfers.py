@@ -31,17 +31,19 @@ class Transfer(enum.Enum):
 
 
 _TRANSFERS = {
-    "ATOMG": Transfer.ATOMIC,
     "LDGSTS": Transfer.COPY,
     "UTMALDG": Transfer.BULK_LOAD,
     "UTMACMDFLUSH": Transfer.AFTER_BULK_STORES,
+    **dict.fromkeys(("ATOM", "ATOMG"), Transfer.ATOMIC),
     **dict.fromkeys(("LDGDEPBAR", "ARRIVES"), Transfer.AFTER_COPIES),
     **dict.fromkeys(("UTMASTG", "UTMAREDG", "UBLKRED"), Transfer.BULK_STORE),
     **dict.fromkeys(("MEMBAR", "FENCE"), Transfer.FENCE),
 }
-_UNDER_LOAD = dict.fromkeys(("LD", "LDG"), Transfer.LOAD) | dict.fromkeys(
-    ("REDG", "ST", "STG"), Transfer.STORE
-)
+_UNDER_LOAD = {
+    **dict.fromkeys(("LD", "LDG"), Transfer.LOAD),
+    **dict.fromkeys(("RED", "REDG", "ST", "STG"), Transfer.STORE),
+}
+"""Plain accesses wait for the link only where other SMs share L2's bandwidth."""
 
 
 def transfer_of(syntax: Syntax, memory: Memory) -> Transfer | None:
@@ -91,10 +93,11 @@ class Transfers:
         """Return when it is done, given when it left its queue and when a plain access would end."""
         timing, size = self.timing, step.packets * SECTOR_BYTES
         match transfer:
+            case Transfer.LOAD | Transfer.STORE | Transfer.ATOMIC if not size:
+                return done  # It hit in L1, or its generic address was in shared memory.
             case Transfer.LOAD:
-                return done + max(
-                    self.inward.carry(sent, size) - sent - size // timing.load_bytes_per_cycle, 0
-                )
+                arrived = self.inward.carry(sent, size)
+                return done + max(arrived - sent - size // timing.load_bytes_per_cycle, 0)
             case Transfer.STORE:
                 return self.outward.carry(sent, size)
             case Transfer.ATOMIC:

@@ -10,7 +10,7 @@ from pushtrace.sass.predict.sm.transfers import Transfers
 from pushtrace.sass.predict.sm.warp import Warp
 
 TENSOR_CORES, ISSUE_SLOTS, SHARED_MEMORY = "tensor cores", "issue slots", "shared memory and L1"
-LOADS = "loads from L2"
+LOADS, STORES = "loads from L2", "stores to L2"
 _FMA = "FMA units"
 _PIPELINES = {
     IssueResource.ALU: ("ALUs", 1.0),
@@ -37,7 +37,7 @@ def _uses(step: Decoded) -> Iterator[tuple[str, float]]:
 
 
 def busy_cycles(sub_cores: Sequence[Sequence[Warp]], transfers: Transfers) -> dict[str, float]:
-    busy = {LOADS: transfers.inward.busy, "stores to L2": transfers.outward.busy, SHARED_MEMORY: 0.0}
+    busy = {LOADS: transfers.inward.busy, STORES: transfers.outward.busy, SHARED_MEMORY: 0.0}
     for warps in sub_cores:
         own: dict[str, float] = {}
         issued = itertools.chain.from_iterable(warp.steps[: warp.issued] for warp in warps)
