@@ -172,7 +172,7 @@ def incrementing(launch, level=None, index="MOV R6, R0"):
 
 
 def test_data_beyond_l2_comes_from_hbm(nvdisasm):
-    found = incrementing(recorded(grid=1 << 14, threads=512))
+    found = incrementing(recorded(grid=1 << 14, threads=512, ns=60_000))
     assert found.footprint[:3] == (128 << 20,) * 3
     assert (found.bound, found.likely.run.level, list(found.cautions())) == ("HBM", Level.HBM, [])
     assert found.likely.ns == pytest.approx((256 << 20) / TIMING.hbm_gb_per_s)
@@ -187,6 +187,14 @@ def test_data_that_fits_l2_gets_both_times_and_a_caution(nvdisasm):
     assert incrementing(launch, Level.HBM).likely.ns == found.cold.ns
 
 
+def test_no_resource_works_for_longer_than_the_launch():
+    stores = "; ".join(f"STG.E.128 desc[UR4][R2.64+{512 * each:#x}], R4" for each in range(4))
+    kernel = assembled(f"S2R R0, SR_LANEID; IMAD R2, R0, 0x80, RZ; {stores}; EXIT")
+    launch, device = Launch((128, 1, 1), grid=(132, 1, 1)), Device.named("", TIMING, None, None)
+    found = estimating.estimate(kernel, launch, recorded(132, 128), hopper(), device)
+    assert next(iter(found.likely.busy.items())) == ("stores to L2", 1)
+
+
 def test_many_small_blocks_wait_to_be_started(nvdisasm):
     found = incrementing(recorded(grid=20_000))
     assert (found.bound, found.likely.ns) == ("starting blocks", 20_000 * BLOCK_START_NS)
@@ -196,6 +204,7 @@ def test_many_small_blocks_wait_to_be_started(nvdisasm):
     ("launch", "index", "caution"),
     [
         (recorded(), "MOV R6, R0", "so short a launch"),
+        (recorded(grid=20_000), "MOV R6, R0", "no time was recorded"),
         (recorded(ns=50_000), "MOV R6, R0", "does not explain the measured time"),
         (recorded(grid=20_000), "LDS R6, [R0]", "values in memory decide"),
     ],

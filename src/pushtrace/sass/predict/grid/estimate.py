@@ -1,4 +1,4 @@
-"""A whole launch's time: that of its blocks, unless memory or the starting of blocks takes longer."""
+"""A whole launch's time: that of its blocks, unless a resource such as HBM works for longer."""
 
 import math
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from pushtrace.sass.predict.grid.device import BLOCK_START_NS, L2_PARTITION_BYTE
 from pushtrace.sass.predict.grid.footprint import Footprint, footprint_of
 from pushtrace.sass.predict.paths import Launch
 from pushtrace.sass.predict.recorded_launch import RecordedLaunch
+from pushtrace.sass.predict.sm.utilisation import TENSOR_CORES
 from pushtrace.sass.progress import ProgressSource
 
 MOST_SIMULATED, _SIMULATED_FOR_CLOCK = 1_000_000, 50_000
@@ -73,16 +74,19 @@ class Estimate:
             yield "the time depends on how much of the data earlier kernels left in L2"
         if self.depends_on_data:
             yield "values in memory decide some addresses, or when a loop ends"
-        if self.footprint.unseen:
+        if self.footprint.unseen and self.bound != TENSOR_CORES:
             yield f"the memory may be understated, since {self.footprint.unseen}"
         if measured and not is_short and max(ns / measured, measured / ns) > _TOLERATED:
             yield "the model does not explain the measured time, so the real bound may be another"
+        if not measured and not is_short and TENSOR_CORES not in self.likely.busy:
+            yield "no time was recorded, and outside GEMM and attention the model can be off severalfold"
 
 
 def _timed(run: GridRun, blocks: int, hbm_ns: float) -> Timed:
     busy = {name: cycles * 1000 / run.clock_mhz for name, cycles in run.busy.items()}
     busy |= {"starting blocks": blocks * BLOCK_START_NS} | ({"HBM": hbm_ns} if hbm_ns else {})
-    ns = max(run.cycles * 1000 / run.clock_mhz, blocks * BLOCK_START_NS, hbm_ns)
+    # A block ends before its stores have drained, so a resource can work for longer than the blocks run.
+    ns = max(run.cycles * 1000 / run.clock_mhz, *busy.values())
     return Timed(
         run, ns, {name: busy[name] / ns for name in sorted(busy, key=busy.__getitem__, reverse=True)}
     )
