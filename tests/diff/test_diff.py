@@ -236,6 +236,16 @@ def test_one_cause_is_one_change(compare):
     assert "\x1b" not in text
 
 
+def test_kernels_that_differ_late_in_their_names_are_told_apart(compare):
+    template = "_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_41{}I{}EEEEviT0_"
+    a, b = Builder("trap"), Builder("trap")
+    launch(a, kernel=template.format("AFunctorWithANameThatFillsMostOfTheLine00", "f"))
+    launch(b, kernel=template.format("AFunctorWithANameThatFillsMostOfTheLine00", "d"))
+    text = "\n".join(diff_lines(compare(a, b)))
+    assert "<float>" in text
+    assert "<double>" in text
+
+
 def test_doorbells_are_compared_only_if_both_observed_them(compare):
     def rung(mode, rings):
         builder = Builder(mode)

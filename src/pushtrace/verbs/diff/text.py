@@ -2,11 +2,11 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
-from pushtrace.text.names import demangle
-from pushtrace.text.phrases import first_few_counted, shortened
+from pushtrace.text.names import short_names
+from pushtrace.text.phrases import first_few_counted
 from pushtrace.text.tables import table_lines
 from pushtrace.text.terminal import printable
 from pushtrace.text.units import counted
@@ -62,11 +62,11 @@ def diff_lines(comparison: Comparison, *, shows_all: bool = False) -> Iterator[s
     if remarks := list(remarks_on(comparison)):
         yield ""
         yield from map(printable, remarks)
-    shown = changes if shows_all else changes[:MOST_CHANGES]
+    shown, names = changes if shows_all else changes[:MOST_CHANGES], kernel_names(comparison)
     for number, change in enumerate(shown, 1):
         yield ""
         yield f"{number}. {change_headline(change, is_bare=comparison.a.mode is None)}"
-        for line in (*change_body(change, shows_all), _examples(change, comparison)):
+        for line in (*change_body(change, names, shows_all), _examples(change, comparison)):
             yield from _WRAPPER.wrap(printable(line))
     if len(shown) < len(changes):
         yield ""
@@ -109,10 +109,20 @@ def change_headline(change: Change, is_bare: bool) -> str:
     return f"{what} {_KINDS[change.kind]}" + (f", {change.bytes:+,} B in all" if change.bytes else "")
 
 
-def change_body(change: Change, shows_all: bool) -> Iterator[str]:
+def kernel_names(comparison: Comparison) -> dict[str, str]:
+    """A short name for each kernel that a change names. No two kernels have the same."""
+    kernels: set[Value] = set()
+    for change in comparison.changes:
+        pairs = (pair for (_, name), own in change.details.items() if name.endswith("kernel") for pair in own)
+        kernels.update(change.kernels, *pairs)
+    return short_names((each for each in kernels if isinstance(each, str)), _LONGEST_NAME)
+
+
+def change_body(change: Change, kernels: Mapping[str, str], shows_all: bool) -> Iterator[str]:
+    """`kernels` is the result of `kernel_names`."""
     details, is_paired = details_of(change), change.kind == "changed"
     lines = [
-        _detail(aspect, name, pairs) if is_paired else _sum(name, pairs)
+        _detail(aspect, name, pairs, kernels) if is_paired else _sum(name, pairs)
         for aspect, name, pairs in details
         if aspect != "methods" and (is_paired or name != "bytes")
     ]
@@ -131,7 +141,7 @@ def change_body(change: Change, shows_all: bool) -> Iterator[str]:
     if methods:
         yield f"methods: {first_few_counted(methods, most)}"
     if change.kernels:
-        names = [_kernel(name) for name, _ in change.kernels.most_common()]
+        names = [kernels[name] for name, _ in change.kernels.most_common()]
         yield from (f"kernel {name}" for name in names) if shows_all else [_kernels(names)]
 
 
@@ -153,11 +163,6 @@ def _kernels(names: Sequence[str]) -> str:
     return f"kernel {names[0]}" if len(names) == 1 else f"{len(names):,} kernels, such as {names[0]}"
 
 
-def _kernel(name: str) -> str:
-    name = demangle(name).removeprefix("void ")
-    return shortened(name, _LONGEST_NAME)
-
-
 def _changes_in(pairs: Pairs) -> Counter[int]:
     deltas: Counter[int] = Counter()
     for (a, b), count in pairs.items():
@@ -174,22 +179,23 @@ def _sum(name: str, pairs: Pairs) -> str:
     return f"{name} {sum(delta * count for delta, count in _changes_in(pairs).items()):+,}"
 
 
-def _detail(aspect: Aspect, name: str, pairs: Pairs) -> str:
+def _detail(aspect: Aspect, name: str, pairs: Pairs, kernels: Mapping[str, str]) -> str:
     if aspect == "order":
         return name
     label = _PREFIXES.get(aspect, "") + (name.replace("_", " ") if aspect == "operation" else name)
-    values = [f"{_value(a, name)} → {_value(b, name)}" for (a, b), _ in pairs.most_common()]
+    names = kernels if name.endswith("kernel") else {}
+    values = [f"{_value(a, names)} → {_value(b, names)}" for (a, b), _ in pairs.most_common()]
     if aspect not in COUNTED:
         return f"{label}: {first_few_counted(values, _MOST_VALUES)}"
     each, example = " each" * (pairs.total() > 1), "such as " * (len(values) > 1) + values[0]
     return f"{label}: {_deltas(pairs)}{each} ({example})"
 
 
-def _value(value: Value, name: str) -> str:
+def _value(value: Value, names: Mapping[str, str]) -> str:
     if isinstance(value, tuple):
         return "×".join(map(str, value))
     if isinstance(value, str):
-        return _kernel(value) if name.endswith("kernel") else value
+        return names.get(value, value)
     return "none" if value is None else f"{value:,}"
 
 

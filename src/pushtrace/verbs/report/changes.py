@@ -2,7 +2,14 @@
 
 from pushtrace.verbs.diff.changes import Change
 from pushtrace.verbs.diff.comparison import Comparison
-from pushtrace.verbs.diff.text import change_body, change_headline, remarks_on, totals_rows, verdict_text
+from pushtrace.verbs.diff.text import (
+    change_body,
+    change_headline,
+    kernel_names,
+    remarks_on,
+    totals_rows,
+    verdict_text,
+)
 from pushtrace.verbs.diff.time.text import time_sections
 from pushtrace.verbs.report.contents import Contents
 from pushtrace.verbs.report.links import Link, place_link
@@ -19,6 +26,7 @@ def _examples(change: Change, contents: Contents) -> dict[str, list[Link]]:
 
 
 def diff_of(comparison: Comparison, contents: Contents) -> dict[str, object]:
+    kernels = kernel_names(comparison)
     return {
         "verdict": comparison.verdict,
         "headline": verdict_text(comparison),
@@ -29,7 +37,7 @@ def diff_of(comparison: Comparison, contents: Contents) -> dict[str, object]:
             {
                 "kind": change.kind,
                 "headline": change_headline(change, is_bare=False),
-                "lines": list(change_body(change, shows_all=False)),
+                "lines": list(change_body(change, kernels, shows_all=False)),
                 "examples": _examples(change, contents),
             }
             for change in comparison.changes[:MOST_CHANGES]
