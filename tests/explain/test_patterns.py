@@ -221,6 +221,18 @@ def test_copies_of_like_size_lose_nothing_by_queueing(tmp_path):
     assert "copy_queueing" not in explain(copy_behind_large, tmp_path, size=60 * MIB)["found"]
 
 
+def test_a_stall_before_the_unloading_at_exit_is_no_compilation(tmp_path):
+    def step(job, number):
+        job.at(10).model(2, 200 * US)
+        job.sleep(5 * MS * (number == 11))
+        job.model(2, 200 * US)
+        job.item()
+
+    job = run_of(step)
+    job.spend("cuModuleUnload", US, 0x1000)
+    assert explained(job, tmp_path)["found"]["host_stall"]["title"] == "Host stalls"
+
+
 def test_a_stall_that_loads_code_is_a_compilation_and_stands_out_from_the_typical_step(tmp_path):
     def step(job, number):
         if number in (8, 14):

@@ -5,14 +5,16 @@ import re
 from collections import Counter
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pushtrace.text.names import short_name
 from pushtrace.text.units import measured_duration, size
 from pushtrace.trace.call_names import ALLOCATING_CALLS, FREEING_CALLS, POOL_CALLS, UNLOADING_CALLS
 from pushtrace.trace.call_sites import short_site_name
-from pushtrace.trace.columns import Rows, any_by
+from pushtrace.trace.columns import Rows, any_by, next_where
 from pushtrace.trace.framework import Framework
-from pushtrace.verbs.explain.account.causes import Cause
+from pushtrace.trace.schema import MemoryKind
+from pushtrace.verbs.explain.account.causes import SMALL_COPY_BYTES, Cause
 from pushtrace.verbs.explain.patterns.pattern import Pattern, Scope
 
 _ALLOCATION_CURES: dict[Framework, str] = {
@@ -39,6 +41,14 @@ _COMPILING_CURES: dict[Framework, str] = {
     "cuda": "Something is compiled at run time. Keep what was compiled, and build it for a few shapes at "
     "start-up.",
 }
+_ATTENTION_CURE = (
+    "cuDNN builds an attention kernel for each new sequence length. Turn it off with "
+    "torch.backends.cuda.enable_cudnn_sdp(False), or keep the length fixed, as a static KV cache does."
+)
+_STAGING_CURE = (
+    "The GPU waits while the batch is made, and while JAX copies it to pinned memory. Make the next batch "
+    "and call jax.device_put on it in another thread, or keep the data on the GPU."
+)
 _STALL_CURES: dict[Framework, str] = {
     "pytorch": "Take that code off the thread that feeds the GPU. For data, raise the DataLoader's "
     "num_workers; for logging or saving, use another thread. `py-spy record` shows what the code is.",
@@ -114,6 +124,13 @@ def _busy_share(scope: Scope, stalls: Rows) -> float:
     return float((stalled_ns - scope.ledger.late.within(begins_ns, ends_ns).sum()) / max(stalled_ns, 1))
 
 
+def _upload_after(scope: Scope, stalls: Rows, costs_ns: NDArray[np.floating]) -> int:
+    """The mean size of the large uploads that are the next work after the stalls, or 0 if most have none."""
+    following = scope.work[next_where(scope.work.sends)[stalls]]
+    uploads = (following.source == MemoryKind.HOST) & (following.bytes > SMALL_COPY_BYTES)
+    return int(following.bytes[uploads].mean()) if 2 * costs_ns[uploads].sum() > costs_ns.sum() else 0
+
+
 def host_stall(whole: Scope) -> Pattern | None:
     if not (scope := whole.losing_to(Cause.HOST_STALLS)):
         return None
@@ -133,6 +150,9 @@ def host_stall(whole: Scope) -> Pattern | None:
     compiles = next_load - stalls < _CALLS_TO_A_LOAD
     if 2 * costs_ns[compiles].sum() < costs_ns.sum():
         cure = scope.cure(_STALL_CURES)
+        if upload_bytes := _upload_after(scope, stalls, costs_ns):
+            evidence += f" An upload follows most of that time, of {size(upload_bytes)} on average."
+            cure = _STAGING_CURE if scope.framework == "jax" else cure
         if (busy := _busy_share(scope, stalls)) >= _WAITING_SHARE and scope.has_times:
             evidence += (
                 f" The GPU is busy for {busy:.0%} of that code's time, so the code may be waiting for it, "
@@ -146,6 +166,8 @@ def host_stall(whole: Scope) -> Pattern | None:
     evidence += f" After {count:,} of those stalls it loads new code"
     evidence += f" (such as {short_name(kernel)})." if kernel else "."
     cure, title = scope.cure(_COMPILING_CURES), "Host stalls to compile"
+    if scope.framework == "pytorch" and kernel and re.match("cudnn.*_sdpa_", kernel):
+        cure = _ATTENTION_CURE
     found = scope.pattern("host_stall", title, evidence, cure, len(stalls), loads=count)
     gain_ns = max(found.gain_at_most_ns, _excess_ns(whole, stalls[compiles]))
     return dataclasses.replace(found, gain_at_most_ns=gain_ns, kernel=kernel)

@@ -45,11 +45,12 @@ def launch_bound(scope: Scope) -> Pattern | None:
     if scope.share(*causes) < (LEAST_SHARE_OF_GPU if is_fed else LEAST_SHARE):
         return None
     runs_again = scope.steps or len(launches) >= max(_FEWEST_LAUNCHES, 2 * len(np.unique(launches.kernel)))
-    if not (launches and runs_again):
+    kernels = launches[launches.has_launch]
+    if not (kernels and runs_again):
         return None
     late_ns, between_ns = map(scope.lost_ns, causes)
     evidence = f"The host makes {scope.count(len(launches), 'launch', 'launches')}"
-    if len(timed := launches[launches.gpu_end_ns >= 0]):
+    if len(timed := kernels[kernels.gpu_end_ns >= 0]):
         median_ns = float(np.median(timed.gpu_ns))
         evidence += f", whose median kernel takes {measured_duration(median_ns)}"
     evidence += f". The GPU waits {scope.time(late_ns)} for the next to be sent"

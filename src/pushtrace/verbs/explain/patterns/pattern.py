@@ -27,8 +27,8 @@ LEAST_SHARE_OF_GPU = 0.1
 """The same for what a GPU that is kept fed spends on copies, or between kernels. Every sound job has some."""
 _MARGIN = 0.05
 """A bound is raised by this share, since no two runs take the same time."""
-_MOST_STEPS = 0.8
-"""A finding that fewer of the steps have is about those steps alone."""
+_MOST = 0.8
+"""If fewer than this share of the steps have this share of a loss, its finding is about those steps alone."""
 _MOST_EXAMPLES = _MOST_LINES = 3
 _LEAST_LINE_SHARE = 0.1
 
@@ -103,7 +103,9 @@ class Scope:
             return None
         amounts_ns, scope = self.ledger.amounts_ns, self.about(cause)
         chosen = self.chosen & (amounts_ns[:, cause] >= LEAST_SHARE * amounts_ns.sum(axis=1))
-        return scope.of(chosen) if chosen.sum() < _MOST_STEPS * self.steps else scope
+        is_in_few = chosen.sum() < _MOST * self.steps
+        is_theirs = amounts_ns[chosen, cause].sum() >= _MOST * self.lost_ns(cause)
+        return scope.of(chosen) if is_in_few and is_theirs else scope
 
     @property
     def work(self) -> Work:
