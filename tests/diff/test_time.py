@@ -54,6 +54,15 @@ def test_calls_that_send_nothing_are_named_though_the_runs_have_other_lengths(wr
     assert said(result).index("allocation churn") < said(result).index("entries")
 
 
+def test_a_pageable_download_is_not_called_a_copy_from_pageable_memory(written):
+    def saving(job, number):
+        training(job, number)
+        job.at(20).download(16 << 20, pinned=False)
+
+    result = pushtrace.diff(*written(trained(), run_of(saving, 10)))
+    assert "Most of that is copies to or from pageable memory" in said(result)
+
+
 def test_time_has_no_part_in_the_verdict(written):
     paths = written(trained(), trained(backward=200 * US))
     result = pushtrace.diff(*paths)

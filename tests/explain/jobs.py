@@ -108,9 +108,11 @@ class Job(Program):
         self._transfer(call, PINNED if pinned else STAGING, VIDEO, size, stream)
         self.end(call)
 
-    def download(self, size=8, *, stream=0):
-        call = self.begin("cuMemcpyDtoHAsync_v2", PINNED, VIDEO, size, stream)
-        self._transfer(call, VIDEO, PINNED, size, stream)
+    def download(self, size=8, *, pinned=True, stream=0):
+        call = self.begin("cuMemcpyDtoHAsync_v2", PINNED if pinned else PAGEABLE, VIDEO, size, stream)
+        self._transfer(call, VIDEO, PINNED if pinned else STAGING, size, stream)
+        if not pinned:
+            self.ticks = max(self.ticks, self.done[stream]) + size // STAGED_BYTES_A_NS
         self.end(call)
 
     def blocking_upload(self, size):

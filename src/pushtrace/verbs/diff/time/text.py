@@ -31,7 +31,7 @@ _CAUSES = CAUSE_NAMES | {
     Cause.READBACKS: "blocking readbacks",
     Cause.WAITS: "blocking calls",
     Cause.SMALL_UPLOADS: "small uploads",
-    Cause.PAGEABLE_COPIES: "copies from pageable memory",
+    Cause.PAGEABLE_COPIES: "copies to or from pageable memory",
     Cause.ALLOCATION: "allocation churn",
     Cause.LOADING: "loading code",
     Cause.GRAPH_BUILDING: "building graphs",
