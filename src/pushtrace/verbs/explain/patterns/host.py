@@ -146,6 +146,7 @@ def host_stall(whole: Scope) -> Pattern | None:
         f"to {measured_duration(costs_ns.max())}. That is mostly {_between_lines(scope, worst)}."
     )
     loads = np.flatnonzero(scope.ledger.calls.cause == Cause.LOADING)
+    loads = np.setdiff1d(loads, scope.named(loads, *UNLOADING_CALLS))
     next_load = np.append(loads, len(scope.work) + _CALLS_TO_A_LOAD)[np.searchsorted(loads, stalls)]
     compiles = next_load - stalls < _CALLS_TO_A_LOAD
     if 2 * costs_ns[compiles].sum() < costs_ns.sum():
