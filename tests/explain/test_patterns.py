@@ -207,6 +207,48 @@ def test_cures_are_in_the_frameworks_words(tmp_path):
     assert "cudaStreamBeginCapture" in cure("scale")
 
 
+@pytest.mark.parametrize(("size", "is_the_batch"), [(4 * MIB, True), (8, False)])
+def test_a_stall_before_a_large_upload_in_jax_is_the_batch(tmp_path, size, is_the_batch):
+    def step(job, _):
+        job.sleep(2 * MS)
+        job.upload(size)
+        job.model(3, 100 * US, name="loop_add_fusion")
+        job.item()
+
+    assert ("device_put" in explained(run_of(step), tmp_path)["found"]["host_stall"]["cure"]) == is_the_batch
+
+
+def test_an_upload_beside_a_graph_is_not_launch_bound(tmp_path):
+    def step(job, _):
+        job.sleep(90 * US)
+        job.upload(MIB)
+        job.replay(4, 2 * US)
+
+    found = explained(run_of(step), tmp_path)
+    assert "launches" in {part["cause"] for part in found["account"]["parts"]}
+    assert "launch_bound" not in found["found"]
+
+
+def test_cudnns_attention_has_its_own_cure(tmp_path):
+    def step(job, _):
+        job.model(12, 20 * US, name=PYTORCH_KERNEL)
+        job.sleep(20 * MS)
+        job.launch_kernel("cudnn_generated_fort_native_sdpa_sm90_flash_fprop", 20 * US, loads=True)
+        job.item()
+
+    assert "enable_cudnn_sdp" in explained(run_of(step), tmp_path)["found"]["host_stall"]["cure"]
+
+
+def test_a_loss_that_every_step_has_a_little_of_is_about_them_all(tmp_path):
+    def step(job, number):
+        job.launch_kernel("forward", 10 * MS)
+        job.item()
+        job.spend("cuMemGetInfo_v2", (170 if number % 3 == 0 else 90) * US)
+
+    found = explained(run_of(step, steps=30), tmp_path)
+    assert found["found"]["slow_calls"]["steps"] == found["counted_steps"]
+
+
 def test_streams_on_a_shared_channel_are_named(tmp_path):
     found = explain(shared_channel, tmp_path)["patterns"][0]
     assert found["facts"]["sharing"] == {"1": ["stream 0x1", "stream 0x3"]}
