@@ -71,6 +71,50 @@ def test_a_listing_keeps_the_block_and_the_cluster(ptxas, tmp_path):
     assert section(ours, ".nv.info.k") == section(theirs.read_bytes(), ".nv.info.k")
 
 
+FEATURES = """.version 8.5
+.target sm_90a
+.address_size 64
+.visible .entry k(.param .u64 map) {
+    .reg .b64 a; .reg .b32 r; .reg .f32 f<4>; .reg .pred p;
+    ld.param.u64 a, [map]; ld.global.b32 r, [a];
+    mbarrier.init.shared.b64 [r], 1;
+    cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes [r + 128], [a, {r}], [r];
+    wait: mbarrier.try_wait.parity.shared.b64 p, [r], 0; @!p bra wait;
+    barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;
+    mma.sp::ordered_metadata.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32
+        {f0, f1, f2, f3}, {r, r}, {r, r}, {f0, f1, f2, f3}, r, 0;
+    st.global.f32 [a], f0;
+}"""
+
+
+@pytest.fixture(scope="module")
+def features(ptxas, tmp_path_factory):
+    (source := tmp_path_factory.mktemp("features") / "k.ptx").write_text(FEATURES)
+    run_tool("ptxas", "-arch=sm_90a", source, "-o", cubin := source.with_suffix(".cubin"))
+    return cubin
+
+
+def test_a_listing_alone_declares_mbarriers_tensor_maps_and_sparse_products(features):
+    ours, theirs = assemble(listing_of(features)).cubin, features.read_bytes()
+    assert read_cubin(ours).kernels == read_cubin(theirs).kernels
+    for number in (Attribute.NUM_MBARRIERS, Attribute.MBARRIER_INSTR_OFFSETS, Attribute.SPARSE_MMA_MASK):
+        assert attributes(ours, "k")[number] == attributes(theirs, "k")[number] != (0,)
+    mine, expected = (list(read_records(section(each, ".nv.compat"))) for each in (ours, theirs))
+    isa_class_and_tensor_map = [each for each in expected if each.number in (2, 3)]
+    assert [each.values for each in isa_class_and_tensor_map] == [(2,), (1,)]
+    assert set(isa_class_and_tensor_map) < set(mine)
+
+
+def test_an_mbarriers_entry_moves_and_goes_with_its_instruction(features):
+    def entries(listing, into=None):
+        return read_cubin(assemble(listing, into=into).cubin).kernels["k"].mbarrier_ops
+
+    moved = listing_of(features).replace("/*0010*/", "[s1] NOP\n/*0010*/")
+    assert entries(moved) == entries(moved, features) != entries(listing_of(features))
+    without_init = re.sub(r"/\*\w+\*/.*SYNCS.EXCH.*", "[s1] NOP", moved)
+    assert entries(without_init) == entries(moved)[1:] != ()
+
+
 def test_a_bulk_copy_from_an_odd_register():
     listing = ".kernel k\n[s2 r1] UBLKRED.G.S.ADD.F32.RN [UR8], [UR5], UR6, desc[UR10]\n[s5 b1] EXIT"
     (kernel,) = cubin_kernels(assemble(listing).cubin)

@@ -174,6 +174,8 @@ def test_large_parameters_take_the_newer_attribute():
         (kernel(".barriers 1", "[s6] BAR.ARV 0x1, 0x40"), 3, "needs .barriers 2"),
         (kernel(".shared 256"), 2, "1024 bytes that the system keeps"),
         (kernel("[s1] STL [R1], R0"), 2, "add `.stack"),
+        (kernel("[s1] SYNCS.CCTL.IV [UR4]"), 2, "add `.mbarriers"),
+        (kernel(".mbarrier_op 0x10, 0xff"), 2, "has 4 numbers"),
         (kernel(".param 8", "[s1] LDC R0, c[0x0][0x218]"), 3, "past the parameters"),
         (kernel(".param 8", "[s1] LDC R0, c[0][536]"), 3, "past the parameters"),
         (kernel("[s1] LDC R0, c[0x3][R2]"), 2, "constant bank other than 0.*--into"),

@@ -30,14 +30,15 @@ def _info(name: str, code: bytes, qmd: Qmd, bank: bytes | bytearray) -> KernelIn
             HopperField.STACK_TOP,
         )
     )
-    arguments = len(bank) - _HEAD_BYTES
+    arguments, static = len(bank) - _HEAD_BYTES, qmd.shared_bytes - dynamic
     return KernelInfo(
         name=name,
         code=Section(CODE_PREFIX + name, len(code), INSTRUCTION_BYTES, code),
         registers=qmd.registers,
         barriers=qmd.number("BARRIER_COUNT"),
         stack_bytes=max(qmd.number("SHADER_LOCAL_MEMORY_HIGH_SIZE") - (_LOCAL_WINDOW_BYTES - stack_top), 0),
-        shared_bytes=max(qmd.shared_bytes - dynamic - reserved, 0),
+        # As in a cubin, the size includes the reserved part, unless the kernel uses no shared memory.
+        shared_bytes=static if static > reserved or dynamic else 0,
         shared_alignment=1,
         parameters=(Parameter(0, arguments),) * bool(arguments),
         parameters_offset=_HEAD_BYTES,

@@ -7,8 +7,8 @@ from pushtrace.hw.constant_bank import ARGUMENTS_OFFSET
 from pushtrace.sass.ir.syntax import mnemonic_of
 
 PARAMETERS_OFFSET = ARGUMENTS_OFFSET["hopper"]
-ISA_CLASSES = {"USETMAXREG": 2, "HGMMA": 4, "IGMMA": 4, "QGMMA": 4, "BGMMA": 4}
-"""Those that only sm_90a has. All others are in class 1."""
+WARPGROUP_PRODUCTS = ("HGMMA", "IGMMA", "QGMMA", "BGMMA")
+_ONLY_IN_SM_90A = ("USETMAXREG", *WARPGROUP_PRODUCTS)
 
 _BANK_0 = re.compile(r"\bc\[0(?:x0+)?\]\[(0x[0-9a-fA-F]+|[1-9]\d*)\]")
 
@@ -31,10 +31,11 @@ class Declared(NamedTuple):
     arch: str
     parameter_bytes: int
     has_stack: bool
+    has_mbarriers: bool
 
     def missing(self, text: str, opcode: str) -> MissingDeclaration | None:
         end = PARAMETERS_OFFSET + self.parameter_bytes
-        if opcode in ISA_CLASSES and not self.arch.endswith("a"):
+        if opcode in _ONLY_IN_SM_90A and not self.arch.endswith("a"):
             return MissingDeclaration(f"{self.arch} has no {opcode}", "write `.arch sm_90a`")
         if (read := _BANK_0.search(text)) and int(read[1], 0) >= end:
             return MissingDeclaration(
@@ -42,4 +43,6 @@ class Declared(NamedTuple):
             )
         if opcode in ("LDL", "STL") and not self.has_stack:
             return MissingDeclaration("this uses the stack, and there is none", "add `.stack BYTES`")
+        if opcode == "SYNCS" and not self.has_mbarriers:
+            return MissingDeclaration("this uses an mbarrier, and none is declared", "add `.mbarriers COUNT`")
         return None

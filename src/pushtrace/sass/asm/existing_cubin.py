@@ -17,6 +17,7 @@ from pushtrace.sass.asm.new_cubin import indirect_branches
 from pushtrace.sass.asm.resources import Assembled
 from pushtrace.sass.asm.source import KernelSource, LineError
 from pushtrace.sass.cubin.attributes import (
+    MBARRIER_OP_WORDS,
     OLD_BARRIERS_MASK,
     OLD_BARRIERS_SHIFT,
     Attribute,
@@ -46,7 +47,7 @@ _WORDS_AN_OFFSET = {
     Attribute.INT_WARP_WIDE_INSTR_OFFSETS: 1,
     Attribute.SYSCALL_OFFSETS: 1,
     Attribute.UNUSED_LOAD_BYTE_OFFSET: 2,
-    Attribute.MBARRIER_INSTR_OFFSETS: 4,
+    Attribute.MBARRIER_INSTR_OFFSETS: MBARRIER_OP_WORDS,
 }
 """Lists whose entries each begin with an instruction's offset."""
 _FOR_TOOLS_ONLY = (Attribute.ANNOTATIONS, Attribute.INSTR_REG_MAP)
@@ -84,7 +85,7 @@ class ExistingCubin:
         info = kernel.info()
         if info is None:
             return
-        kept = {"shared": info.shared_bytes, "stack": info.stack_bytes or 0}
+        kept = {"shared": info.shared_bytes, "stack": info.stack_bytes or 0, "mbarriers": info.mbarriers or 0}
         for name, (line, value) in source.settings.items():
             if kept.get(name, value) != value:
                 raise LineError(line, f"--into cannot change .{name}: put back {kept[name]}")
@@ -174,7 +175,7 @@ class _Replacement:
         if (info := self._old.info()) is None:
             return
         size = sum(info.parameters[-1]) if info.parameters else 0
-        declared = Declared(self._old.arch, size, info.stack_bytes != 0)
+        declared = Declared(self._old.arch, size, info.stack_bytes != 0, info.mbarriers is not None)
         compiled = {" ".join((each.text or "").split()) for each in self._old.instructions}
         rows = zip(self._new.layout.placed, self._new.texts, self._new.opcodes, strict=True)
         for placed, text, opcode in rows:

@@ -44,6 +44,12 @@ class Layout:
         olds = ((each.statement.old_offset, each.offset) for each in reversed(self.placed))
         return {old: new for old, new in olds if old is not None}
 
+    @property
+    def mbarrier_ops(self) -> tuple[tuple[int, ...], ...]:
+        """The listing's, at their instructions' new offsets. That of a deleted instruction is left out."""
+        new = self.new_offsets
+        return tuple((new[old], *words) for old, *words in self.source.mbarrier_ops if old in new)
+
 
 def lay_out(source: KernelSource) -> Layout:
     placed = [

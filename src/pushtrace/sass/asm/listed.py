@@ -61,6 +61,8 @@ def _info(kernel: Assembled) -> KernelInfo | None:
         largest_block=source.shapes.get("largest_block"),
         cluster=source.shapes.get("cluster"),
         needs_cluster="cluster" in source.shapes,
+        mbarriers=source.setting("mbarriers") if "mbarriers" in source.settings else None,
+        mbarrier_ops=kernel.layout.mbarrier_ops,
     )
 
 

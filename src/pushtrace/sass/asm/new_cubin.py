@@ -1,5 +1,6 @@
 """A whole cubin from a listing alone, laid out as ptxas 13.0 lays one out."""
 
+import itertools
 import re
 import struct
 from collections.abc import Iterator, Sequence
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from elftools.elf.constants import SH_FLAGS
 
 from pushtrace.sass.asm import elf
-from pushtrace.sass.asm.declared import ISA_CLASSES, PARAMETERS_OFFSET, Declared
+from pushtrace.sass.asm.declared import PARAMETERS_OFFSET, WARPGROUP_PRODUCTS, Declared
 from pushtrace.sass.asm.elf import SectionHeader, Strings, Symbol
 from pushtrace.sass.asm.layout import CODE_ALIGNMENT
 from pushtrace.sass.asm.resources import Assembled
@@ -40,11 +41,17 @@ _UNNAMED = Record(0x5F, (0x101,), Format.HVAL)
 _ISA_CLASS, _TENSORMAP_V1, _TCGEN05_MMA, _OPPORTUNISTIC, _UNNAMED_COMPAT = 2, 3, 5, 6, 7
 _ACCELERATOR_TARGET, _CAN_FASTPATH_FINALIZE = 9, 11
 
+_READS_TENSOR_MAP = ("UTMALDG", "UTMASTG", "UTMAREDG", "UTMAPF")
+_ISA_CLASSES = {
+    **dict.fromkeys(("USETMAXREG", "UTMACCTL", *_READS_TENSOR_MAP), 2),
+    **dict.fromkeys(WARPGROUP_PRODUCTS, 4),
+}
+"""A cubin declares the highest class of its opcodes. All others are in class 1."""
+_SPARSE_MMA_BITS = {"QGMMA.SP": 1, "HGMMA.SP": 2, "IGMMA.SP": 4, "HMMA.SP": 16, "IMMA.SP": 32}
+
 _NEEDS_ITS_CUBIN = {
     "reads a constant bank other than 0": r"\bc\[(?!0(?:x0+)?\])",
     "calls or returns to another function": r"\b(?:CALL|RET)\.ABS",
-    "uses an mbarrier, a tensor map or sparse MMA": r"\b(?:SYNCS|UTMA\w+|[A-Z]MMA\S*\.SP)\b",
-    "uses a cluster's barrier": r"\bUCGABAR",
 }
 _ANY_NEED = re.compile("|".join(f"({pattern})" for pattern in _NEEDS_ITS_CUBIN.values()))
 
@@ -52,7 +59,9 @@ _ANY_NEED = re.compile("|".join(f"({pattern})" for pattern in _NEEDS_ITS_CUBIN.v
 def _require_complete(kernel: Assembled) -> None:
     """Refuse a kernel that would load, and then read what is not there."""
     source = kernel.layout.source
-    declared = Declared(source.arch, source.parameter_bytes, bool(source.setting("stack")))
+    declared = Declared(
+        source.arch, source.parameter_bytes, bool(source.setting("stack")), "mbarriers" in source.settings
+    )
     for placed, text, opcode in zip(kernel.layout.placed, kernel.texts, kernel.opcodes, strict=True):
         line = placed.statement.line
         if need := _ANY_NEED.search(text):
@@ -89,7 +98,9 @@ def _kernel_records(kernel: Assembled, bank_symbol: int) -> Iterator[Record]:
     if cluster := source.shapes.get("cluster"):
         yield Record(Attribute.EXPLICIT_CLUSTER, (0,), Format.NVAL)
         yield Record(Attribute.CTA_PER_CLUSTER, cluster)
-    yield Record(Attribute.SPARSE_MMA_MASK, (0,), Format.HVAL)
+    code = "\n".join(kernel.texts)
+    sparse = sum(bit for mnemonic, bit in _SPARSE_MMA_BITS.items() if mnemonic in code)
+    yield Record(Attribute.SPARSE_MMA_MASK, (sparse,), Format.HVAL)
     most = kernel.registers if trades_registers else SETTING_LIMITS["registers"]
     yield Record(Attribute.MAXREG_COUNT, (most,), Format.HVAL)
     if kernel.barriers:
@@ -97,6 +108,10 @@ def _kernel_records(kernel: Assembled, bank_symbol: int) -> Iterator[Record]:
     yield _UNNAMED
     if trades_registers:
         yield Record(Attribute.REG_RECONFIG, (0,), Format.NVAL)
+    if ops := kernel.layout.mbarrier_ops:
+        yield Record(Attribute.MBARRIER_INSTR_OFFSETS, tuple(itertools.chain(*ops)))
+    if "mbarriers" in source.settings:
+        yield Record(Attribute.NUM_MBARRIERS, (source.setting("mbarriers"),), Format.HVAL)
     if kernel.exits:
         yield Record(Attribute.EXIT_INSTR_OFFSETS, kernel.exits)
     if branches := indirect_branches(kernel):
@@ -123,12 +138,12 @@ def _function_records(kernels: Sequence[Assembled], symbols: Sequence[int]) -> I
 
 def _compatibility(kernels: Sequence[Assembled]) -> Iterator[Record]:
     is_specific = any(kernel.layout.source.arch.endswith("a") for kernel in kernels)
-    isa_class = max(ISA_CLASSES.get(opcode, 1) for kernel in kernels for opcode in kernel.opcodes)
+    opcodes = {opcode for kernel in kernels for opcode in kernel.opcodes}
     yield Record(_ACCELERATOR_TARGET, (is_specific,), Format.BVAL)
-    yield Record(_ISA_CLASS, (isa_class,), Format.BVAL)
+    yield Record(_ISA_CLASS, (max(_ISA_CLASSES.get(opcode, 1) for opcode in opcodes),), Format.BVAL)
     yield Record(_TCGEN05_MMA, (5,), Format.BVAL)
     yield _UNNAMED._replace(number=_UNNAMED_COMPAT)
-    yield Record(_TENSORMAP_V1, (0,), Format.BVAL)
+    yield Record(_TENSORMAP_V1, (not opcodes.isdisjoint(_READS_TENSOR_MAP),), Format.BVAL)
     yield Record(_OPPORTUNISTIC, (1,), Format.BVAL)
     yield Record(_CAN_FASTPATH_FINALIZE, (0, 0))
 

@@ -13,7 +13,7 @@ from pushtrace.sass.cubin.reader import Parameter
 from pushtrace.sass.cubin.sections import Warn
 from pushtrace.sass.show.text import listing_lines
 
-_USES_SHARED_MEMORY = re.compile(r"\b(?:LDSM?|STSM?|ATOMS|LDGSTS)\b")
+_USES_SHARED_MEMORY = re.compile(r"\b(?:LDSM?|STSM?|ATOMS|LDGSTS|SYNCS|UBLK(?:CP|RED)|UTMA\w+G|[A-Z]GMMA)\b")
 
 
 def _declare(source: KernelSource, path: Path, warn: Warn) -> None:

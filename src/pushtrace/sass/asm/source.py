@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.architectures import KNOWN_SMS, sm_of
+from pushtrace.sass.cubin.attributes import MBARRIER_OP_WORDS
 from pushtrace.sass.cubin.control import INSTRUCTION_BYTES, Control
 from pushtrace.sass.cubin.reader import Parameter
 from pushtrace.sass.ir.notation import SHAPE_DIRECTIVES, parse_control
@@ -19,12 +20,21 @@ MOST_LINES = 2 * MOST_STATEMENTS
 LONGEST_LINE = 1 << 16
 LARGEST_PARAMETERS_BYTES = 32764
 MOST_PARAMETERS = 8191
-SETTING_LIMITS = {"registers": 255, "barriers": 16, "shared": 228 << 10, "stack": 512 << 10}
+SETTING_LIMITS = {
+    "registers": 255,
+    "barriers": 16,
+    "mbarriers": 0xFFFF,
+    "shared": 228 << 10,
+    "stack": 512 << 10,
+}
 ARCHS = ("sm_90", "sm_90a")
 
 _NAME = r"[A-Za-z_.$][\w.$]*"
 _LARGEST_NATURAL_ALIGNMENT = 8
 _DIMENSIONS, _LARGEST_SIZE = 3, 0xFFFF
+_LARGEST_WORD = 0xFFFF_FFFF
+_MOST_MBARRIER_OPS = 4095
+"""An attribute's size has 16 bits."""
 _LINE_END = re.compile(r"\r\n?|\n")
 _OLD_OFFSET = re.compile(r"\s*/\*([0-9a-f]{4,8})\*/")
 _COMMENT_START = re.compile(r"//|#|/\*")
@@ -63,6 +73,8 @@ class KernelSource:
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """By the values of SHAPE_DIRECTIVES."""
     parameters: list[Parameter] = field(default_factory=list)
+    mbarrier_ops: list[tuple[int, ...]] = field(default_factory=list)
+    """Each begins with an old offset."""
     labels: dict[str, int] = field(default_factory=dict)
     statements: list[Statement] = field(default_factory=list)
 
@@ -117,6 +129,10 @@ def _integer(text: str, what: str, limit: int) -> int:
         if value <= limit:
             return value
     raise PushtraceError(f"{what} cannot be {text!r}: write a number from 0 to {limit}")
+
+
+def _integers(text: str, what: str, limit: int) -> tuple[int, ...]:
+    return tuple(_integer(each.strip(), what, limit) for each in text.split(","))
 
 
 class _Repeat(NamedTuple):
@@ -200,6 +216,8 @@ class _Reader:
             self._shape(name, value)
         elif name == "param":
             self._parameter(value)
+        elif name == "mbarrier_op":
+            self._mbarrier_op(value)
         elif name == "rept":
             count = _integer(value, ".rept", MOST_STATEMENTS)
             self._repeats.append(_Repeat(number, count, len(self._kernel.statements)))
@@ -207,7 +225,7 @@ class _Reader:
             self._end_repeat()
         else:
             known = ", .".join(
-                ("kernel", "arch", *SETTING_LIMITS, *SHAPE_DIRECTIVES, "param", "rept", "endr")
+                ("kernel", "arch", *SETTING_LIMITS, *SHAPE_DIRECTIVES, "param", "mbarrier_op", "rept", "endr")
             )
             raise PushtraceError(f".{name} is not a directive: use .{known}, or end a label with a colon")
 
@@ -217,7 +235,7 @@ class _Reader:
         self._kernels.append(KernelSource(name, number))
 
     def _shape(self, name: str, value: str) -> None:
-        sizes = [_integer(each.strip(), f"a size of .{name}", _LARGEST_SIZE) for each in value.split(",")]
+        sizes = _integers(value, f"a size of .{name}", _LARGEST_SIZE)
         if len(sizes) > _DIMENSIONS or 0 in sizes:
             raise PushtraceError(f".{name} cannot be {value!r}: write X, Y, Z, each of 1 or more")
         if SHAPE_DIRECTIVES[name] in self._kernel.shapes:
@@ -239,6 +257,14 @@ class _Reader:
                 f"parameters take at most {LARGEST_PARAMETERS_BYTES:,} bytes: pass a pointer"
             )
         self._kernel.parameters.append(Parameter(offset, size))
+
+    def _mbarrier_op(self, value: str) -> None:
+        words = _integers(value, "a word of .mbarrier_op", _LARGEST_WORD)
+        if len(words) != MBARRIER_OP_WORDS:
+            raise PushtraceError(f".mbarrier_op has {MBARRIER_OP_WORDS} numbers: keep it as it was listed")
+        if len(self._kernel.mbarrier_ops) == _MOST_MBARRIER_OPS:
+            raise PushtraceError(f"a kernel has at most {_MOST_MBARRIER_OPS:,} of .mbarrier_op: keep fewer")
+        self._kernel.mbarrier_ops.append(words)
 
     def _end_repeat(self) -> None:
         if not self._repeats:

@@ -12,6 +12,8 @@ PARAMETER_SIZE_SHIFT = 18
 """In the last word of KPARAM_INFO."""
 OLD_BARRIERS_SHIFT, OLD_BARRIERS_MASK = 20, 0x1F
 """Before there was NUM_BARRIERS, the count was in the flags of the code's section."""
+MBARRIER_OP_WORDS = 4
+"""In MBARRIER_INSTR_OFFSETS: an instruction's offset, then the mbarrier's address and what is done to it."""
 
 _HEAD = struct.Struct("<BBH")
 
@@ -37,6 +39,7 @@ class Attribute(enum.IntEnum):
     INDIRECT_BRANCH_TARGETS = 0x34
     SW_WAR = 0x36
     CUDA_API_VERSION = 0x37
+    NUM_MBARRIERS = 0x38
     MBARRIER_INSTR_OFFSETS = 0x39
     CTA_PER_CLUSTER = 0x3D
     EXPLICIT_CLUSTER = 0x3E

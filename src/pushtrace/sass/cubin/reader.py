@@ -19,6 +19,7 @@ from elftools.elf.sections import SymbolTableSection
 
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.cubin.attributes import (
+    MBARRIER_OP_WORDS,
     OLD_BARRIERS_MASK,
     OLD_BARRIERS_SHIFT,
     PARAMETER_SIZE_SHIFT,
@@ -102,6 +103,10 @@ class KernelInfo:
     needs_cluster: bool = False
     most_cluster_blocks: int | None = None
     externs: tuple[str, ...] = ()
+    mbarriers: int | None = None
+    """How many it initialises. None if it uses none."""
+    mbarrier_ops: tuple[tuple[int, ...], ...] = ()
+    """The entries of MBARRIER_INSTR_OFFSETS."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -283,6 +288,7 @@ class _ContentsReader:
         stack = self._by_function.get((Attribute.MIN_STACK_SIZE, index), _UNBOUNDED_STACK)
         old_barriers = self._by_name[code.name]["sh_flags"] >> OLD_BARRIERS_SHIFT & OLD_BARRIERS_MASK
         bank = attributes.get(Attribute.PARAM_CBANK)
+        ops = attributes.get(Attribute.MBARRIER_INSTR_OFFSETS, ())
         return KernelInfo(
             name=name,
             code=code,
@@ -305,4 +311,8 @@ class _ContentsReader:
             needs_cluster=Attribute.EXPLICIT_CLUSTER in attributes,
             most_cluster_blocks=attributes.get(Attribute.MAX_CLUSTER_RANK, (None,))[0],
             externs=tuple(self._symbols[each].name for each in attributes.get(Attribute.EXTERNS, ())),
+            mbarriers=attributes.get(Attribute.NUM_MBARRIERS, (None,))[0],
+            mbarrier_ops=tuple(
+                ops[start : start + MBARRIER_OP_WORDS] for start in range(0, len(ops), MBARRIER_OP_WORDS)
+            ),
         )

@@ -27,6 +27,8 @@ def _directives(info: KernelInfo) -> Iterator[str]:
         yield f".shared {info.shared_bytes}"
     if info.barriers:
         yield f".barriers {info.barriers}"
+    if info.mbarriers is not None:
+        yield f".mbarriers {info.mbarriers}"
     if info.stack_bytes:
         yield f".stack {info.stack_bytes}"
     for name, member in SHAPE_DIRECTIVES.items():
@@ -140,4 +142,6 @@ def listing_lines(kernel: Kernel, *, with_text: bool = True, shows_words: bool =
     if info := kernel.info():
         yield from _directives(info)
     yield from _annotated(kernel, annotations, shows_words) if annotations else _without_text(kernel)
+    if info:
+        yield from (f".mbarrier_op {', '.join(map(hex, words))}" for words in info.mbarrier_ops)
     yield ""
