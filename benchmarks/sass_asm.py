@@ -68,10 +68,10 @@ def measure(library: Path) -> int:
 
     was_learned = library.name in json.loads(TABLE.read_text())["origin"]["instructions"]
     print(f"{library.name} ({'learned from' if was_learned else 'held out'}), in {seconds:.0f} CPU seconds")
-    for name, tally in (("instructions", totals), ("distinct words", distinct)):
+    for name, counted in (("instructions", totals), ("distinct words", distinct)):
         print(
-            f"  {tally.total():>10,} {name}: {tally['exact'] / tally.total():.3%} exact, "
-            f"{tally['refused']:,} refused, {tally['wrong']:,} wrong"
+            f"  {counted.total():>10,} {name}: {counted['exact'] / counted.total():.3%} exact, "
+            f"{counted['refused']:,} refused, {counted['wrong']:,} wrong"
         )
     worst = sorted(causes.items(), key=lambda item: (item[0][0] != "wrong", -item[1]))
     for (outcome, cause), count in worst[:CAUSES_SHOWN]:

@@ -2,9 +2,9 @@
 
     python -m benchmarks.sass_kernels libcublasLt.so.13 triton/ run/ --sample 100
 
-Name cubins, libraries, recordings, or folders of cubins. Each kernel's listing is assembled twice. From its
-text alone it must give the same code, and with `--into` the same cubin. The status is 1 if one does not, or
-if `check` finds anything.
+Name cubins, libraries, recordings, or folders of cubins. Each kernel's listing must give the same code from
+its text, the same cubin with `--into`, and without that a cubin that declares the same needs. The last is
+counted only where it can be built. The status is 1 if one differs, or if `check` finds anything.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import tempfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from pushtrace.errors import PushtraceError
@@ -23,6 +24,7 @@ from pushtrace.sass.check.report import check_kernels
 from pushtrace.sass.check.text import report_lines
 from pushtrace.sass.cubin.files import abridged
 from pushtrace.sass.cubin.kernel import Kernel
+from pushtrace.sass.cubin.reader import KernelInfo, read_cubin
 from pushtrace.sass.cubin.sections import cubin_kernels
 from pushtrace.sass.options import kernels_of
 from pushtrace.sass.show.text import listing_lines
@@ -82,6 +84,24 @@ def _into_cubin(image: bytes, listings: dict[Kernel, str]) -> Iterator[str]:
     yield from (f"{abridged(each.name)} of {each.origin} {reason}" for each in listings if reason)
 
 
+def _needs(info: KernelInfo) -> KernelInfo:
+    """Leave out what belongs to the whole cubin, or is compiled into the code."""
+    return replace(info, banks={}, shared_alignment=1, code=info.code._replace(alignment=1))
+
+
+def _is_same_alone(kernel: Kernel) -> bool | None:
+    """Return whether a new cubin declares what the old one does, or None if the kernel needs its old one."""
+    if not (info := kernel.info()):
+        return None
+    try:
+        cubin = assemble("\n".join(listing_lines(kernel, with_text=False))).cubin
+    except PushtraceError as error:
+        if "--into" in str(error):
+            return None
+        raise
+    return _needs(read_cubin(cubin).kernels[kernel.name]) == _needs(info)
+
+
 def measure(path: Path, count: int | None) -> bool:
     kernels = sampled(path, count)
     listings = {kernel: "\n".join(listing_lines(kernel)) for kernel in kernels}
@@ -99,6 +119,8 @@ def measure(path: Path, count: int | None) -> bool:
     for image, group in itertools.groupby(kernels, lambda kernel: kernel.image):
         if image:
             note("into", _into_cubin(image, {each: listings[each] for each in group}))
+    alone = {kernel: is_same for kernel in kernels if (is_same := _is_same_alone(kernel)) is not None}
+    note("alone", (f"{abridged(each.name)} declares other needs" for each in alone if not alone[each]))
     report = check_kernels(kernels)
     print(*report_lines(report), sep="\n", file=sys.stderr)
     in_cubins = sum(bool(each.image) for each in kernels)
@@ -107,6 +129,7 @@ def measure(path: Path, count: int | None) -> bool:
         report.instructions,
         len(kernels) - failures["text"],
         in_cubins - failures["into"],
+        len(alone) - failures["alone"],
         len(report.findings),
         report.unanalysed.total(),
     )
@@ -119,8 +142,8 @@ def main() -> int:
     parser.add_argument("paths", nargs="+", type=Path)
     parser.add_argument("--sample", type=int, help="kernels to take from each (default: all)")
     arguments = parser.parse_args()
-    print("| code | kernels | instructions | same from text | same with --into | findings | not analysed |")
-    print("| --- " * 7 + "|")
+    print("| code | kernels | instructions | from text | with --into | alone | findings | not analysed |")
+    print("| --- " * 8 + "|")
     passed = [measure(path, arguments.sample) for path in arguments.paths]
     return int(not all(passed))
 

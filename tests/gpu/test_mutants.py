@@ -14,7 +14,7 @@ from benchmarks import toolkit
 from pushtrace.sass.tools import has_tool
 from tests.sass.mutants.experiment import CUBIN, safe_mutants
 from tests.sass.mutants.launch import NOT_HOPPER
-from tests.sass.mutants.tally import outcomes, read_results
+from tests.sass.mutants.table import outcomes, read_results
 
 pytestmark = [
     pytest.mark.gpu,

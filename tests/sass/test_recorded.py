@@ -6,9 +6,12 @@ from pathlib import Path
 import pytest
 
 import pushtrace
+from pushtrace.hw.constant_bank import HopperField, hopper_head
+from pushtrace.hw.qmd import Qmd
 from pushtrace.sass.cubin.bare import kernel_size
 from pushtrace.sass.cubin.control import NOP, Control, with_control, word_bytes, words_of
 from pushtrace.sass.cubin.files import read_kernels
+from pushtrace.sass.frozen import info_from_launch
 from pushtrace.sass.options import kernels_of
 from pushtrace.trace import layout
 from pushtrace.trace.file import RecordFile
@@ -167,3 +170,10 @@ def test_a_launch_that_was_seen_before_its_upload_has_its_code(tmp_path: Path) -
     builder.add(layout.RecordType.CODE, layout.CODE.pack(1, streams.CODE_ADDRESS) + AXPY)
     builder.end(call)
     assert codes_in(builder.write(tmp_path)) == {"axpy": AXPY}
+
+
+@pytest.mark.parametrize(("static", "dynamic", "listed"), [(0, 0, 0), (256, 0, 1280), (0, 512, 1024)])
+def test_a_capsules_shared_memory_is_counted_as_a_cubins_is(static, dynamic, listed):
+    qmd = Qmd.from_fields("V04_00", {"SHARED_MEMORY_SIZE": 1024 + static + dynamic})
+    head = hopper_head({HopperField.DYNAMIC_SHARED_BYTES: dynamic, HopperField.RESERVED_SHARED_BYTES: 1024})
+    assert info_from_launch("axpy", AXPY, qmd, head).shared_bytes == listed

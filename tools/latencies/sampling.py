@@ -24,11 +24,9 @@ def sampled_kernels(path: Path, instructions: int) -> Iterator[Kernel]:
             by_cubin[kernel.origin].add(kernel.code)
     shuffled = [sorted(codes, key=zlib.crc32) for codes in by_cubin.values()]
     shuffled.sort(key=lambda codes: zlib.crc32(codes[0]))
-    joined_with_and = dict.fromkeys(
-        code for codes in itertools.zip_longest(*shuffled) for code in codes if code
-    )
+    in_turn = dict.fromkeys(code for codes in itertools.zip_longest(*shuffled) for code in codes if code)
     chosen: list[tuple[str, bytes]] = []
-    for code in joined_with_and:
+    for code in in_turn:
         if instructions <= 0:
             break
         chosen.append((f"sample {len(chosen)}", code))

@@ -20,8 +20,8 @@ _HEAD_BYTES = ARGUMENTS_OFFSET["hopper"]
 _LOCAL_WINDOW_BYTES = 1 << 24
 
 
-def _info(name: str, code: bytes, qmd: Qmd, bank: bytes | bytearray) -> KernelInfo:
-    """What a launch shows of the kernel's needs, so that its listing can be assembled again."""
+def info_from_launch(name: str, code: bytes, qmd: Qmd, bank: bytes | bytearray) -> KernelInfo:
+    """Return what a launch shows of the kernel's needs, so that its listing can be assembled again."""
     dynamic, reserved, stack_top = (
         each.struct.unpack_from(bank, each.offset)[0]
         for each in (
@@ -63,7 +63,7 @@ def capsule_kernels(
                 continue
             if code := code_in(capsule.memory_at, kernel.code):
                 qmd, bank = launch.parts_in(payload)
-                infos.append(_info(name, code, Qmd("V04_00", qmd), bank))
+                infos.append(info_from_launch(name, code, Qmd("V04_00", qmd), bank))
             else:
                 left_out(f"{abridged(name)} is left out: the end of its code cannot be seen")
     kernels = bare_kernels([(each.name, each.code.data) for each in infos], ARCH, str(path))

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import click
 
-from pushtrace.capsule.folder import is_capsule
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.architectures import parse_targets
 from pushtrace.sass.asm.listed import listed_kernels
@@ -19,7 +18,7 @@ from pushtrace.sass.cubin.kernel import Kernel
 from pushtrace.sass.cubin.sections import Warn
 from pushtrace.sass.frozen import capsule_kernels
 from pushtrace.sass.progress import ProgressSource
-from pushtrace.sass.recorded import is_recording, read_recorded_kernels
+from pushtrace.sass.recorded import read_recorded_kernels
 from pushtrace.text.parameters import Verb
 from pushtrace.text.progress import progress
 from pushtrace.text.terminal import warn, writes_to_file
@@ -52,13 +51,13 @@ def kernels_of(
 
     `left_out` is told of selected code that cannot be read, and `warn` of code that is read with a doubt.
     """
-    if not is_capsule(path) and is_recording(path):
+    name, kind = selection.kernel, format_of(path)
+    if kind is Format.RECORDING:
         yield from read_recorded_kernels(path, selection, arch, left_out)
         return
     require_no_call_selection(path, selection)
-    name, kind = selection.kernel, None if is_capsule(path) else format_of(path)
     wanted = functools.partial(name_matches, part=name)
-    if kind is None:
+    if kind is Format.CAPSULE:
         kernels, names = capsule_kernels(path, wanted, left_out)
     elif kind is Format.LISTING:
         kernels, names = listed_kernels(read_text(path), str(path), wanted)

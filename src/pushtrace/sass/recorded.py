@@ -10,12 +10,11 @@ from pushtrace.sass.architectures import ARCH_OF_COMPUTE_CLASS, Targets, parse_t
 from pushtrace.sass.cubin.bare import bare_kernels, uploaded_kernel
 from pushtrace.sass.cubin.files import abridged, no_such_arch, no_such_kernel
 from pushtrace.sass.cubin.kernel import Kernel
-from pushtrace.text.file_names import SUFFIX
 from pushtrace.text.progress import progress
 from pushtrace.text.terminal import warn
 from pushtrace.trace import health
 from pushtrace.trace.columns import distinct
-from pushtrace.trace.layout import MAGIC, FileFlag
+from pushtrace.trace.layout import FileFlag
 from pushtrace.trace.reader import ProcessReader, Run, open_run
 from pushtrace.trace.schema import Op, Want
 from pushtrace.trace.selection import Selection
@@ -25,13 +24,6 @@ class _Launched(NamedTuple):
     name: str
     arch: str | None
     code: bytes | None
-
-
-def is_recording(path: Path) -> bool:
-    if not path.is_file():
-        return path.is_dir()
-    with path.open("rb") as file:
-        return path.suffix == SUFFIX or file.read(len(MAGIC)) == MAGIC
 
 
 def _launched(process: ProcessReader, selection: Selection) -> Iterator[_Launched]:

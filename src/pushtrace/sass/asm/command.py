@@ -12,7 +12,6 @@ from pushtrace.sass.cubin.control import INSTRUCTION_BYTES
 from pushtrace.sass.cubin.files import for_arch, name_matches
 from pushtrace.sass.cubin.formats import Format, format_of
 from pushtrace.sass.options import FILE, kernels_of, require_no_call_selection, selects_kernels
-from pushtrace.sass.recorded import is_recording
 from pushtrace.text.output import check_output, output_file
 from pushtrace.text.parameters import example
 from pushtrace.text.terminal import print_lines, print_warnings, printable
@@ -26,7 +25,7 @@ def _refuse(doubt: str) -> None:
 
 def _assembled(path: Path, selection: Selection, arch: str | None, into: Path | None) -> Assembly:
     is_pipe = path.exists() and not path.is_file() and not path.is_dir()
-    if is_pipe or (not is_recording(path) and format_of(path) is Format.LISTING):
+    if is_pipe or format_of(path) is Format.LISTING:
         require_no_call_selection(path, selection)
         with naming_lines(str(path)):
             every, name = parse_listing(read_text(path)), selection.kernel

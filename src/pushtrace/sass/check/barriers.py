@@ -1,5 +1,6 @@
 """Findings at barriers: too short a stall after one, a wait with no arrival, and a missing wgmma fence."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
 
@@ -7,7 +8,7 @@ from pushtrace.sass.architectures import WARP_SIZE
 from pushtrace.sass.check.distances import cycles_after
 from pushtrace.sass.check.findings import Change, Explanation, Finding, Hazard, Latency, Rule
 from pushtrace.sass.ir.barrier import barrier_op_of
-from pushtrace.sass.ir.cfg import ControlFlowGraph
+from pushtrace.sass.ir.cfg import ControlFlowGraph, TransferKind
 from pushtrace.sass.ir.operation import GENERAL_REGISTERS, Operation, union
 from pushtrace.sass.ir.units import WARPGROUP
 from pushtrace.sass.machine import hopper
@@ -15,9 +16,16 @@ from pushtrace.sass.machine import hopper
 _MOST_THREADS = 1024
 _MEMORY_QUEUES = ("memory", "texture", "tma", "warpgroup")
 _FENCE = "WARPGROUP.ARRIVE"
+_CONVERGENCE_BARRIERS = 16
+_ARRIVALS = {
+    "UCGABAR_WAIT": ("UCGABAR_ARV",),
+    "B2R.RESULT": ("BAR.RED",),
+    **{f"BSYNC B{each}": (f"BSSY B{each}", f"BMOV B{each}") for each in range(_CONVERGENCE_BARRIERS)},
+}
+"""For each wait, the instructions that give it something to wait for."""
 
 
-def _least_left(cycles: int, after: str) -> Latency:
+def _compiler_delay(cycles: int, after: str) -> Latency:
     return Latency(cycles, "compiler", f"the least that the compiler leaves after {after}")
 
 
@@ -25,12 +33,12 @@ def _delay_of(barrier: Operation) -> Latency | None:
     """Return how long the instruction takes to hold back what follows it."""
     opcode, mnemonic = barrier.syntax.opcode, barrier.syntax.mnemonic
     if opcode in ("BAR", "MEMBAR"):
-        return _least_left(6, opcode)
+        return _compiler_delay(6, opcode)
     if opcode == "DEPBAR":
         return Latency(hopper().depbar_delay, "measured", "DEPBAR holds back nothing that comes sooner")
     if opcode == "WARPGROUP":
         cycles = {_FENCE: 6, "WARPGROUP.DEPBAR.LE": 2}.get(mnemonic)
-        return _least_left(cycles, mnemonic) if cycles else None
+        return _compiler_delay(cycles, mnemonic) if cycles else None
     return None
 
 
@@ -100,32 +108,30 @@ def missing_fences(cfg: ControlFlowGraph) -> Iterator[Finding]:
                 break
 
 
-def _heading(operation: Operation) -> str:
-    """Return the opcode with its convergence barrier, or else with its first modifier."""
+def _barrier_name(operation: Operation) -> str:
+    """Return the name by which waits and arrivals are paired, such as `BSYNC B1` or `BAR.RED`."""
     opcode, operands = operation.syntax.opcode, operation.syntax.operands
     if opcode in ("BSSY", "BSYNC", "BMOV"):
         return " ".join([opcode, *[each.text for each in operands if each.text.startswith("B")][:1]])
     return ".".join((opcode, *operation.syntax.modifiers[:1]))
 
 
-def _arrivals_for(wait: str) -> tuple[str, ...]:
-    """Return the headings of the instructions that give this one something to wait for."""
-    opcode, _, barrier = wait.partition(" ")
-    if opcode == "BSYNC":
-        return f"BSSY {barrier}", f"BMOV {barrier}"
-    return {"UCGABAR_WAIT": ("UCGABAR_ARV",), "B2R.RESULT": ("BAR.RED",)}.get(wait, ())
-
-
 def _may_have_arrived(cfg: ControlFlowGraph, position: int, wait: str) -> bool:
-    """Code that is not followed, which is a caller's or a subroutine's, gets the benefit of the doubt."""
-    arrivals = _arrivals_for(wait)
-    for earlier in _before(cfg, position, lambda each: _heading(each) == wait):
+    """Code that is not followed, which is a caller's or a subroutine's, is assumed to arrive."""
+    for earlier in itertools.chain(
+        [position], _before(cfg, position, lambda each: _barrier_name(each) == wait)
+    ):
         operation = cfg.operations[earlier]
-        if operation is None or operation.syntax.opcode == "CALL" or _heading(operation) in arrivals:
+        if operation is None or operation.syntax.opcode == "CALL":
             return True
-    starts = {position, *_before(cfg, position, lambda each: _heading(each) == wait)}
-    is_kernel = any(cfg.opcode(each) == "EXIT" for each in cfg.transfers)
-    return any(not cfg.predecessors[each] and (each or not is_kernel) for each in starts)
+        if _barrier_name(operation) in _ARRIVALS[wait] or _is_subroutine_entry(cfg, earlier):
+            return True
+    return False
+
+
+def _is_subroutine_entry(cfg: ControlFlowGraph, position: int) -> bool:
+    """The first instruction is one only in a device function, which has no EXIT."""
+    return not cfg.predecessors[position] and bool(position or not cfg.of_kind(TransferKind.EXIT))
 
 
 def _unmatched(first: int, second: int, message: str, fix: str) -> Finding:
@@ -135,10 +141,11 @@ def _unmatched(first: int, second: int, message: str, fix: str) -> Finding:
 def _waits_without_arrival(cfg: ControlFlowGraph) -> Iterator[Finding]:
     for position, operation in enumerate(cfg.operations):
         if operation and operation.syntax.opcode in ("BSYNC", "UCGABAR_WAIT", "B2R"):
-            wait = _heading(operation)
-            if (arrivals := _arrivals_for(wait)) and not _may_have_arrived(cfg, position, wait):
-                message = f"on no path does this have a {arrivals[0]} of its own before it"
-                yield _unmatched(position, position, message, f"put {arrivals[0]} before it, or remove it")
+            wait = _barrier_name(operation)
+            if wait in _ARRIVALS and not _may_have_arrived(cfg, position, wait):
+                arrival = _ARRIVALS[wait][0]
+                message = f"on no path does this have a {arrival} of its own before it"
+                yield _unmatched(position, position, message, f"put {arrival} before it, or remove it")
 
 
 def _wrong_thread_counts(cfg: ControlFlowGraph) -> Iterator[Finding]:
@@ -156,14 +163,14 @@ def _wrong_thread_counts(cfg: ControlFlowGraph) -> Iterator[Finding]:
                 position, position, message, f"count a multiple of {WARP_SIZE}, up to {_MOST_THREADS}"
             )
         elif threads and not waits and number is not None:
-            rivals = {
+            waiting = {
                 at: each for at, each in barriers.items() if each.waits and each.number in (number, None)
             }
             # A wait for all threads, or for a count in a register, may be the one that is meant.
-            if rivals and all(each.threads not in (threads, 0, None) for each in rivals.values()):
+            if waiting and all(each.threads not in (threads, 0, None) for each in waiting.values()):
                 message = f"the second counts {threads} threads at barrier {number}, and no wait there does"
                 yield _unmatched(
-                    min(rivals), position, message, "give the arrival and its wait the same count"
+                    min(waiting), position, message, "give the arrival and its wait the same count"
                 )
 
 

@@ -19,7 +19,7 @@ from pushtrace.trace.selection import Selection
 
 @click.command(
     "check",
-    short_help="Find short stalls, missing waits and stale reuse.",
+    short_help="Find short stalls, missing waits, stale reuse and barrier faults.",
     epilog=example("sass check kernels.cubin", "sass check libmine.so --arch sm_90 --kernel gemm --json"),
 )
 @selects_kernels
@@ -27,8 +27,9 @@ from pushtrace.trace.selection import Selection
 def command(path: Path, selection: Selection, arch: str | None, as_json: bool) -> int:
     """Find the hazards that the control fields leave open, each with both instructions and the fix.
 
-    The rules are those of sm_90; other architectures are labelled unvalidated. The status is 1 with findings.
-    Without, it is 0 if all the selected code was analysed, and otherwise 2.
+    FILE is whatever `sass show` takes. The rules are those of sm_90; other architectures are labelled
+    unvalidated. The status is 1 with findings. Without, it is 0 if all the selected code was analysed, and
+    otherwise 2.
     """
     left_out: list[str] = []
     with contextlib.closing(kernels_of(path, selection, arch, left_out.append)) as kernels:

@@ -161,7 +161,7 @@ def read_kernels(
         counts = _archs_to_read(path, targets, arch, left_out)
         count, cubins = counts.total(), _extracted(path, counts)
     else:
-        raise PushtraceError(f"{path} is text: name a cubin, or a fat binary or library that has one")
+        raise PushtraceError(f"{path} has no cubin: name one, or a fat binary or library that has one")
     names: list[str] = []
 
     def named() -> Iterator[Kernel]:

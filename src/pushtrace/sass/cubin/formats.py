@@ -1,13 +1,16 @@
-"""Tells which kind of machine code a file holds, by its content."""
+"""Tells which kind of machine code a file or folder holds, by its content."""
 
 import enum
 import re
 import stat
 from pathlib import Path
 
+from pushtrace.capsule.folder import is_capsule
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.cubin.reader import is_cubin
+from pushtrace.text.file_names import SUFFIX
 from pushtrace.text.input import decoded
+from pushtrace.trace.layout import MAGIC
 
 LISTING_SUFFIX = ".sass"
 _START_BYTES = 1 << 20
@@ -28,9 +31,22 @@ class Format(enum.Enum):
     """What `sass show` writes."""
     DUMP = enum.auto()
     """What cuobjdump or nvdisasm prints."""
+    RECORDING = enum.auto()
+    CAPSULE = enum.auto()
+
+
+def is_recording(path: Path) -> bool:
+    if not path.is_file():
+        return path.is_dir() and not is_capsule(path)
+    with path.open("rb") as file:
+        return path.suffix == SUFFIX or file.read(len(MAGIC)) == MAGIC
 
 
 def format_of(path: Path) -> Format:
+    if is_capsule(path):
+        return Format.CAPSULE
+    if is_recording(path):
+        return Format.RECORDING
     if not stat.S_ISREG(path.stat().st_mode):
         raise PushtraceError(f"{path} is not a regular file: save the code in one, and name that")
     with path.open("rb") as file:

@@ -19,7 +19,6 @@ from pushtrace.sass.options import kernels_of, selects_kernels
 from pushtrace.sass.patch.apply import Edit, Patched, patched_words, require_accepted
 from pushtrace.sass.patch.edits import Request, parse_edit, read_json_edits
 from pushtrace.sass.patch.output import patched_file
-from pushtrace.sass.recorded import is_recording
 from pushtrace.sass.tools import MissingToolError
 from pushtrace.text.output import check_output, output_file
 from pushtrace.text.parameters import example
@@ -52,7 +51,7 @@ def _only_kernel(path: Path, kernels: Sequence[Kernel], name: str | None, arch: 
 
 def _kernels_to_read(path: Path, selection: Selection, requests: Sequence[Request]) -> Selection:
     """The copy of a listing keeps all its kernels. Of a library, no more is read than the edits need."""
-    if not is_recording(path) and format_of(path) in (Format.LISTING, Format.DUMP):
+    if format_of(path) in (Format.LISTING, Format.DUMP):
         return replace(selection, kernel=None)
     name, *others = {each.kernel or selection.kernel for each in requests} or {selection.kernel}
     return replace(selection, kernel=None if others else name)

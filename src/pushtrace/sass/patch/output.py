@@ -15,7 +15,6 @@ from pushtrace.sass.cubin.formats import LISTING_SUFFIX, Format, format_of
 from pushtrace.sass.cubin.kernel import Kernel
 from pushtrace.sass.cubin.sections import Warn
 from pushtrace.sass.patch.apply import Patched
-from pushtrace.sass.recorded import is_recording
 from pushtrace.sass.show.text import listing_lines
 
 _CUBIN_SUFFIX = ".cubin"
@@ -60,7 +59,7 @@ def _patched_kernel(kernel: Kernel, changed: Sequence[Patched]) -> Kernel:
 
 def _require_unmoved(path: Path) -> None:
     """A new listing has new offsets, which `sass asm --into` would take for those of the cubin."""
-    if is_recording(path) or format_of(path) is not Format.LISTING:
+    if format_of(path) is not Format.LISTING:
         return
     for source in parse_listing(read_text(path)):
         for index, (line, _, _, old_offset) in enumerate(source.statements):

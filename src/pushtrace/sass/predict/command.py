@@ -10,6 +10,7 @@ import click
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.architectures import WARP_SIZE
 from pushtrace.sass.cubin.files import abridged
+from pushtrace.sass.cubin.formats import is_recording
 from pushtrace.sass.cubin.kernel import Kernel
 from pushtrace.sass.machine import Level, hopper, read_machine
 from pushtrace.sass.options import FILE
@@ -24,7 +25,6 @@ from pushtrace.sass.predict.report import KernelReport
 from pushtrace.sass.predict.svg import pipeline_svg
 from pushtrace.sass.predict.text import report_lines
 from pushtrace.sass.predict.text_picture import picture_lines
-from pushtrace.sass.recorded import is_recording
 from pushtrace.text.output import check_output, output_file
 from pushtrace.text.parameters import Verb, example, parsed_by
 from pushtrace.text.terminal import print_lines, printable, warn

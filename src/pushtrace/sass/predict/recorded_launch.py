@@ -13,8 +13,8 @@ from pushtrace.capsule.folder import is_capsule, open_capsule
 from pushtrace.hw.constant_bank import ARGUMENTS_OFFSET
 from pushtrace.hw.qmd import Qmd
 from pushtrace.sass.cubin.bare import code_in, uploaded_kernel
+from pushtrace.sass.cubin.formats import is_recording
 from pushtrace.sass.predict.paths.launch import Sizes
-from pushtrace.sass.recorded import is_recording
 from pushtrace.text.progress import progress
 from pushtrace.trace.catalog import Catalog
 from pushtrace.trace.reader import ProcessReader, open_run

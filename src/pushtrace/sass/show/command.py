@@ -59,7 +59,10 @@ def command(
     no_text: bool,
     as_json: bool,
 ) -> None:
-    """List the kernels of a cubin, fat binary, executable, library or recording.
+    """List the kernels of FILE.
+
+    FILE is a cubin, fat binary, executable, library, recording, capsule or listing, or the output of
+    `cuobjdump -sass` or `nvdisasm -hex`.
 
     In brackets are an instruction's stall (s), yield (y), write and read counters (w, r), and the counters
     that it waits for (b). Comments say whom each wait is for, and where registers are reused or conflict.

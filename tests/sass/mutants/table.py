@@ -1,4 +1,4 @@
-"""The table of a run on hardware: `python -m tests.sass.mutants.tally DIR/mutants/results.jsonl`."""
+"""The table of a run on hardware: `python -m tests.sass.mutants.table DIR/mutants/results.jsonl`."""
 
 import json
 import sys
