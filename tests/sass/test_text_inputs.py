@@ -126,6 +126,21 @@ def test_a_patched_dump_goes_into_its_cubin(run, saved, tmp_path):
     assert ours.read_bytes() == theirs.read_bytes() != HOPPER.read_bytes()
 
 
+def test_one_kernel_of_a_dump_is_patched_into_a_cubin(run, saved, tmp_path):
+    edit = ("--arch", "sm_90", "--kernel", "axpy", "0xc0:stall=9")
+    assert (
+        run("sass", "patch", saved(FORMS["cuobjdump"](FATBIN)), "-o", tmp_path / "k.cubin", *edit).status == 0
+    )
+    (kernel,) = read_kernels(tmp_path / "k.cubin")
+    assert (kernel.name, kernel.controls[0xC].stall) == ("axpy", 9)
+
+
+def test_a_dump_with_an_endless_line(run, saved):
+    assert "16,777,216 characters or more" in refusal(
+        run("sass", "show", saved(axpy_dump() + "\0" * (1 << 24)))
+    )
+
+
 def test_patch_does_not_lose_the_offsets_of_moved_lines(run, saved, tmp_path):
     listing = "\n".join(listing_lines(kernel_named("axpy"))).replace("/*00d0*/", "[s1] NOP\n/*00d0*/")
     result = run("sass", "patch", saved(listing), "-o", tmp_path / "new.sass")

@@ -49,7 +49,7 @@ def kernels_of(
 ) -> Generator[Kernel]:
     """Yield the selected kernels of any input that docs/sass.md lists. Raise if there is none.
 
-    `left_out` is told of selected code that cannot be read, and `warn` of code that is read with a doubt.
+    `left_out` is told of selected code that cannot be read, and `warn` of any other trouble.
     """
     name, kind = selection.kernel, format_of(path)
     if kind is Format.RECORDING:

@@ -14,13 +14,14 @@ from pushtrace.sass.cubin.formats import Format, format_of
 from pushtrace.sass.options import FILE, kernels_of, require_no_call_selection, selects_kernels
 from pushtrace.text.output import check_output, output_file
 from pushtrace.text.parameters import example
-from pushtrace.text.terminal import print_lines, print_warnings, printable
+from pushtrace.text.terminal import print_lines, printable
 from pushtrace.text.units import counted
 from pushtrace.trace.selection import Selection
 
 
-def _refuse(doubt: str) -> None:
-    raise PushtraceError(doubt)
+def _refuse(warning: str) -> None:
+    """Code that other verbs read with a warning is not assembled."""
+    raise PushtraceError(warning)
 
 
 def _assembled(path: Path, selection: Selection, arch: str | None, into: Path | None) -> Assembly:
@@ -32,11 +33,7 @@ def _assembled(path: Path, selection: Selection, arch: str | None, into: Path | 
             named = (each for each in every if name_matches(each.name, name))
             chosen = for_arch(path, named, arch, name, (each.name for each in every))
             return assemble_sources(list(chosen), into)
-    notes: list[str] = []
-    kernels = list(kernels_of(path, selection, arch or "sm_90", _refuse, _refuse))
-    assembly = rebuilt(path, kernels, into, notes.append)
-    print_warnings(notes)
-    return assembly
+    return rebuilt(path, list(kernels_of(path, selection, arch or "sm_90", _refuse, _refuse)), into)
 
 
 @click.command(

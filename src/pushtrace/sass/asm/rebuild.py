@@ -10,14 +10,14 @@ from pushtrace.sass.asm.source import KernelSource, LineError, parse_listing
 from pushtrace.sass.cubin.files import abridged, only_cubin
 from pushtrace.sass.cubin.kernel import Kernel
 from pushtrace.sass.cubin.reader import Parameter
-from pushtrace.sass.cubin.sections import Warn
 from pushtrace.sass.show.text import listing_lines
+from pushtrace.text.terminal import print_warnings
 
 _USES_SHARED_MEMORY = re.compile(r"\b(?:LDSM?|STSM?|ATOMS|LDGSTS|SYNCS|UBLK(?:CP|RED)|UTMA\w+G|[A-Z]GMMA)\b")
 
 
-def _declare(source: KernelSource, path: Path, warn: Warn) -> None:
-    """Give bare code the one parameter that is sure to cover its reads. Its shared memory cannot be told."""
+def _declare_parameters(source: KernelSource, path: Path) -> None:
+    """Give code that has no cubin one parameter that covers its reads. Refuse it if it uses shared memory."""
     for line, _, text, _ in source.statements:
         if _USES_SHARED_MEMORY.search(text):
             raise LineError(
@@ -27,19 +27,22 @@ def _declare(source: KernelSource, path: Path, warn: Warn) -> None:
             )
     if size := max(parameter_bytes_read(each.text) for each in source.statements):
         source.parameters.append(Parameter(0, size))
-        warn(
-            f"{path} does not list the parameters of {abridged(source.name)}, so it takes all its arguments "
-            f"as one structure of {size} bytes: --into keeps those of its cubin"
-        )
 
 
-def rebuilt(path: Path, kernels: Sequence[Kernel], into: Path | None, warn: Warn) -> Assembly:
+def rebuilt(path: Path, kernels: Sequence[Kernel], into: Path | None) -> Assembly:
     """Assemble the kernels of `path`. Those that have a cubin go into it, unless `into` names another."""
     first = only_cubin(path, kernels, "choose with --kernel or --arch")
     into = into or (path if first.image else None)
     with naming_lines(f"what `sass show` lists for {path}"):
         sources = parse_listing("\n".join(line for kernel in kernels for line in listing_lines(kernel)))
-        for source, kernel in zip(sources, kernels, strict=True):
-            if not into and not kernel.info():
-                _declare(source, path, warn)
-        return assemble_sources(sources, into)
+        bare = [each for each, kernel in zip(sources, kernels, strict=True) if not into and not kernel.info()]
+        for source in bare:
+            _declare_parameters(source, path)
+        assembly = assemble_sources(sources, into)
+    print_warnings(
+        f"{path} does not list the parameters of {abridged(source.name)}, so it takes all its arguments "
+        f"as one structure of {source.parameter_bytes} bytes: --into keeps those of its cubin"
+        for source in bare
+        if source.parameters
+    )
+    return assembly

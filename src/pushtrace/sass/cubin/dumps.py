@@ -8,9 +8,10 @@ import functools
 import io
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TextIO
 
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.architectures import KNOWN_RANGE, KNOWN_SMS, sm_of
@@ -24,7 +25,7 @@ from pushtrace.sass.cubin.sections import Warn
 _HALF = r"/\*\s*0x([0-9a-fA-F]{16})\s*\*/"
 _FIRST_HALF = re.compile(rf"/\*([0-9a-fA-F]{{4,}})\*/\s*([@A-Z][^;]*);\s*(?:{_HALF})?")
 _SECOND_HALF = re.compile(_HALF)
-_FUNCTION = re.compile(r"\bFunction\s*:\s*(\S.*?)\s*$|\.section\s+\.text\.([^,\s]+)")
+_FUNCTION = re.compile(r"\bFunction\s*:\s*(\S(?:.*\S)?)|\.section\s+\.text\.([^,\s]+)")
 _LABEL = re.compile(r"\s*([\w.$]+):")
 _TARGET = re.compile(r"(?:\bcode for|\.target)\s+(sm_\d+[af]?)\b")
 _FLAGS_SM = re.compile(r"\.headerflags.*?[\s\"]EF_CUDA_SM(\d+)")
@@ -33,6 +34,8 @@ _HALF_BYTES = INSTRUCTION_BYTES // 2
 _PADDING = word_bytes(NOP) * 8
 """A kernel that fills its last cache line has none of its own."""
 _UNNAMED = "unnamed"
+_LONGEST_LINE = 1 << 24
+"""PTX around the code may have a whole array on one line."""
 
 
 @dataclass
@@ -55,8 +58,12 @@ class _Reader:
         self._function = _Function(_UNNAMED, arch)
         self._arch = arch
 
-    def functions(self, lines: Iterable[str]) -> Iterator[_Function]:
-        for number, line in enumerate(lines, 1):
+    def functions(self, text: TextIO) -> Iterator[_Function]:
+        for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
+            if len(line) == _LONGEST_LINE:
+                raise self._refusal(
+                    number, f"it has {_LONGEST_LINE:,} characters or more: list the code again"
+                )
             if instruction := _FIRST_HALF.search(line):
                 self._add_instruction(number, *instruction.groups())
             elif half := _SECOND_HALF.search(line):

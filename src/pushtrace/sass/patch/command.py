@@ -18,7 +18,7 @@ from pushtrace.sass.ir.notation import format_control
 from pushtrace.sass.options import kernels_of, selects_kernels
 from pushtrace.sass.patch.apply import Edit, Patched, patched_words, require_accepted
 from pushtrace.sass.patch.edits import Request, parse_edit, read_json_edits
-from pushtrace.sass.patch.output import patched_file
+from pushtrace.sass.patch.output import CUBIN_SUFFIX, patched_file
 from pushtrace.sass.tools import MissingToolError
 from pushtrace.text.output import check_output, output_file
 from pushtrace.text.parameters import example
@@ -49,9 +49,11 @@ def _only_kernel(path: Path, kernels: Sequence[Kernel], name: str | None, arch: 
     return found[0]
 
 
-def _kernels_to_read(path: Path, selection: Selection, requests: Sequence[Request]) -> Selection:
-    """The copy of a listing keeps all its kernels. Of a library, no more is read than the edits need."""
-    if format_of(path) in (Format.LISTING, Format.DUMP):
+def _kernels_to_read(
+    path: Path, selection: Selection, requests: Sequence[Request], output: Path
+) -> Selection:
+    """A listing that is made of a text file keeps all its kernels. Otherwise only the edited one is read."""
+    if format_of(path) in (Format.LISTING, Format.DUMP) and output.suffix != CUBIN_SUFFIX:
         return replace(selection, kernel=None)
     name, *others = {each.kernel or selection.kernel for each in requests} or {selection.kernel}
     return replace(selection, kernel=None if others else name)
@@ -100,7 +102,7 @@ def command(
     requests = [*(read_json_edits(lines, source) if lines else ()), *map(parse_edit, edits)]
     inputs = [path, Path(source)] if lines else [path]
     check_output(output, force=force, inputs=inputs)
-    kernels = list(kernels_of(path, _kernels_to_read(path, selection, requests), arch))
+    kernels = list(kernels_of(path, _kernels_to_read(path, selection, requests, output), arch))
     kernel_of = functools.cache(functools.partial(_only_kernel, path, kernels))
     changed = patched_words(
         Edit(kernel_of(each.kernel or selection.kernel, each.arch), each.offsets, each.fields)
@@ -110,7 +112,7 @@ def command(
         require_accepted(changed)
     except MissingToolError as error:
         warn(f"the new encodings are not verified, since {error}")
-    content = patched_file(path, kernels, changed, output, warn)
+    content = patched_file(path, kernels, changed, output)
     with output_file(output, force=force, inputs=inputs) as partial:
         partial.write_bytes(content)
     print_lines(_report(changed, output))

@@ -13,11 +13,10 @@ from pushtrace.sass.cubin.disassembly import Line, disassemble_code
 from pushtrace.sass.cubin.files import only_cubin
 from pushtrace.sass.cubin.formats import LISTING_SUFFIX, Format, format_of
 from pushtrace.sass.cubin.kernel import Kernel
-from pushtrace.sass.cubin.sections import Warn
 from pushtrace.sass.patch.apply import Patched
 from pushtrace.sass.show.text import listing_lines
 
-_CUBIN_SUFFIX = ".cubin"
+CUBIN_SUFFIX = ".cubin"
 
 
 def _with_words(content: bytes, words: Sequence[tuple[int, int]]) -> bytes:
@@ -38,7 +37,7 @@ def _patched_copy(path: Path, changed: Sequence[Patched]) -> bytes:
         if image not in content:
             raise PushtraceError(
                 f"{path} holds {origin} compressed, so it cannot be changed there: "
-                f"end the output's name with {_CUBIN_SUFFIX} to get that cubin"
+                f"end the output's name with {CUBIN_SUFFIX} to get that cubin"
             )
         content = content.replace(image, _patched_cubin(image, changed))
     return content
@@ -70,11 +69,9 @@ def _require_unmoved(path: Path) -> None:
                 )
 
 
-def patched_file(
-    path: Path, kernels: Sequence[Kernel], changed: Sequence[Patched], output: Path, warn: Warn
-) -> bytes:
+def patched_file(path: Path, kernels: Sequence[Kernel], changed: Sequence[Patched], output: Path) -> bytes:
     """Return the content of `output`, whose suffix may ask for a cubin or a listing."""
-    wants_cubin = output.suffix == _CUBIN_SUFFIX
+    wants_cubin = output.suffix == CUBIN_SUFFIX
     if kernels[0].image and output.suffix != LISTING_SUFFIX:
         if not wants_cubin:
             return _patched_copy(path, changed)
@@ -83,7 +80,7 @@ def patched_file(
         return _patched_cubin(image or b"", changed)
     kernels = [_patched_kernel(kernel, changed) for kernel in kernels]
     if wants_cubin:
-        return rebuilt(path, kernels, None, warn).cubin
+        return rebuilt(path, kernels, None).cubin
     _require_unmoved(path)
     # Only as words can a listing for another architecture be read again.
     listings = (listing_lines(kernel, with_text=kernel.arch in ARCHS) for kernel in kernels)
