@@ -9,9 +9,9 @@ from pushtrace.capsule.folder import is_capsule
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.architectures import parse_targets
 from pushtrace.sass.cubin.files import abridged
+from pushtrace.sass.cubin.formats import is_recording
 from pushtrace.sass.cubin.kernel import Kernel
 from pushtrace.sass.options import kernels_of
-from pushtrace.sass.recorded import is_recording
 from pushtrace.text.names import demangle
 from pushtrace.text.terminal import warn
 from pushtrace.trace.selection import Selection
