@@ -142,6 +142,11 @@ def test_truncation_to_any_size(fake: Fake, size: int, ring_size: int) -> None:
     stopped(run, FileFlag.FAULTED, "was truncated")
 
 
+def test_the_gpu_gets_nothing_that_was_read_back_from_the_file(fake: Fake) -> None:
+    run = fake.capture("truncated", "recording", 0, "zeroed", env=NO_LOG)
+    assert (run.status, "launches gave" in run.stdout) == (0, True), run.stderr
+
+
 @pytest.mark.parametrize("situation", ["plain", "blocked", "idle"])
 @pytest.mark.address_sanitizer
 def test_a_truncated_control_file(fake: Fake, mode: str, situation: str) -> None:

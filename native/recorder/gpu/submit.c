@@ -100,12 +100,14 @@ static void forward(const struct claim *claim)
     struct channel *channel = claim->channel;
     struct entry_record *record = claim->record;
     size_t bytes = gp_entry_bytes(claim->entry);
-    if (record) {
+    if (record)
         progress_prefetch(channel);
-        if (bytes)
-            copy_commands(record, bytes);
-    }
-    uint64_t entry = channel ? times_forward(channel, claim->entry, record) : 0;
+    const uint32_t *words = channel ? times_read_commands(channel, claim->entry, record != NULL) : NULL;
+    if (record && words)
+        memcpy(record->commands, words, bytes);
+    else if (record && bytes)
+        copy_commands(record, bytes);
+    uint64_t entry = channel ? times_forward(channel, claim->entry, words, record) : 0;
     if (record) {
         sink_commit(&record->record, RECORD_ENTRY);
         if (claim->may_upload_code)

@@ -30,7 +30,7 @@ static struct timing {
     bool noted_overrun, noted_missed_kernels;
     struct scratch {
         struct plan plan;
-        uint32_t unrecorded[LARGEST_UNRECORDED_BYTES / sizeof(uint32_t)];
+        uint32_t commands[GP_ENTRY_MOST_BYTES / sizeof(uint32_t)];
     } *scratch;
 } timing;
 
@@ -144,7 +144,7 @@ void times_drop_channel(struct channel *channel)
         pool_release(own->pool, own->cursor.lease);
         pool_release(own->pool, own->queue.last_read);
     }
-    *own = (struct channel_timing){0};
+    *own = (struct channel_timing){.extended_base = own->extended_base};
 }
 
 void times_leave_space(struct uvm_space space)
@@ -265,17 +265,6 @@ static struct range apply(struct channel_timing *own, const struct plan *plan, s
     return (struct range){(uintptr_t)to.words, bytes};
 }
 
-/* NULL if they are not at hand. An entry that is not recorded matters only while times are awaited. */
-static const uint32_t *commands_of(const struct channel *channel, uint64_t entry, const struct entry_record *record)
-{
-    struct range commands = {channel->timing.extended_base | gp_entry_address(entry), gp_entry_bytes(entry)};
-    if (record)
-        return record->record.flags & ENTRY_UNREADABLE ? NULL : (const uint32_t *)record->commands;
-    uint32_t *copy = timing.scratch->unrecorded;
-    bool matters = channel->timing.pool->queued_entries && channel->timing.pool->awaits_qmds;
-    return matters && commands.length <= LARGEST_UNRECORDED_BYTES && mappings_read(copy, commands) ? copy : NULL;
-}
-
 /* `timed` is NULL if the launch has no stamps, so that nothing will tell its nodes' times from earlier ones. */
 static void follow_launch(struct pool *pool, struct qmd_node *head, struct timed_entry *timed)
 {
@@ -302,14 +291,25 @@ struct sampling times_sample_graphs(void)
     return sampling;
 }
 
-uint64_t times_forward(struct channel *channel, uint64_t entry, struct entry_record *record)
+/* An entry that is not recorded matters only while times are awaited. */
+const uint32_t *times_read_commands(const struct channel *channel, uint64_t entry, bool is_recorded)
+{
+    const struct pool *pool = channel->timing.pool;
+    struct range commands = {channel->timing.extended_base | gp_entry_address(entry), gp_entry_bytes(entry)};
+    if (!pool || !channel->real_ring || !commands.length)
+        return NULL;
+    bool matters =
+        is_recorded || (pool->queued_entries && pool->awaits_qmds && commands.length <= LARGEST_UNRECORDED_BYTES);
+    return matters && mappings_read(timing.scratch->commands, commands) ? timing.scratch->commands : NULL;
+}
+
+uint64_t times_forward(struct channel *channel, uint64_t entry, const uint32_t *words, struct entry_record *record)
 {
     struct channel_timing *own = &channel->timing;
     if (!gp_entry_bytes(entry) && gp_entry_opcode(entry) == GP_OPCODE_SET_PB_SEGMENT_EXTENDED_BASE)
         own->extended_base = gp_entry_extended_base(entry);
     if (!own->pool || !gp_entry_bytes(entry))
         return entry;
-    const uint32_t *words = channel->real_ring ? commands_of(channel, entry, record) : NULL;
     if (!words) {
         abandon_all_qmds(own->pool);
         own->state.is_in_submission = record != NULL;

@@ -11,7 +11,7 @@
 
 struct channel;
 
-/* All zeros for a channel that is not timed. */
+/* A channel that is not timed has no pool. */
 struct channel_timing {
     struct pool *pool;
     uint64_t extended_base; /* as of the entry that is being forwarded; the channel's own may be ahead of that */
@@ -34,10 +34,15 @@ void times_look_after(void);
 /* The rest need the GPU lock. */
 
 /*
- * Returns the GPFIFO entry that is to be sent in place of this one. `record` has its commands and is not committed
- * yet, or is NULL if the entry is not recorded.
+ * Returns a private copy of the entry's commands, until the next call, or NULL if they are not needed or not readable.
+ * The GPU must not get the record's copy, which a truncation of the file can zero at any moment.
  */
-uint64_t times_forward(struct channel *channel, uint64_t entry, struct entry_record *record);
+const uint32_t *times_read_commands(const struct channel *channel, uint64_t entry, bool is_recorded);
+/*
+ * Returns the GPFIFO entry that is to be sent in place of this one. `words` are from `times_read_commands`. `record`
+ * is not committed yet, or is NULL if the entry is not recorded.
+ */
+uint64_t times_forward(struct channel *channel, uint64_t entry, const uint32_t *words, struct entry_record *record);
 
 struct sampling {
     uint64_t shortest_graph_ns; /* of those that need sampling: 0 if it is not known, and UINT64_MAX if none does */

@@ -1,8 +1,10 @@
 /* truncated FILE SIZE SITUATION: cuts the recording or the control file short, and goes on with its work. */
+#include <fcntl.h>
 #include <glob.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -120,6 +122,33 @@ static void among_threads(void)
         pthread_join(threads[i], NULL);
 }
 
+static atomic_bool has_ended;
+
+static void *zero_newest_records(void *unused)
+{
+    enum { END_OFFSET = 64 };
+    static const char zeros[1024];
+    int file = open(path, O_RDWR);
+
+    for (uint64_t end; !has_ended;) {
+        REQUIRE(pread(file, &end, sizeof end, END_OFFSET) == sizeof end);
+        REQUIRE(pwrite(file, zeros, sizeof zeros, (off_t)(end - sizeof zeros)) == sizeof zeros);
+    }
+    return unused;
+}
+
+/* A truncation zeroes a record once, at any moment while it is written. This does so all the time. */
+static void zeroed(void)
+{
+    pthread_t thread;
+
+    REQUIRE(pthread_create(&thread, NULL, zero_newest_records, NULL) == 0);
+    launch(&job, LAUNCHES);
+    check(&job);
+    has_ended = true;
+    pthread_join(thread, NULL);
+}
+
 static void after_a_lap(void)
 {
     launch(&job, 6 * LAUNCHES);
@@ -162,7 +191,7 @@ static void own_crash(void)
 static const struct scenario situations[] = {
     {"plain", cut_and_work}, SCENARIO(blocked), SCENARIO(blocked_raw), SCENARIO(exit_in_handler), SCENARIO(idle),
     SCENARIO(outside_calls), SCENARIO(among_threads), SCENARIO(after_a_lap), SCENARIO(own_handler),
-    SCENARIO(own_crash),
+    SCENARIO(own_crash), SCENARIO(zeroed),
 };
 
 int main(int argc, char **argv)
