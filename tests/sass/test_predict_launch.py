@@ -29,13 +29,13 @@ ROUNDS = 20
 
 @pytest.fixture
 def recording(tmp_path, nvdisasm):
-    """Three launches of 2 waves, in which each block runs 8 of the widest products a round."""
+    """Each block runs 8 of the widest products a round, in 2 waves. The last two launches overlap."""
     (kernel,) = read_kernels(CUBIN, name="product_256_shared_8")
     builder, arguments = Builder("trap"), struct.pack("<2Q3i", 0, 0, ROUNDS, 0, 0)
     qmd = streams.hopper_qmd(
         (264, 1, 1), (128, 1, 1), bank=streams.BANK_ADDRESS, SHARED_MEMORY_SIZE=200 << 10
     )
-    for number, duration in enumerate((90_000, 50_000, 60_000)):
+    for number, duration in enumerate((90_000, 50_000, 60_000, 500_000, 400_000)):
         call = builder.begin_launch(kernel=kernel.name)
         if not number:
             builder.entry(streams.engine_copy(0x2_0600_0000, streams.CODE_ADDRESS, len(kernel.code)), call)
@@ -64,6 +64,11 @@ def test_the_text_says_what_bounds_it_and_calls_choose_the_launch(run, recording
     assert status == 0
     for part in ("bound by   tensor cores", "measured   90.0 µs", "the launch in call 1."):
         assert part in stdout
+
+
+def test_a_launch_that_shared_the_gpu_says_so(run, recording):
+    (caution,) = run("sass", "predict", recording, "--calls", 5, "--json").documents[0]["launch"]["cautions"]
+    assert "other kernels ran at the same time" in caution
 
 
 def test_another_block_is_predicted_alone(run, recording):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from pushtrace.capsule.folder import is_capsule, open_capsule
 from pushtrace.hw.constant_bank import ARGUMENTS_OFFSET
@@ -16,10 +16,11 @@ from pushtrace.sass.cubin.bare import code_in, uploaded_kernel
 from pushtrace.sass.cubin.formats import is_recording
 from pushtrace.sass.predict.paths.launch import Sizes
 from pushtrace.text.progress import progress
+from pushtrace.trace.batch import Batch
 from pushtrace.trace.catalog import Catalog
 from pushtrace.trace.reader import ProcessReader, open_run
-from pushtrace.trace.schema import Op, Want
-from pushtrace.trace.selection import Selection
+from pushtrace.trace.schema import Op, Operations, Want
+from pushtrace.trace.selection import Selection, Selector
 
 _MOST_CANDIDATES = 1000
 """Of each kernel. The latest are kept, since the first ones warm up."""
@@ -37,6 +38,8 @@ class RecordedLaunch:
     arguments: bytes
     allocations: tuple[range, ...]
     measured_ns: int | None
+    is_overlapped: bool = False
+    """Another kernel ran on the same GPU half way through it."""
     launches: int = 1
     """How many of the kernel's launches it was chosen from."""
 
@@ -52,38 +55,61 @@ def _sizes(sizes: ArrayLike) -> Sizes:
     return x, y, z
 
 
+def _overlapped(batch: Batch, launches: Operations) -> NDArray[np.bool_]:
+    begins, ends = launches.gpu_begin_ns, launches.gpu_end_ns
+    channels, places = np.unique(batch.entries.channel[launches.entry], return_inverse=True)
+    gpus = np.array([batch.catalog.channels[each].gpu for each in channels])[places]
+    running = np.zeros(len(begins), np.int64)
+    for gpu in np.unique(gpus):
+        own = (gpus == gpu) & (begins > 0) & (ends > begins)
+        middles = begins[own] + (ends[own] - begins[own]) // 2
+        begun, ended = (np.sort(each[own]).searchsorted(middles, "right") for each in (begins, ends))
+        running[own] = begun - ended
+    return running > 1
+
+
+def _launch(
+    batch: Batch, row: np.void, allocations: tuple[range, ...], is_overlapped: bool
+) -> RecordedLaunch:
+    catalog, entry = batch.catalog, batch.entries.rows[row["entry"]]
+    gpu = catalog.gpus.get(catalog.channels[entry["channel"]].gpu)
+    begin, end = int(row["gpu_begin_ns"]), int(row["gpu_end_ns"])
+    return RecordedLaunch(
+        int(batch.calls.number[entry["call"]]) if entry["call"] >= 0 else None,
+        gpu.name if gpu else "",
+        _sizes(row["grid"]),
+        _sizes(row["block"]),
+        _sizes(row["cluster"]),
+        int(row["registers"]),
+        int(row["shared_bytes"]),
+        bytes(batch.data[row["arguments_at"] : row["arguments_at"] + row["bytes"]]),
+        allocations,
+        end - begin if 0 < begin < end else None,
+        is_overlapped,
+    )
+
+
 def _launches(
     process: ProcessReader, selection: Selection, codes: Collection[bytes]
 ) -> Iterator[tuple[bytes, RecordedLaunch]]:
     @functools.cache
-    def code_of(catalog: Catalog, row: int) -> bytes | None:
-        return uploaded_kernel(catalog.text_bytes(catalog.code.bytes[row]), catalog.code.is_whole[row])
+    def code_of(catalog: Catalog, row: int) -> bytes:
+        return uploaded_kernel(catalog.text_bytes(catalog.code.bytes[row]), catalog.code.is_whole[row]) or b""
 
-    for batch in selection.batches(process, Want.OPERATIONS | Want.CODE | Want.ARGUMENTS):
-        catalog, operations = batch.catalog, batch.operations
-        launches = operations[(operations.op == Op.LAUNCH) & (operations.arguments_at >= 0)]
-        wanted = [row for row in np.unique(launches.code).tolist() if code_of(catalog, row) in codes]
+    # The launches that are not selected may still overlap those that are.
+    selector = Selector(selection, process)
+    for batch in process.batches(Want.OPERATIONS | Want.CODE | Want.ARGUMENTS):
+        catalog, launches = batch.catalog, batch.operations[batch.operations.op == Op.LAUNCH]
+        chosen = selector.choose(batch).entries[launches.entry] & (launches.arguments_at >= 0)
+        wanted = [row for row in np.unique(launches.code[chosen]).tolist() if code_of(catalog, row) in codes]
+        chosen &= np.isin(launches.code, wanted)
         made = catalog.mappings[catalog.mappings.is_allocation]
         allocations = tuple(map(range, made.start.tolist(), (made.start + made.size).tolist()))
-        for row in launches[np.isin(launches.code, wanted)].rows:
-            entry = batch.entries.rows[row["entry"]]
-            begin, end = int(row["gpu_begin_ns"]), int(row["gpu_end_ns"])
-            gpu = catalog.gpus.get(catalog.channels[entry["channel"]].gpu)
-            yield (
-                code_of(catalog, int(row["code"])) or b"",
-                RecordedLaunch(
-                    int(batch.calls.number[entry["call"]]) if entry["call"] >= 0 else None,
-                    gpu.name if gpu else "",
-                    _sizes(row["grid"]),
-                    _sizes(row["block"]),
-                    _sizes(row["cluster"]),
-                    int(row["registers"]),
-                    int(row["shared_bytes"]),
-                    bytes(batch.data[row["arguments_at"] :][: row["bytes"]]),
-                    allocations,
-                    end - begin if 0 < begin < end else None,
-                ),
-            )
+        are_overlapped = _overlapped(batch, launches)[chosen].tolist()
+        for row, is_overlapped in zip(launches[chosen].rows, are_overlapped, strict=True):
+            yield code_of(catalog, int(row["code"])), _launch(batch, row, allocations, is_overlapped)
+        if selector.is_past(batch):
+            break
 
 
 def _recorded(
@@ -116,16 +142,18 @@ def holds_launches(path: Path) -> bool:
 def typical_launches(
     path: Path, selection: Selection, codes: Collection[bytes]
 ) -> dict[bytes, RecordedLaunch]:
-    """Return each kernel's selected launch whose GPU time is the median, or else its last."""
+    """Return each kernel's selected launch whose GPU time is the median, or else its last.
+
+    Launches that shared the GPU with other kernels count only if no other is timed.
+    """
     found: dict[bytes, deque[RecordedLaunch]] = {}
     for code, launch in _frozen(path, codes) if is_capsule(path) else _recorded(path, selection, codes):
         found.setdefault(code, deque(maxlen=_MOST_CANDIDATES)).append(launch)
     typical = {}
     for code, launches in found.items():
-        timed = sorted(
-            (each for each in launches if each.measured_ns), key=lambda each: each.measured_ns or 0
-        )
-        typical[code] = replace(
-            timed[(len(timed) - 1) // 2] if timed else launches[-1], launches=len(launches)
-        )
+        timed = [each for each in launches if each.measured_ns]
+        timed = [each for each in timed if not each.is_overlapped] or timed
+        timed.sort(key=lambda each: each.measured_ns or 0)
+        launch = timed[(len(timed) - 1) // 2] if timed else launches[-1]
+        typical[code] = replace(launch, launches=len(timed or launches))
     return typical

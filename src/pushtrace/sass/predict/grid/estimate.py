@@ -76,7 +76,9 @@ class Estimate:
             yield "values in memory decide some addresses, or when a loop ends"
         if self.footprint.unseen and self.bound != TENSOR_CORES:
             yield f"the memory may be understated, since {self.footprint.unseen}"
-        if measured and not is_short and max(ns / measured, measured / ns) > _TOLERATED:
+        if self.launch.is_overlapped:
+            yield "other kernels ran at the same time, and the estimate is for this one alone"
+        elif measured and not is_short and max(ns / measured, measured / ns) > _TOLERATED:
             yield "the model does not explain the measured time, so the real bound may be another"
         if not measured and not is_short and TENSOR_CORES not in self.likely.busy:
             yield "no time was recorded, and outside GEMM and attention the model can be off severalfold"
