@@ -28,7 +28,7 @@ _SCALAR = re.compile(
     r"bool|char|short|int|long|float|double|(un)?signed|complex|Half|BFloat16|Float8\w*|__half\w*"
     r"|__nv_\w+|(half|bfloat16|tfloat32)_t"
 )
-_PLUMBING = re.compile(
+_UNINFORMATIVE = re.compile(
     r"[#-]?\d\w*|true|false|void|const|lambda|operator|array|tuple|gpu_kernel_impl\w*|func_wrapper_t|ReduceOp"
     r"|\w*naryFunctor|\w+Op\w*Functor|TensorList\w*|OpaqueType|cublasGemv\w+"
 )
@@ -101,7 +101,7 @@ def _parts(name: str) -> _Parts:
             function, subject, words = token, "", []
             continue
         words.append(word := _NAMESPACE.sub("", token))
-        if not (subject or parentheses or _SCALAR.fullmatch(word) or _PLUMBING.fullmatch(word)):
+        if not (subject or parentheses or _SCALAR.fullmatch(word) or _UNINFORMATIVE.fullmatch(word)):
             first = _NAMESPACE.sub("", tokens[index + 2])
             is_typed = tokens[index + 1] == "<" and _SCALAR.fullmatch(first) and first != "unsigned"
             subject = f"{word}<{first}>" if is_typed else word
@@ -143,7 +143,7 @@ def _differences(words: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
 
 
 def _cut(head: str, tail: str, width: int) -> str:
-    """The head gives way first."""
+    """The head is cut before the tail is."""
     if len(head + tail) > width and len(head) > _SHORTEST_HEAD + len("..."):
         head = head[: max(width - len(tail) - len("..."), _SHORTEST_HEAD)] + "..."
     return shortened(head + tail, width)

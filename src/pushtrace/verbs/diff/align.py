@@ -86,10 +86,8 @@ def pair_up(a: Sequence[T], b: Sequence[T], keys: Iterable[Callable[[T], Hashabl
         partners = {i + n: j + n for i, j, length in align(keys_a, keys_b) for n in range(length)}
         partners |= in_turn(_without(keys_a, partners), _without(keys_b, partners.values()))
         pairs += ((a[i], b[j]) for i, j in partners.items())
-        a, b = (
-            [item for _, item in _without(a, partners)],
-            [item for _, item in _without(b, partners.values())],
-        )
+        a = [item for _, item in _without(a, partners)]
+        b = [item for _, item in _without(b, partners.values())]
     return Pairing(pairs, list(a), list(b))
 
 
@@ -104,15 +102,14 @@ def aligned_rows(a: Numbers, b: Numbers) -> tuple[Rows, Rows]:
     return rows_from(starts_a, lengths), rows_from(starts_b, lengths)
 
 
+def _free_rows_by_key(keys: Numbers, taken: Rows) -> Rows:
+    rows = np.flatnonzero((keys >= 0) & ~any_by(taken, len(keys)))
+    return rows[np.argsort(keys[rows], kind="stable")]
+
+
 def rows_in_turn(a: Numbers, b: Numbers, taken_a: Rows, taken_b: Rows) -> tuple[Rows, Rows]:
     """`in_turn` for the rows of two columns that are not taken. A negative key equals nothing."""
-    rows_a, rows_b = (
-        np.flatnonzero((keys >= 0) & ~any_by(taken, len(keys)))
-        for keys, taken in ((a, taken_a), (b, taken_b))
-    )
-    rows_a, rows_b = (
-        rows[np.argsort(keys[rows], kind="stable")] for keys, rows in ((a, rows_a), (b, rows_b))
-    )
+    rows_a, rows_b = _free_rows_by_key(a, taken_a), _free_rows_by_key(b, taken_b)
     keys_a, keys_b = a[rows_a], b[rows_b]
     partners = np.searchsorted(keys_b, keys_a) + np.arange(len(keys_a)) - np.searchsorted(keys_a, keys_a)
     found = np.flatnonzero(partners < np.searchsorted(keys_b, keys_a, "right"))

@@ -74,12 +74,8 @@ def _of_call(a: Sent, b: Sent) -> Iterator[Difference]:
 
 
 def _of_traffic(a: Sent, b: Sent) -> Iterator[Difference]:
-    counts = {"bytes": [a.size, b.size]}
-    if not (a.is_bare or b.is_bare):
-        counts = {
-            "doorbells": [a.doorbells, b.doorbells],
-            "entries": [len(a.segments), len(b.segments)],
-        } | counts
+    counts = {"doorbells": (a.doorbells, b.doorbells), "entries": (len(a.segments), len(b.segments))}
+    counts = ({} if a.is_bare or b.is_bare else counts) | {"bytes": (a.size, b.size)}
     return (Difference("traffic", name, x, y) for name, (x, y) in counts.items() if x != y)
 
 

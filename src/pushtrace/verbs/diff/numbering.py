@@ -14,16 +14,15 @@ _Item = TypeVar("_Item", bound=Hashable)
 
 
 class Keys(NamedTuple):
-    """A key for each row: `values[row]`, or with bounds `values[bounds[row] : bounds[row + 1]]`."""
+    """A key for each row: the row of `values`, or with bounds `values[bounds[row] : bounds[row + 1]]`."""
 
     values: NDArray[Any]
     bounds: Numbers | None = None
 
-    def of(self, rows: Rows) -> list[bytes]:
+    def at(self, row: int) -> NDArray[Any]:
         if self.bounds is None:
-            return [key.tobytes() for key in self.values[rows]]
-        places = map(slice, self.bounds[rows].tolist(), self.bounds[rows + 1].tolist())
-        return [self.values[place].tobytes() for place in places]
+            return self.values[row : row + 1]
+        return self.values[self.bounds[row] : self.bounds[row + 1]]
 
 
 class Numbering(Generic[_Item]):
@@ -50,13 +49,12 @@ class Numbering(Generic[_Item]):
         A key must hold all that its item depends on. Several keys may give the same item.
         """
         firsts, groups = distinct_keys(*keys)
-        own, known = keys.of(firsts), self._by_key
-        known |= {
-            key: self.number(make(row))
-            for row, key in zip(firsts.tolist(), own, strict=True)
-            if key not in known
-        }
-        return np.fromiter(map(known.__getitem__, own), np.int64, len(own))[groups]
+        numbers = []
+        for row in firsts.tolist():
+            if (key := keys.at(row).tobytes()) not in self._by_key:
+                self._by_key[key] = self.number(make(row))
+            numbers.append(self._by_key[key])
+        return np.array(numbers, np.int64)[groups]
 
     def column(self, value_of: Callable[[_Item], int]) -> Numbers:
         """A value for each number. The values of each function are kept, so do not pass a lambda."""

@@ -39,10 +39,8 @@ def _head(sent: Sent) -> Head:
 
 def _requests(sent: Sent) -> Hashable:
     """The work that the program asked for, by which a call finds its counterpart in another API or driver."""
-    return (
-        tuple((each.op, each.request) for each in sent.actions if each.op in ("launch", "copy", "fill"))
-        or None
-    )
+    work = (each for each in sent.actions if each.op in ("launch", "copy", "fill"))
+    return tuple((each.op, each.request) for each in work) or None
 
 
 def _head_and_requests(sent: Sent) -> Hashable:
@@ -220,7 +218,7 @@ def _upload_bytes(code: CodeDescription) -> int:
 
 
 def _nothing_like(sends: Sends) -> Sends:
-    """As many rows of `NOTHING_SENT`."""
+    """As many rows that sent nothing."""
     return Sends.of(sent=np.zeros(len(sends)))
 
 

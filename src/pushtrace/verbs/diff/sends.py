@@ -55,10 +55,6 @@ class Sent(NamedTuple):
         return [action for segment in self.segments for action in segment.actions]
 
 
-NOTHING_SENT = Sent()
-"""It has the number 0, and stands for the missing half of a pair."""
-
-
 class Sends(Columns):
     """The calls of one side that sent something, its entries of no call, or the stretches of a bare file."""
 
@@ -84,7 +80,8 @@ class Numberings:
         self.is_redacted, self.keeps_waits = is_redacted, keeps_waits
         self.names: Numbering[str | None] = Numbering(None)
         self.segments: Numbering[Segment] = Numbering()
-        self.sent: Numbering[Sent] = Numbering(NOTHING_SENT)
+        self.sent: Numbering[Sent] = Numbering(Sent())
+        """Number 0 sent nothing, and stands for the missing half of a pair."""
         self._methods, self._actions = MethodReader(is_redacted=is_redacted), ActionReader()
         self._distinct_segments: dict[object, Segment] = {}
 
@@ -100,18 +97,9 @@ class Numberings:
         """The segment of each entry. Those that ask for their waits have them compared in any case."""
         methods = self._methods.read(batch, asks_for_waits | self.keeps_waits)
         parts, entries = self._parts_of(batch)
-        parts, counts = (
-            parts[np.argsort(entries, kind="stable")],
-            np.bincount(entries, minlength=len(methods)),
-        )
-        ends = np.cumsum(counts)
-
-        def make(entry: int) -> Segment:
-            return self._segment(
-                int(methods[entry]), parts[ends[entry] - counts[entry] : ends[entry]].tolist()
-            )
-
-        return self.segments.of_rows(run_keys([methods], parts, counts), make)
+        parts = parts[np.argsort(entries, kind="stable")]
+        keys = run_keys([methods], parts, np.bincount(entries, minlength=len(methods)))
+        return self.segments.of_rows(keys, lambda entry: self._segment(*keys.at(entry).tolist()))
 
     def _parts_of(self, batch: Batch) -> tuple[Numbers, NDArray[Any]]:
         """Each action and empty QMD, as its number times `len(_PARTS)` plus its kind, and its entry."""
@@ -128,7 +116,7 @@ class Numberings:
             np.append(ops.entry, empty.entry),
         )
 
-    def _segment(self, methods_number: int, parts: list[int]) -> Segment:
+    def _segment(self, methods_number: int, *parts: int) -> Segment:
         methods, actions, empty_qmds = self._methods.methods[methods_number], [], list[Qmd]()
         for number, kind in (divmod(part, len(_PARTS)) for part in parts):
             if kind == _EMPTY_QMD:

@@ -57,10 +57,8 @@ class TextWriter:
     def _calls(self, batch: Batch) -> Iterator[_Item]:
         calls, rows = batch.calls, np.flatnonzero(batch.entries.call < 0)
         calls = calls[(calls.kind != Kind.QUERY) | (calls.entry_count > 0) | self._shows_queries]
-        lines, counts = (
-            call_lines(batch, calls, self._origin_ns),
-            calls.entry_count * (self._level != "calls"),
-        )
+        lines = call_lines(batch, calls, self._origin_ns)
+        counts = calls.entry_count * (self._level != "calls")
         yield from _items(calls.order, calls.begin_ns, lines, calls.first_entry, counts)
         orphans = batch.entries[rows]
         yield from _items(orphans.order, orphans.time_ns, orphan_lines(batch, orphans), rows, 1)

@@ -25,6 +25,7 @@ from pushtrace.verbs.dump.entries import entry_documents
 from pushtrace.verbs.dump.ioctls import ioctl_documents
 from pushtrace.verbs.dump.operation_json import operation_documents
 from pushtrace.verbs.explain.pageable import Route, pageable_routes
+from pushtrace.verbs.masks import has_candidate
 
 Document = dict[str, Any]
 
@@ -149,13 +150,10 @@ def _path_of(process: ProcessReader, selection: Selection, number: int) -> CallP
     found, ioctls, ambiguous = None, [], []
     for batch in process.batches(Want.DATA | Want.IOCTLS | IdleBuilder.WANT):
         idle_builder.add(batch)
-        if (batch.calls.number == number).any() and (
-            rows := np.flatnonzero(selector.choose(batch).calls)
-        ).size:
-            found = batch, rows[:1]
+        if number in batch.calls.number and (chosen := selector.choose(batch).calls).any():
+            found = batch, np.flatnonzero(chosen)[:1]
         ioctls += ioctl_documents(batch, batch.ioctls[batch.ioctls.call == number], process.pid)
-        entry_of_candidate = np.repeat(batch.entries.number, batch.entries.candidate_count)
-        ambiguous += entry_of_candidate[batch.candidates.number == number].tolist()
+        ambiguous += batch.entries.number[has_candidate(batch, batch.candidates.number == number)].tolist()
     if not found:
         return None
     batch, rows = found

@@ -294,9 +294,7 @@ def call_path_lines(path: CallPath) -> Iterator[str]:
         yield ""
         yield "Its entries are not in the file." if is_lost else f"It sent nothing.{_why_nothing(path)}"
     # A launch's own entry comes last, after those that load its code.
-    hidden = (
-        range(_MOST_ENTRIES - 1, len(path.entries) - 1) if len(path.entries) > _MOST_ENTRIES else range(0)
-    )
+    hidden = range(_MOST_ENTRIES - 1, len(path.entries) - 1)
     for index, entry in enumerate(path.entries):
         if index not in hidden:
             yield from ("", f"entry {entry.document['submission']} ({index + 1} of {len(path.entries):,})")

@@ -165,9 +165,10 @@ def _wording(call: _CallWithOps) -> tuple[str, str, str]:
 def _process_lines(process: ProcessReader, selection: Selection) -> Iterator[str]:
     calls = itertools.chain.from_iterable(map(_calls_in, selection.batches(process, Want.OPERATIONS)))
     for (api, sent, told), alike in itertools.groupby(calls, _wording):
-        first = last = count = timed = total_ns = 0
+        count = timed = total_ns = 0
         for count, call in enumerate(alike, 1):
-            first, last = call.number if count == 1 else first, call.number
+            if count == 1:
+                first = call.number
             if (gpu_ns := _gpu_ns(call)) is not None:
                 timed, total_ns = timed + 1, total_ns + gpu_ns
         took = ""
@@ -175,7 +176,7 @@ def _process_lines(process: ProcessReader, selection: Selection) -> Iterator[str
             mean = " on average" * (timed > 1) + f", in the {timed:,} with times" * (timed < count)
             took = f"; GPU time {measured_duration(total_ns / timed)}{mean}"
         one, many = ("call", "calls") if api else ("entry", "entries")
-        which = f"{one} {first}" if count == 1 else f"{many} {first}-{last}"
+        which = f"{one} {first}" if count == 1 else f"{many} {first}-{call.number}"
         times = f" ×{count:,}" * (count > 1)
         yield f"{which}  {api or 'of no known call'}{times}: {sent}{' each' * (count > 1)}{took}"
         yield f"    {told}"

@@ -18,6 +18,7 @@ from pushtrace.verbs.explain.account.causes import Cause
 from pushtrace.verbs.explain.scope_builder import Accounted
 
 _LEAST_SHARE = 0.02
+"""A rank is late if it is behind the others for this share of the time."""
 _LEAST_SHARE_BY_TURNS = 0.1
 """The same for ranks that take turns to be last, which all do a little."""
 _MOST_STEPS_KEPT = 100
@@ -32,7 +33,7 @@ class StepTimes(NamedTuple):
 
 
 class Arrivals(NamedTuple):
-    """What is kept of a rank, to compare it with the others."""
+    """When a rank did its work, and how long its collectives took."""
 
     rank: int
     host: str | None

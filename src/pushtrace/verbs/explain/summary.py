@@ -124,13 +124,11 @@ class SummaryBuilder:
         return summary
 
     def _add_work(self, work: Work, idle: IdleTime, entries: Senders) -> None:
-        summary, sends = self._summary, work.is_chosen & (work.record >= 0)
-        is_graph, is_copy = sends & (work.kind == Kind.GRAPH_LAUNCH), sends & (work.kind == Kind.COPY)
-        summary.kernels = int(work.kernels[sends].sum())
+        summary, is_work = self._summary, work.is_chosen & work.sends
+        is_graph, is_copy = is_work & (work.kind == Kind.GRAPH_LAUNCH), is_work & (work.kind == Kind.COPY)
+        summary.kernels = int(work.kernels[is_work].sum())
         summary.graph_launches, summary.graph_kernels = int(is_graph.sum()), int(work.kernels[is_graph].sum())
         summary.copies, summary.copied_bytes = int(is_copy.sum()), int(work.bytes[is_copy].sum())
-
-        is_work = sends & work.sends
         summary.queues = _queues(work[is_work])
 
         summary.has_samples = idle.progress.has_samples or bool((work.queue_depth >= 0).any())

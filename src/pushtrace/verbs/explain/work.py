@@ -29,7 +29,7 @@ from pushtrace.trace.signature import Kind, Signature
 from pushtrace.trace.spans import Times
 from pushtrace.trace.steps import WORKING
 from pushtrace.verbs.explain.pageable import pageable_routes
-from pushtrace.verbs.joins import find
+from pushtrace.verbs.joins import find, mapped
 from pushtrace.verbs.masks import has_both_times, is_named
 
 SLOW_CALL_NS = 50_000
@@ -96,6 +96,8 @@ class Work(LongColumns):
     source: U8
     """The `MemoryKind` that its first copy reads. Inline data is from the host."""
     destination: U8
+    sends: Bool
+    """It gave the GPU a kernel, a copy or a fill of the program's."""
     has_launch: Bool
     """Of any kernel, the driver's own included."""
     has_descriptors: Bool
@@ -116,11 +118,6 @@ class Work(LongColumns):
     def gpu_ns(self) -> Times:
         """It is 0 for a call without GPU times."""
         return self.gpu_end_ns - self.gpu_begin_ns
-
-    @property
-    def sends(self) -> Mask:
-        """The rows that gave the GPU a kernel, a copy or a fill of the program's."""
-        return (self.record >= 0) & ((self.kernels > 0) | is_among(self.kind, WORKING))
 
 
 class Dependencies(LongColumns):
@@ -245,9 +242,8 @@ def _add_entries(rows: NDArray[np.void], batch: Batch, row_of_entry: Rows) -> No
     rows["sent_ns"] = lookup(entries.time_ns, last, -1)
     rows["gpu"] = lookup(entries.gpu, last, -1)
     rows["channel"] = lookup(entries.channel, last, -1)
-    channels, channel_of_entry = np.unique(entries.channel, return_inverse=True)
-    sizes = np.array([batch.catalog.channels[number].ring_entries for number in channels.tolist()], np.int64)
-    rows["ring_entries"] = lookup(sizes[channel_of_entry], last, -1)
+    sizes = mapped(entries.channel, lambda number: batch.catalog.channels[number].ring_entries)
+    rows["ring_entries"] = lookup(sizes, last, -1)
     rows["queue_depth"] = lookup(queue_depth(entries), last, -1)
     rows["acquires"] = lookup(any_by(ops.entry[ops.op == Op.ACQUIRE], len(entries)), last, False)
     with_descriptors = entries.category_bytes[:, Category.DESCRIPTOR] > 0
@@ -274,6 +270,7 @@ def _add_operations(rows: NDArray[np.void], batch: Batch, row_of_entry: Rows) ->
     is_launch, is_copy = ops.op == Op.LAUNCH, ops.op == Op.COPY
     rows["has_launch"] = any_by(row_of_op[is_launch], len(rows))
     rows["kernels"] = total(is_launch, ~ops.is_internal)
+    rows["sends"] = (rows["record"] >= 0) & ((rows["kernels"] > 0) | is_among(rows["kind"], WORKING))
     rows["code_bytes"] = total(ops.op == Op.UPLOAD, ops.bytes)
     by_kernel = (ops.op == Op.RELEASE) & (ops.releaser == Releaser.QMD) & (ops.text == 0)
     rows["timestamps"] = total(by_kernel, ops.has_timestamp)

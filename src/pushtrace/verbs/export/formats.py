@@ -11,6 +11,7 @@ from pushtrace.text.output import output_file
 from pushtrace.trace import health
 from pushtrace.trace.reader import Run
 from pushtrace.trace.selection import Selection
+from pushtrace.verbs.answer import require_choice
 from pushtrace.verbs.export.joins.counters import join_counters
 from pushtrace.verbs.export.joins.gpu_times import join_profile
 from pushtrace.verbs.export.tables.part import Part, refusing_absurd_numbers
@@ -76,16 +77,16 @@ def write_export(
     run: Run,
     path: StrPath,
     *,
-    format: Format | None = None,
+    format: Format | None,
     selection: Selection,
-    profile: StrPath | Iterable[StrPath] | None = None,
-    counters: StrPath | Iterable[StrPath] | None = None,
-    operations: bool = False,
-    force: bool = False,
+    profile: StrPath | Iterable[StrPath] | None,
+    counters: StrPath | Iterable[StrPath] | None,
+    operations: bool,
+    force: bool,
 ) -> Exported:
     """Write the chosen part of a recording. Without a `format`, `path` says which."""
-    if format is not None and format not in FORMATS:
-        raise PushtraceError(f"there is no format {format!r}: choose among {', '.join(FORMATS)}")
+    if format is not None:
+        require_choice("format", format, FORMATS)
     exported, output = Exported(format or format_of(path)), Path(path)
     profiles, reports = _paths(profile), _paths(counters)
     if len(reports) > 1:

@@ -37,7 +37,7 @@ class ShownProcess:
     totals: dict[Grouping, Totals]
     lanes: Lanes
     kernel_names: dict[str, str]
-    """The same for every process: see `Contents`."""
+    """It is `Contents.kernel_names`, which is filled once all processes have been read."""
     steps_left_out: int
 
 
@@ -52,7 +52,7 @@ class Contents:
     ranks: list[Ranks | None] = field(default_factory=list)
     """These two are also of all the processes of each recording."""
     kernel_names: dict[str, str] = field(default_factory=dict)
-    """The one short name by which each kernel goes in every view, so that a search finds what was read."""
+    """The one short name of each kernel in every view, so that a search finds the names that are shown."""
 
     @property
     def is_empty(self) -> bool:

@@ -14,7 +14,7 @@ from pushtrace.verbs.stats.rows import Grouping, Row
 from pushtrace.verbs.stats.totals import Totals
 
 MOST_ROWS = 50
-"""With the most bytes, and as many with the most host time and with the most GPU time."""
+"""A table has the rows that are among this many costliest by bytes, by host time or by GPU time."""
 _TITLES: dict[Grouping, str] = {
     "kernel": "By kernel",
     "line": "By line",

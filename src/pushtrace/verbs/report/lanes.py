@@ -10,7 +10,7 @@ from pushtrace.verbs.joins import mapped
 from pushtrace.verbs.report.tracks import NONE, Column, Lane, LaneKey, LaneKind, Tracks
 
 MOST_LANES = 128
-"""Of each kind, in a process. Later threads, channels and streams share one."""
+"""A process has at most this many lanes of each kind. Later threads, channels and streams share one."""
 Item = Literal["calls", "queries", "entries", "kernels", "marks"]
 _INT64 = np.iinfo(np.int64)
 

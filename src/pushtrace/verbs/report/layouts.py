@@ -12,8 +12,7 @@ from pushtrace.trace.schema import Category, Methods
 from pushtrace.verbs.joins import mapped
 from pushtrace.verbs.report.tracks import NONE, Column
 
-MOST_METHODS = 4096
-"""Of one entry."""
+_MOST_METHODS_AN_ENTRY = 4096
 LONGEST_RUN = 1024
 """The bytes kept of one method's data. More is code or the program's data, which hardly compress."""
 _INLINE_DATA = "LOAD_INLINE_DATA"
@@ -65,7 +64,7 @@ def layouts_of(batch: Batch, rows: Rows) -> Layouts:
     heads = np.flatnonzero(~continues)
     sizes = np.add.reduceat(methods.bytes, heads)
     counts = np.bincount(layout[heads], minlength=len(examples))
-    shown_counts = counts.clip(max=MOST_METHODS)
+    shown_counts = counts.clip(max=_MOST_METHODS_AN_ENTRY)
     shown = rows_from(np.cumsum(counts) - counts, shown_counts)
     methods, layout, is_qmd_word = methods[heads[shown]], layout[heads[shown]], is_qmd_word[heads[shown]]
     methods.rows["bytes"] = sizes[shown]
@@ -80,4 +79,6 @@ def layouts_of(batch: Batch, rows: Rows) -> Layouts:
         for place in zip(*(each[holders].tolist() for each in places), strict=True)
     ]
     first_method = np.cumsum(shown_counts) - shown_counts
-    return Layouts(of_entry, first_method, shown_counts, counts <= MOST_METHODS, methods, use, versions)
+    return Layouts(
+        of_entry, first_method, shown_counts, counts <= _MOST_METHODS_AN_ENTRY, methods, use, versions
+    )

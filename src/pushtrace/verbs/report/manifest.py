@@ -15,7 +15,7 @@ from pushtrace.verbs.report.packing import packed
 from pushtrace.verbs.report.pages import ENUMERATIONS
 from pushtrace.verbs.report.steps import StepFlag
 from pushtrace.verbs.report.timeline import TONES
-from pushtrace.verbs.report.tracks import LANE_KINDS, GpuFlag, Lane, Launch
+from pushtrace.verbs.report.tracks import LANE_KINDS, GpuFlag, Lane, Launch, Table
 from pushtrace.verbs.stats.document import observes_doorbells
 
 TONE_NAMES = dict(zip(TONES, [*map(PURPOSE_NAMES.get, PURPOSES), "queries"], strict=True))
@@ -107,16 +107,8 @@ def blocks(contents: Contents, names: Sequence[str], tones: Tones) -> Iterator[t
         "pageStarts": [page.first_row for page in pages],
         **ENUMERATIONS,
     }
-    tables = {
-        "calls": tracks.calls,
-        "runs": tracks.runs,
-        "entries": tracks.entries,
-        "spans": tracks.spans,
-        "gpu": tracks.gpu,
-        "arrows": tracks.arrows,
-        "steps": tracks.steps,
-    }
-    yield "data-manifest", packed(manifest, {name: table.columns() for name, table in tables.items()})
+    tables = {name: table.columns() for name, table in vars(tracks).items() if isinstance(table, Table)}
+    yield "data-manifest", packed(manifest, tables)
     for index, page in enumerate(pages):
         yield f"data-text-{index}", page.text
         yield f"data-words-{index}", page.words

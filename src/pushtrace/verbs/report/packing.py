@@ -36,9 +36,8 @@ def packed(document: Mapping[str, object], tables: Tables) -> bytes:
     for table, columns in tables.items():
         places = []
         for name, values in columns.items():
-            stored = (
-                np.diff(values.astype(np.int64), prepend=0) if name in _RISING else values.astype(np.int64)
-            )
+            stored = values.astype(np.int64)
+            stored = np.diff(stored, prepend=0) if name in _RISING else stored
             type_name, dtype = _narrowest(stored)
             places.append({"name": name, "type": type_name, "start": len(data), "isSteps": name in _RISING})
             data += stored.astype(dtype).tobytes()

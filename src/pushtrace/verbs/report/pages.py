@@ -25,8 +25,7 @@ from pushtrace.verbs.report.timeline import Senders
 from pushtrace.verbs.report.tracks import NONE, Column, Numbering
 from pushtrace.verbs.report.words import Words
 
-MOST_OPERATIONS = 8192
-"""Of one entry."""
+_MOST_OPERATIONS_AN_ENTRY = 8192
 ENUMERATIONS = {
     "attributions": {each.value: each.name.lower() for each in Attribution},
     "operationKinds": {each.value: each.name.lower() for each in Op},
@@ -68,7 +67,7 @@ class PagesBuilder:
         layouts, layout, member = layouts_of(batch, rows[has_words]), *np.full((2, len(rows)), NONE)
         layout[has_words] = layouts.of_entry
         member[has_words] = words.add_entries(rows[has_words], kernels[has_words], layouts)
-        listed = entries.operation_count.clip(max=MOST_OPERATIONS)
+        listed = entries.operation_count.clip(max=_MOST_OPERATIONS_AN_ENTRY)
         operations = batch.operations[rows_from(entries.first_operation, listed)]
         has_qmd = (operations.op == Op.LAUNCH) & (operations.qmd_at >= 0) & np.repeat(has_words, listed)
         is_semaphore = (operations.op == Op.ACQUIRE) | (operations.op == Op.RELEASE)

@@ -28,7 +28,7 @@ from pushtrace.verbs.stats.launches import indirect_launches, ran_their_kernels
 TONES = (*PURPOSES, "queries")
 """What a call is coloured by."""
 _KERNELS_AN_OUTLIER = 16
-"""So many take about the room of one call."""
+"""This many kernels take about the room of one call, so they count as one outlier."""
 
 
 class Senders(NamedTuple):

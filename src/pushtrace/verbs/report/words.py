@@ -75,10 +75,8 @@ class Words:
         places = QmdPlaces(*np.full((3, len(launches)), NONE))
         for version in np.unique(launches.qmd_version).tolist():
             size = VERSION_FACTS[VERSIONS[version]].size
-            own, held = (
-                np.flatnonzero(launches.qmd_version == version),
-                layouts.qmd_version[methods] == version,
-            )
+            own = np.flatnonzero(launches.qmd_version == version)
+            held = layouts.qmd_version[methods] == version
             held_at = self._batch.entries.data_at[entries[held]] + layouts.methods.start[methods[held]]
             qmds = _words_at(self._batch, np.append(held_at, launches.qmd_at[own]), size)
             owners = np.append(entries[held], launches.entry[own]).astype("<u4")

@@ -12,7 +12,7 @@ from pushtrace.trace.layout import MarkKind, Record, RecordType
 from pushtrace.trace.record_table import RecordTable
 
 _MOST_OPEN = 256
-"""Of each kind and thread, as in the reader."""
+"""At most this many marks of each kind and thread stay open, as in the reader."""
 _ID, _THREAD_AND_KIND = 8, 16
 
 

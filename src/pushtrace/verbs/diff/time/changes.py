@@ -14,10 +14,10 @@ Verdict = Literal["same", "slower", "faster"]
 
 _LEAST_SHARE = 0.01
 _LEAST_SHARE_OF_KERNEL = 0.002
-"""Of a step. A smaller change is left out. Kernels are many, and their times are steady."""
+"""A change below these shares of a step is left out. Kernels have steadier times than the rest."""
 _LEAST_COUNT = 0.05
 _LEAST_SHARE_OF_CAUSE = 0.2
-"""For a line or a kernel to be named with it."""
+"""A line or a kernel is named with a cause if it holds this share of the cause's change."""
 _MOST_NAMED = 3
 _NEARLY_ALL, _LEAST_KERNELS = 0.8, 3
 _ON_GPU = (*GPU_WORK, *QUEUEING, Cause.BETWEEN_KERNELS, Cause.BETWEEN_NODES)
@@ -115,7 +115,7 @@ def _with_paired_lines(a: Costs, b: Costs) -> list[dict[By, Measures]]:
     return sides
 
 
-def _hosts_ns(costs: Costs) -> float:
+def _waiting_for_host_ns(costs: Costs) -> float:
     return sum(each.value for (cause,), each in costs.tables[By.CAUSE_NS].items() if cause not in _ON_GPU)
 
 
@@ -184,7 +184,7 @@ def _changed(items: Iterable[Item], *, by_time: bool) -> list[Item]:
 def compare_costs(a: Costs, b: Costs, floors: Floors, *, has_times: bool) -> StepChange:
     """`has_times` says that both sides have GPU times."""
     floors = floors.with_steps(min(a.steps, b.steps))
-    floor_ns = min(floors.of_step(each.duration.value, _hosts_ns(each)) for each in (a, b))
+    floor_ns = min(floors.of_step(each.duration.value, _waiting_for_host_ns(each)) for each in (a, b))
     duration = Delta(a.duration.value, b.duration.value, noise_between(a.duration, b.duration, floor_ns))
     sides, step_ns = _Sides(a, b), max(duration.a, duration.b)
     least_ns = _LEAST_SHARE * step_ns

@@ -19,6 +19,7 @@ _SLOW_RATIO, _SLOW_ERRORS = 1.5, 12
 _LEAST_SLOW_SHARE = 0.05
 """Of a typical step. Slow steps are reported if they change the mean step by more."""
 
+Unit = Literal["typical_step", "step", "run"]
 SendsSame = Callable[[range, range], bool]
 """Whether these calls of A sent the same as those of B."""
 
@@ -67,7 +68,7 @@ class Compared:
 class ProcessTimes:
     pids: tuple[int, int]
     rank: int | None
-    unit: Literal["typical_step", "step", "run"]
+    unit: Unit
     steps: tuple[int, int]
     totals_ns: tuple[int, int]
     """Of all the chosen work."""
@@ -111,20 +112,16 @@ def _notes(a: Profile, b: Profile) -> Iterator[str]:
         yield f"the modes, {modes}, slow the host's calls by different amounts: record both in one mode"
 
 
-def _times(
-    a: Profile, b: Profile, unit: Literal["typical_step", "step", "run"], compared: list[Compared]
-) -> ProcessTimes:
-    totals_ns = int(a.periods.duration_ns.sum()), int(b.periods.duration_ns.sum())
-    x, y = (int(each.periods.duration_ns[~each.periods.is_counted].sum()) for each in (a, b))
-    pids, rank = (a.process.pid, b.process.pid), b.process.rank
+def _times(a: Profile, b: Profile, unit: Unit, compared: list[Compared]) -> ProcessTimes:
+    x, y = a.periods, b.periods
     return ProcessTimes(
-        pids,
-        rank,
-        unit,
-        (a.periods.steps, b.periods.steps),
-        totals_ns,
-        (x, y),
-        compared,
+        pids=(a.process.pid, b.process.pid),
+        rank=b.process.rank,
+        unit=unit,
+        steps=(x.steps, y.steps),
+        totals_ns=(int(x.duration_ns.sum()), int(y.duration_ns.sum())),
+        outside_ns=(int(x.duration_ns[~x.is_counted].sum()), int(y.duration_ns[~y.is_counted].sum())),
+        compared=compared,
         notes=list(_notes(a, b)),
     )
 
@@ -192,15 +189,8 @@ def _compare_kinds(a: _Steps, b: _Steps, sends_same: SendsSame, *, has_times: bo
         slow = excess if is_change else None
         own_ns += _own_change_ns(*of_slow) if slow else 0
     (step_a, calls_a), (step_b, calls_b) = _examples(a, b)
-    return replace(
-        _compared(a.typical, b.typical, change),
-        own_change_ns=own_ns,
-        a=a.kind,
-        b=b.kind,
-        sends_same=sends_same(calls_a, calls_b),
-        step=step_a if step_a == step_b else None,
-        slow=slow,
-    )
+    measured, step = min(a.typical.steps, b.typical.steps), step_a if step_a == step_b else None
+    return Compared(change, own_ns, measured, a.kind, b.kind, sends_same(calls_a, calls_b), step, slow)
 
 
 def _importance(compared: Compared) -> tuple[float, float]:

@@ -15,7 +15,7 @@ from pushtrace.verbs.diff.time.profile import Profile, Sums
 from pushtrace.verbs.explain.account.causes import Cause
 
 _MOST_STEPS = 256
-"""Of more, an even sample is measured."""
+"""If a kind has more steps, a random sample of this many is measured."""
 
 
 class By(enum.Enum):

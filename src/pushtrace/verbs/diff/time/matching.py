@@ -14,7 +14,7 @@ from pushtrace.verbs.diff.time.noise import Measure
 _ALIKE = 0.5
 
 
-def likeness(a: Costs, b: Costs) -> float:
+def _similarity(a: Costs, b: Costs) -> float:
     """The share of their launches and their calls that two steps have in common."""
     shares = []
     for by in (By.KERNEL_LAUNCHES, By.API_CALLS):
@@ -26,13 +26,13 @@ def likeness(a: Costs, b: Costs) -> float:
 
 
 def pair_kinds(a: Mapping[int, Costs], b: Mapping[int, Costs]) -> Pairing[int]:
-    """Each side has its costliest kind first. The likest kinds pair first.
+    """Each side has its costliest kind first. The most similar kinds pair first.
 
     A change may replace all of a step's kernels, so a side's costliest kind is paired even if none is like
     it. It takes the kind with the most steps that is left.
     """
     only_a, only_b, pairs = list(a), list(b), []
-    scores = {(x, y): likeness(a[x], b[y]) for x, y in itertools.product(a, b)}
+    scores = {(x, y): _similarity(a[x], b[y]) for x, y in itertools.product(a, b)}
     alike = sorted((pair for pair in scores if scores[pair] >= _ALIKE), key=lambda pair: -scores[pair])
     costliest = [(x, y) for x, y in scores if x == only_a[0] or y == only_b[0]]
     for x, y in alike + sorted(costliest, key=lambda pair: -min(a[pair[0]].steps, b[pair[1]].steps)):

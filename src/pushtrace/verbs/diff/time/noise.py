@@ -32,9 +32,9 @@ class Floors(NamedTuple):
             return self
         return Floors(2 * self.gpu, self.host * math.sqrt(_MOST_INDEPENDENT_STEPS / steps))
 
-    def of_step(self, duration_ns: float, hosts_ns: float) -> float:
-        """`hosts_ns` is the time in which the GPU waits for the host. With little, the GPU sets the pace."""
-        return min(self.host * duration_ns, self.gpu * duration_ns + hosts_ns)
+    def of_step(self, duration_ns: float, waiting_ns: float) -> float:
+        """For `waiting_ns`, the GPU waits for the host. If that is little, the GPU sets the pace."""
+        return min(self.host * duration_ns, self.gpu * duration_ns + waiting_ns)
 
 
 BETWEEN_RUNS = Floors(gpu=0.02, host=0.10)

@@ -1,4 +1,4 @@
-"""What a process's time is compared by: `explain`'s account of it, and every call, summed for each period."""
+"""A process's time as `diff` compares it: `explain`'s account, and every call, summed for each period."""
 
 import functools
 from collections.abc import Callable
@@ -23,7 +23,7 @@ from pushtrace.verbs.joins import find_in_sorted
 
 
 class _HostCalls(LongColumns):
-    """The chosen outermost calls but queries. `Scope.work` leaves out the quick ones that send nothing."""
+    """The chosen outermost calls, without queries. Unlike `Work`, it has the quick ones that send nothing."""
 
     number: I64
     host_ns: I64
@@ -132,7 +132,7 @@ class ProfileReader:
         ledger, work, runs = scope.ledger, scope.work, scope.kernel_runs
         calls = self._calls.take(sorted_by="number")
         period_of = scope.periods.of_calls
-        # The account lends the program's lines to threads that have none, such as autograd's.
+        # In `Work`, a thread without lines, such as autograd's, has those of the program's other threads.
         rows = find_in_sorted(calls.number, work.call)
         calls.rows["stack"][rows[rows >= 0]] = work.stack[rows >= 0]
         causes = _summed(

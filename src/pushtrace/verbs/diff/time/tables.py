@@ -57,6 +57,12 @@ def _item_rows(heading: tuple[str, str], items: list[Item], names: list[str], mo
     return [("A", "B", "change", *heading), *rows]
 
 
+def _line_label(item: Item) -> str:
+    if item.time and item.host and item.host.is_change:
+        return f"{line_name(item.key)}, host time {signed(item.host.change)}"
+    return line_name(item.key)
+
+
 def tables_of(change: StepChange, most: int | None) -> Iterator[list[Row]]:
     if change.causes and change.duration.is_change:
         yield _cause_rows(change)
@@ -68,15 +74,7 @@ def tables_of(change: StepChange, most: int | None) -> Iterator[list[Row]]:
         ]
         yield _item_rows(("launches", "by kernel" + ": GPU time" * bool(change.causes)), kernels, names, most)
     if lines := change.lines:
-        names = [
-            line_name(each.key)
-            + (
-                f", host time {signed(each.host.change)}"
-                if each.time and each.host and each.host.is_change
-                else ""
-            )
-            for each in lines
-        ]
+        names = list(map(_line_label, lines))
         what = "GPU time and lost time" if change.causes else "host time"
         yield _item_rows(("calls", f"by line: {what}"), lines, names, most)
     if apis := change.apis:

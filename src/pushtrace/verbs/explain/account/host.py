@@ -33,7 +33,7 @@ from pushtrace.verbs.explain.account.causes import CallCauses, Cause, Losses, na
 from pushtrace.verbs.explain.work import SLOW_CALL_NS, Work
 
 _STALL_NS = 1_000_000
-"""So long without a driver call is a stall. A framework's own code between two launches takes less."""
+"""This long without a driver call is a stall. A framework's own code between two launches takes less."""
 _STALL_SHARE, _SHORTEST_STALL_NS = 0.1, 100_000
 """Beside a copy or a wait, where the program's own code runs, this share of a short step is a stall too."""
 _LAUNCHING = (Cause.LAUNCHES, Cause.GRAPH_LAUNCHES)
@@ -154,13 +154,13 @@ def _pool_releases(pieces: _Pieces, idle_ns: Times, frees_to_pool: Mask) -> tupl
     return waits, pieces.row[latest[waits]]
 
 
-def _spent_lead(earned_ns: Times, wanted_ns: Times, resets: Mask) -> Times:
-    """How much of each wanted amount is met from what was earned before it, and since the last reset."""
-    forfeited_ns = previous(running_total(earned_ns, resets), 0) * resets
-    balance_ns = np.cumsum(earned_ns - wanted_ns - forfeited_ns)
-    lead_ns = balance_ns - np.minimum.accumulate(np.minimum(balance_ns, 0))
-    spent_ns: Times = np.clip(previous(lead_ns, 0) - lead_ns, 0, wanted_ns) * ~resets
-    return spent_ns
+def _covered_by_lead(hidden_ns: Times, idle_ns: Times, resets: Mask) -> Times:
+    """How much of each piece's idle time is covered by the hidden time before it, since the last reset."""
+    dropped_ns = previous(running_total(hidden_ns, resets), 0) * resets
+    net_ns = np.cumsum(hidden_ns - idle_ns - dropped_ns)
+    lead_ns = net_ns - np.minimum.accumulate(np.minimum(net_ns, 0))
+    covered_ns: Times = np.clip(previous(lead_ns, 0) - lead_ns, 0, idle_ns) * ~resets
+    return covered_ns
 
 
 class HostTime:
@@ -196,7 +196,7 @@ class HostTime:
 
     def _covered(self, is_own: Mask, idle_ns: Times) -> Times:
         """How much of each other piece's idle time the own pieces' hidden time would have covered."""
-        return _spent_lead(self._hidden_ns * is_own, idle_ns * ~is_own, self._pieces.blocks & ~is_own)
+        return _covered_by_lead(self._hidden_ns * is_own, idle_ns * ~is_own, self._pieces.blocks & ~is_own)
 
     def _claimed(self, cause: Cause, idle_ns: Times) -> tuple[Rows, Losses]:
         """The pieces whose idle time goes to this cause, and a loss for each."""

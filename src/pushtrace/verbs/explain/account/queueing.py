@@ -103,11 +103,8 @@ def _on_copy_engines(work: Work, order: _Order) -> Queued:
         drops = np.flatnonzero(sizes[:-1] >= _SIZE_RATIO * sizes[1:])
         latest = np.searchsorted(drops, np.arange(len(rows))) - 1
         ahead = lookup(rows[drops], latest, -1)
-        is_behind = (
-            (ahead >= 0)
-            & (work.bytes[ahead] >= _SIZE_RATIO * sizes)
-            & (work.stream[ahead] != work.stream[rows])
-        )
+        is_behind = (ahead >= 0) & (work.stream[ahead] != work.stream[rows])
+        is_behind &= work.bytes[ahead] >= _SIZE_RATIO * sizes
         rows, ahead = rows[is_behind], ahead[is_behind]
         begins_ns, ends_ns = order.ready_ns[rows], work.gpu_end_ns[ahead]
         found.append(

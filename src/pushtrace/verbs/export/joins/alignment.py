@@ -13,13 +13,13 @@ import numpy as np
 
 _VOTERS = 64
 _MOST_CANDIDATES = 4096
-"""For each voter, on each side of where it is expected."""
+"""A voter is compared with at most this many calls on each side of where it is expected."""
 _VOTING_SLACK_NS = 250
 _PAIRING_SLACK_NS = 2000
 _DRIFT = 100e-6
 """The most that the two clocks' rates differ by."""
 _STRETCH_NS = int(_PAIRING_SLACK_NS / _DRIFT)
-"""For this long, one offset will do."""
+"""For this long, the clocks drift too little to need a new offset."""
 
 
 class Timed(NamedTuple):

@@ -5,7 +5,7 @@ import math
 from pushtrace.verbs.export.perfetto.packets import PacketWriter
 
 _MOST_LANES = 256
-"""That are remembered, to be used again."""
+"""Only this many tracks are remembered for later slices to reuse."""
 
 
 class Lanes:

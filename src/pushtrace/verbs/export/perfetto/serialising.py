@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pushtrace.trace.columns import Mask, Rows, distinct_keys, rows_by_value
+from pushtrace.trace.columns import Rows, distinct_keys, rows_by_value
 
 _Bits = NDArray[np.uint64]
 _FIXED_BYTES, _VARINT_BITS, _MORE_FOLLOWS = 8, 7, 0x80
@@ -58,16 +58,14 @@ def _places(message: Any, assignments: Sequence[Assignment], bits: _Bits, exampl
     return changed[np.argsort(spelled[changed])]
 
 
-def _write(
-    rows: NDArray[np.uint8], places: Rows, sizes: NDArray[np.uint8], is_fixed: Mask, bits: _Bits
-) -> None:
-    """`bits` has a row for each field."""
-    for byte in range(sizes.max(initial=0)):
-        own = sizes > byte
-        width = np.where(is_fixed[own, None], 8, _VARINT_BITS).astype(np.uint64)
-        digits = (bits[own] >> width * byte).astype(np.uint8) & ((1 << width) - 1).astype(np.uint8)
-        follows = ((sizes > byte + 1) & ~is_fixed)[own, None] * np.uint8(_MORE_FOLLOWS)
-        rows[:, places[own] + byte] = (digits | follows).T
+def _write(field: NDArray[np.uint8], bits: _Bits, *, is_fixed: bool) -> None:
+    """Write one number into each row of `field`, which has exactly the bytes that it takes."""
+    if is_fixed:
+        field[:] = bits.astype("<u8").view(np.uint8).reshape(field.shape)
+        return
+    for byte in range(field.shape[1] - 1):
+        field[:, byte] = (bits >> _VARINT_BITS * byte).astype(np.uint8) | _MORE_FOLLOWS
+    field[:, -1] = bits >> _VARINT_BITS * (field.shape[1] - 1)
 
 
 def serialised_rows(message: Any, assignments: Sequence[Assignment]) -> NDArray[np.object_]:
@@ -77,19 +75,20 @@ def serialised_rows(message: Any, assignments: Sequence[Assignment]) -> NDArray[
     for assignment in itertools.compress(assignments, ~varies):
         assignment.assign(assignment.values[0].item())
     assignments, bits = list(itertools.compress(assignments, varies)), bits[varies]
-    is_fixed = np.array([each.is_fixed for each in assignments], bool)
     sizes = np.ones(bits.shape, np.uint8)
     for limit in _VARINT_LIMITS[: np.searchsorted(_VARINT_LIMITS, bits.max(initial=0), "right")]:
         sizes += bits >= limit
-    sizes[is_fixed] = _FIXED_BYTES
+    sizes[[each.is_fixed for each in assignments]] = _FIXED_BYTES
     found = np.empty(bits.shape[1], object)
-    for _, rows in rows_by_value(distinct_keys(sizes.T)[1]):
+    for _, rows in rows_by_value(distinct_keys(sizes[(sizes != sizes[:, :1]).any(axis=1)].T)[1]):
         own = bits.take(rows, axis=1)
         example = _serialised(message, assignments, own[:, 0])
         copies = np.tile(example, (len(rows), 1))
         if len(rows) > 1:
-            _write(
-                copies, _places(message, assignments, own[:, 0], example), sizes[:, rows[0]], is_fixed, own
-            )
+            places = _places(message, assignments, own[:, 0], example).tolist()
+            for each, numbers, place, size in zip(
+                assignments, own, places, sizes[:, rows[0]].tolist(), strict=True
+            ):
+                _write(copies[:, place : place + size], numbers, is_fixed=each.is_fixed)
         found[rows] = copies.view(f"V{len(example)}").ravel().astype(object)
     return found

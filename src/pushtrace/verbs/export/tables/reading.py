@@ -34,13 +34,11 @@ def _parts_of(
     doorbells = entries = size = 0
     last_ns, gap_finder, gaps = process.start_ns, GapFinder(process), []
     times, has_times = TimesCount(), may_have_times(process)
-    for whole in process.batches(
-        selection.want | (Want.OPERATIONS if operations or has_times else Want.NOTHING)
-    ):
+    want = selection.want | (Want.OPERATIONS if operations or has_times else Want.NOTHING)
+    for whole in process.batches(want):
         batch, last_ns = whole.narrowed(selector.choose(whole)), max(last_ns, _last_ns(whole))
-        doorbells += int(
-            batch.entries.opens_doorbell.sum() + np.sum(batch.events.kind == EventKind.EMPTY_DOORBELL)
-        )
+        doorbells += int(batch.entries.opens_doorbell.sum())
+        doorbells += int(np.count_nonzero(batch.events.kind == EventKind.EMPTY_DOORBELL))
         entries += len(batch.entries)
         size += int(batch.entries.bytes.sum())
         gaps += gap_finder.ended_in(whole.events)

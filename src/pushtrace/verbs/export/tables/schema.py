@@ -4,7 +4,7 @@ import types
 import typing
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pushtrace.errors import PushtraceError
+from pushtrace.verbs.answer import require_choice
 
 Unsigned = Annotated[int, "unsigned"]
 """It may use all 64 bits. Any other integer fits in 63."""
@@ -213,6 +213,5 @@ PLAIN_TABLES = tuple(name for name in TABLES if name not in ("operations", "coun
 
 def columns_of(table: str) -> tuple[Column, ...]:
     """All of them, the owner's too."""
-    if table not in TABLES:
-        raise PushtraceError(f"there is no table {table!r}: choose among {', '.join(TABLES)}")
+    require_choice("table", table, TABLES)
     return OWNER_COLUMNS + TABLES[table]
