@@ -130,7 +130,7 @@ class Diagnosis:
 
 def _slowest_calls(scope: Scope) -> list[SlowCall]:
     """One for each function and line, since a slow call in a loop would fill the list."""
-    work, windows, times_ns = scope.work, scope.ledger.windows, scope.work.host_ns
+    work, windows, times_ns = scope.work, scope.breakdown.windows, scope.work.host_ns
     rows = np.flatnonzero(work.is_chosen & (times_ns >= _LEAST_SLOW_CALL_NS))
     rows = rows[np.argsort(-times_ns[rows], kind="stable")]
     firsts = distinct(work.signature[rows], work.stack[rows])[0]
@@ -140,7 +140,7 @@ def _slowest_calls(scope: Scope) -> list[SlowCall]:
         (period,) = scope.periods.of_calls(call.call).tolist()
         step = int(scope.periods.step[period]) if period >= 0 else -1
         is_accounted = scope.has_times and windows.within(call.begin_ns, call.end_ns)[0] == times_ns[row]
-        busy_ns = int(times_ns[row] - scope.ledger.idle.within(call.begin_ns, call.end_ns)[0])
+        busy_ns = int(times_ns[row] - scope.breakdown.idle.within(call.begin_ns, call.end_ns)[0])
         found.append(
             SlowCall(
                 int(call.call[0]),
@@ -160,10 +160,10 @@ def diagnose(scope: Scope, kinds: list[str]) -> Diagnosis:
     typical = patterns if is_all_typical else find_patterns(scope.of(periods.is_typical))
     # Start-up is slow in every program, but it need not wait for the GPU.
     load = blocking_load(scope.of(~periods.is_counted))
-    least_ns = LEAST_SHARE * scope.ledger.amounts_ns.sum()
+    least_ns = LEAST_SHARE * scope.breakdown.amounts_ns.sum()
     return Diagnosis(
         periods=periods,
-        amounts_ns=scope.ledger.amounts_ns,
+        amounts_ns=scope.breakdown.amounts_ns,
         kinds=kinds,
         patterns=patterns,
         typical_patterns=typical,

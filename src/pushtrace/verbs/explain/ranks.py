@@ -67,12 +67,12 @@ def arrivals_of(process: ProcessReader, accounted: Accounted) -> Arrivals | None
     work = scope.work[scope.holds & scope.work.sends]
     times_ns = np.maximum(work.gpu_end_ns, work.sent_ns) - process.origin_ns
     of_periods = rows_by_value(scope.periods.of_calls(work.call))
-    stalled_ns = scope.ledger.amounts_ns[:, Cause.HOST_STALLS]
+    stalled_ns = scope.breakdown.amounts_ns[:, Cause.HOST_STALLS]
     steps = {
         int(scope.periods.step[period]): StepTimes(times_ns[rows], int(stalled_ns[period]))
         for period, rows in itertools.islice(of_periods, _MOST_STEPS_KEPT if scope.steps else 0)
     }
-    is_counted = scope.ledger.among(collectives.begin_ns, scope.chosen)
+    is_counted = scope.breakdown.among(collectives.begin_ns, scope.chosen)
     lengths_ns = collectives.end_ns - collectives.begin_ns
     return Arrivals(process.rank, process.host, lengths_ns, is_counted, steps, scope.steps, scope.total_ns)
 

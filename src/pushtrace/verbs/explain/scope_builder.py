@@ -11,7 +11,7 @@ from pushtrace.trace.framework import framework_of
 from pushtrace.trace.idle import IdleBuilder, IdleTime, may_have_times
 from pushtrace.trace.reader import ProcessReader
 from pushtrace.trace.steps import StepFinder
-from pushtrace.verbs.explain.account.ledger import ledger_of
+from pushtrace.verbs.explain.account.breakdown import breakdown_of
 from pushtrace.verbs.explain.kernel_times import Collectives, KernelTimesBuilder
 from pushtrace.verbs.explain.patterns.pattern import Scope
 from pushtrace.verbs.explain.periods import periods_of
@@ -57,9 +57,11 @@ class ScopeBuilder:
         periods = periods_of(steps.rows, tables.work)
         lengths_ns = periods.duration_ns[periods.is_representative]
         step_ns = int(np.median(lengths_ns)) if len(lengths_ns) else 0
-        ledger = ledger_of(tables, catalog, idle, periods.intervals, step_ns)
+        breakdown = breakdown_of(tables, catalog, idle, periods.intervals, step_ns)
         sites = Sites(self._process.file.header.start_realtime_ns)
         site_of = functools.cache(lambda stack: sites.of(catalog.frames(stack)))
         framework = framework_of(self._process)
-        scope = Scope(ledger, periods, periods.is_counted, runs, catalog, framework, site_of, idle.has_times)
+        scope = Scope(
+            breakdown, periods, periods.is_counted, runs, catalog, framework, site_of, idle.has_times
+        )
         return Accounted(scope, steps.kinds, idle, tables.senders, collectives)

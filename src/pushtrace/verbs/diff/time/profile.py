@@ -129,7 +129,7 @@ class ProfileReader:
     def finish(self) -> Profile:
         """Call it only once."""
         scope, kinds = self._scope.finish()[:2]
-        ledger, work, runs = scope.ledger, scope.work, scope.kernel_runs
+        breakdown, work, runs = scope.breakdown, scope.work, scope.kernel_runs
         calls = self._calls.take(sorted_by="number")
         period_of = scope.periods.of_calls
         # In `Work`, a thread without lines, such as autograd's, has those of the program's other threads.
@@ -139,7 +139,7 @@ class ProfileReader:
             None,
             work.is_chosen,
             period=period_of(work.call),
-            cause=ledger.calls.cause,
+            cause=breakdown.calls.cause,
             signature=work.signature,
         )
         stacks = lookup(calls.stack, find_in_sorted(calls.number, runs.call), -1)
@@ -151,11 +151,11 @@ class ProfileReader:
             stack=stacks,
         )
         losses = _summed(
-            ledger.losses.lost_ns,
+            breakdown.losses.lost_ns,
             None,
-            period=ledger.windows.holding(ledger.losses.time_ns),
-            cause=ledger.losses.cause,
-            stack=lookup(work.stack, ledger.losses.row, -1),
+            period=breakdown.windows.holding(breakdown.losses.time_ns),
+            cause=breakdown.losses.cause,
+            stack=lookup(work.stack, breakdown.losses.row, -1),
         )
         of_calls = _summed(
             calls.host_ns,
@@ -165,4 +165,4 @@ class ProfileReader:
             stack=calls.stack,
         )
         facts = self._process, scope.catalog, scope.site_of, scope.has_times, scope.periods, kinds
-        return Profile(*facts, ledger.amounts_ns, of_calls, causes, kernels, losses)
+        return Profile(*facts, breakdown.amounts_ns, of_calls, causes, kernels, losses)

@@ -76,7 +76,7 @@ def tiny_copies(whole: Scope) -> Pattern | None:
     if not len(rows):
         return None
     evidence = f"The host sends the GPU {copies}."
-    if waits := int(scope.ledger.calls.blocks[scope.rows].sum()):
+    if waits := int(scope.breakdown.calls.blocks[scope.rows].sum()):
         evidence += f" It waits for them, and so for all the work before them, {scope.often(waits)}."
     are_many = len(rows) >= _FEWEST_TO_PACK * max(scope.steps, 1)
     if not (are_many or waits):
@@ -107,7 +107,7 @@ def unoverlapped_copies(whole: Scope) -> Pattern | None:
     scope = whole.about(Cause.COPIES)
     losses = scope.losses
     is_large = scope.work.bytes[losses.row] > SMALL_COPY_BYTES
-    losses = losses[is_large & (scope.ledger.calls.cause[losses.row] != Cause.PAGEABLE_COPIES)]
+    losses = losses[is_large & (scope.breakdown.calls.cause[losses.row] != Cause.PAGEABLE_COPIES)]
     if losses.lost_ns.sum() < LEAST_SHARE_OF_GPU * max(scope.total_ns, 1):
         return None
     rows, copies, moved = _copies(scope, np.unique(losses.row))
@@ -116,7 +116,7 @@ def unoverlapped_copies(whole: Scope) -> Pattern | None:
     title, cure = "Copies that no kernel overlaps", scope.cure(_OVERLAP_CURES)
     streams, has_kernels = scope.work.stream, scope.holds & (scope.work.kernels > 0)
     are_kernels_on_default = has_kernels.any() and np.isin(streams[has_kernels], LEGACY_STREAMS).all()
-    if are_kernels_on_default and np.isin(streams[rows], scope.ledger.blocking_streams).all():
+    if are_kernels_on_default and np.isin(streams[rows], scope.breakdown.blocking_streams).all():
         cure = _BLOCKING_STREAM_CURE
     return scope.pattern("unoverlapped_copies", title, evidence, cure, len(rows), bytes=moved)
 

@@ -45,7 +45,7 @@ def _costliest(scope: Scope) -> str:
 
 def _busy_ns(scope: Scope, rows: Rows) -> int:
     spans, _ = Intervals.union(scope.work.gpu_begin_ns[rows], scope.work.gpu_end_ns[rows])
-    windows = scope.ledger.windows
+    windows = scope.breakdown.windows
     return int(spans.within(windows.begin_ns, windows.end_ns)[scope.chosen].sum())
 
 

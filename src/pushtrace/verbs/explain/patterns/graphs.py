@@ -52,7 +52,7 @@ def graph_overhead(whole: Scope) -> Pattern | None:
 
 def _recapture_evidence(scope: Scope, rows: Rows, captures: int, updates: int) -> tuple[str, int]:
     """Also gives how many launches a capture has."""
-    is_captured = scope.ledger.calls.in_capture[rows] & (scope.work.kind[rows] == Kind.LAUNCH)
+    is_captured = scope.breakdown.calls.in_capture[rows] & (scope.work.kind[rows] == Kind.LAUNCH)
     launches = int(is_captured.sum()) // captures
     evidence = f" Each capture repeats {counted(launches, 'launch', 'launches')}, which send nothing."
     patches = scope.work.patches[scope.holds & (scope.work.kind == Kind.GRAPH_LAUNCH)]

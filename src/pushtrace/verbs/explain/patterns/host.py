@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections import Counter
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -121,10 +122,10 @@ def _busy_share(scope: Scope, stalls: Rows) -> float:
     begins_ns, ends_ns = scope.work.end_ns[np.maximum(stalls - 1, 0)], scope.work.begin_ns[stalls]
     begins_ns = np.minimum(begins_ns, ends_ns)
     stalled_ns = (ends_ns - begins_ns).sum()
-    return float((stalled_ns - scope.ledger.late.within(begins_ns, ends_ns).sum()) / max(stalled_ns, 1))
+    return float((stalled_ns - scope.breakdown.late.within(begins_ns, ends_ns).sum()) / max(stalled_ns, 1))
 
 
-def _upload_after(scope: Scope, stalls: Rows, costs_ns: NDArray[np.floating]) -> int:
+def _upload_after(scope: Scope, stalls: Rows, costs_ns: NDArray[Any]) -> int:
     """The mean size of the large uploads that are the next work after the stalls, or 0 if most have none."""
     following = scope.work[next_where(scope.work.sends)[stalls]]
     uploads = (following.source == MemoryKind.HOST) & (following.bytes > SMALL_COPY_BYTES)
@@ -145,7 +146,7 @@ def host_stall(whole: Scope) -> Pattern | None:
         f"The GPU waits while the host makes no driver call, {scope.often(len(stalls))} and for up "
         f"to {measured_duration(costs_ns.max())}. That is mostly {_between_lines(scope, worst)}."
     )
-    loads = np.flatnonzero(scope.ledger.calls.cause == Cause.LOADING)
+    loads = np.flatnonzero(scope.breakdown.calls.cause == Cause.LOADING)
     loads = np.setdiff1d(loads, scope.named(loads, *UNLOADING_CALLS))
     next_load = np.append(loads, len(scope.work) + _CALLS_TO_A_LOAD)[np.searchsorted(loads, stalls)]
     compiles = next_load - stalls < _CALLS_TO_A_LOAD

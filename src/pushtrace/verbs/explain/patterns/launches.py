@@ -70,7 +70,7 @@ def _blocking_calls_in_the_way(scope: Scope) -> str:
     """One readback or wait can stay outside a graph, at the step's end."""
     for cause, kind, noun in ((Cause.READBACKS, Kind.COPY, "readback"), (Cause.WAITS, Kind.WAIT, "wait")):
         rows = scope.rows_of(cause)
-        rows = rows[(scope.work.kind[rows] == kind) & ~scope.ledger.calls.polls_again[rows]]
+        rows = rows[(scope.work.kind[rows] == kind) & ~scope.breakdown.calls.polls_again[rows]]
         if scope.steps and len(rows) >= 2 * scope.steps:
             lines = scope.lines(rows, np.ones_like(rows))
             where = f", most at {short_site_name(lines[0].site)}" if lines else ""

@@ -15,8 +15,8 @@ from pushtrace.trace.catalog import Catalog
 from pushtrace.trace.columns import Mask, Rows, is_among, lookup
 from pushtrace.trace.framework import Framework
 from pushtrace.trace.spans import Times
+from pushtrace.verbs.explain.account.breakdown import Breakdown
 from pushtrace.verbs.explain.account.causes import Cause, Losses, named
-from pushtrace.verbs.explain.account.ledger import Ledger
 from pushtrace.verbs.explain.kernel_times import KernelRuns, KernelTotals, kernel_totals
 from pushtrace.verbs.explain.periods import Periods, time_a_step
 from pushtrace.verbs.explain.work import Work
@@ -79,7 +79,7 @@ class Pattern:
 class Scope:
     """Some of a process's periods."""
 
-    ledger: Ledger
+    breakdown: Breakdown
     periods: Periods
     chosen: Mask
     kernel_runs: KernelRuns
@@ -101,7 +101,7 @@ class Scope:
         """The steps that lose time to a cause, or None if that is too little of all the time."""
         if self.share(cause) < least_share:
             return None
-        amounts_ns, scope = self.ledger.amounts_ns, self.about(cause)
+        amounts_ns, scope = self.breakdown.amounts_ns, self.about(cause)
         chosen = self.chosen & (amounts_ns[:, cause] >= LEAST_SHARE * amounts_ns.sum(axis=1))
         is_in_few = chosen.sum() < _MOST * self.steps
         is_theirs = amounts_ns[chosen, cause].sum() >= _MOST * self.lost_ns(cause)
@@ -109,12 +109,12 @@ class Scope:
 
     @property
     def work(self) -> Work:
-        return self.ledger.work
+        return self.breakdown.work
 
     @functools.cached_property
     def _amounts_ns(self) -> Times:
         """For each `Cause`."""
-        amounts_ns: Times = self.ledger.amounts_ns.sum(axis=0, where=self.chosen[:, None])
+        amounts_ns: Times = self.breakdown.amounts_ns.sum(axis=0, where=self.chosen[:, None])
         return amounts_ns
 
     @functools.cached_property
@@ -147,8 +147,8 @@ class Scope:
     @functools.cached_property
     def losses(self) -> Losses:
         """Those that a call is to blame for."""
-        losses = self.ledger.losses[is_among(self.ledger.losses.cause, self.causes)]
-        return losses[self.ledger.among(losses.time_ns, self.chosen) & (losses.row >= 0)]
+        losses = self.breakdown.losses[is_among(self.breakdown.losses.cause, self.causes)]
+        return losses[self.breakdown.among(losses.time_ns, self.chosen) & (losses.row >= 0)]
 
     @functools.cached_property
     def rows(self) -> Rows:
@@ -156,7 +156,7 @@ class Scope:
 
     def rows_of(self, *causes: Cause) -> Rows:
         """The calls that have one of these causes."""
-        return np.flatnonzero(self.holds & is_among(self.ledger.calls.cause, causes))
+        return np.flatnonzero(self.holds & is_among(self.breakdown.calls.cause, causes))
 
     def named(self, rows: Rows, *prefixes: str) -> Rows:
         return rows[named(self.work[rows], self.catalog, *prefixes)]
@@ -205,7 +205,7 @@ class Scope:
     ) -> Pattern:
         """A finding whose loss is that of `causes`."""
         losses, lost_ns = self.losses, self.lost_ns(*self.causes)
-        gain_ns = max(self.ledger.gain_ns(self.causes, self.chosen), lost_ns)
+        gain_ns = max(self.breakdown.gain_ns(self.causes, self.chosen), lost_ns)
         gain_ns = min(round(gain_ns * (1 + _MARGIN)), self.total_ns)
         return Pattern(
             name,

@@ -45,8 +45,8 @@ def _queued(whole: Scope, cause: Cause) -> tuple[Scope, Queued, int] | None:
     """The steps that lose time to this cause, their work that waited, and which of that waited longest."""
     if not (scope := whole.losing_to(cause)):
         return None
-    ledger, queued = scope.ledger, scope.ledger.queued
-    is_chosen = ledger.among(queued.begin_ns, scope.chosen) | ledger.among(queued.end_ns, scope.chosen)
+    breakdown, queued = scope.breakdown, scope.breakdown.queued
+    is_chosen = breakdown.among(queued.begin_ns, scope.chosen) | breakdown.among(queued.end_ns, scope.chosen)
     queued = queued[(queued.cause == cause) & is_chosen]
     return (scope, queued, int((queued.end_ns - queued.begin_ns).argmax())) if queued else None
 

@@ -54,10 +54,10 @@ _HOST_FUNCTION_CURES: dict[Framework, str] = {
 
 def _waiting(scope: Scope, rows: Rows) -> tuple[str, dict[str, int]]:
     """Most of a wait is often the GPU's own work, which stays whatever is done about the wait."""
-    if not scope.ledger.calls.blocks[rows].any():
+    if not scope.breakdown.calls.blocks[rows].any():
         return "It does so outside the driver, and sends nothing more until each has ended.", {}
     work, waited_ns = scope.work[rows], scope.host_ns(rows)
-    busy_ns = waited_ns - int(scope.ledger.late.within(work.begin_ns, work.end_ns).sum())
+    busy_ns = waited_ns - int(scope.breakdown.late.within(work.begin_ns, work.end_ns).sum())
     in_all = f" ({measured_duration(waited_ns)} in all)" if scope.steps > 1 else ""
     text = (
         f"The host spends {scope.time(waited_ns)} in those calls{in_all}. For {scope.time(busy_ns)} of that "
@@ -102,7 +102,7 @@ def blocking_call(whole: Scope) -> Pattern | None:
         return None
     waiting, facts = _waiting(scope, rows)
     commonest = scope.catalog.signatures[np.bincount(scope.work.signature[rows]).argmax()].name
-    count = int((~scope.ledger.calls.polls_again[rows]).sum())
+    count = int((~scope.breakdown.calls.polls_again[rows]).sum())
     evidence = f"The host waits for the GPU {scope.often(count)}, mostly in {commonest}. {waiting}"
     losses = scope.losses
     by_copies_ns = losses.lost_ns[_blocks_on_copy(scope)[losses.row]].sum()

@@ -33,7 +33,7 @@ _SCRUBBING_NS = 10_000_000
 
 
 @dataclass(frozen=True)
-class Ledger:
+class Breakdown:
     """A window is a step, or another stretch of time. No loss reaches across a window's edge."""
 
     windows: Intervals
@@ -172,9 +172,9 @@ def _outside_gaps(idle: IdleTime, gaps: Intervals, windows: Intervals) -> tuple[
     return least_ns - gaps.within(windows.begin_ns, windows.end_ns), unmeasured_ns
 
 
-def ledger_of(
+def breakdown_of(
     tables: WorkTables, catalog: Catalog, idle: IdleTime, windows: Intervals, step_ns: int
-) -> Ledger:
+) -> Breakdown:
     work = tables.work
     calls = call_causes(work, catalog)
     gaps, late, delayed = _idle_losses(tables, calls, catalog, idle, windows)
@@ -190,4 +190,6 @@ def ledger_of(
     rest_ns = windows.length_ns - amounts_ns.sum(axis=1)
     amounts_ns[:, Cause.UNMEASURED] = np.minimum(unmeasured_ns, rest_ns)
     amounts_ns[:, Cause.KERNELS] = rest_ns - amounts_ns[:, Cause.UNMEASURED]
-    return Ledger(windows, work, calls, gaps, late, losses, queued, host, tables.blocking_streams, amounts_ns)
+    return Breakdown(
+        windows, work, calls, gaps, late, losses, queued, host, tables.blocking_streams, amounts_ns
+    )
