@@ -55,6 +55,10 @@ def test_round_trip_with_a_stack(result_of):
     assert result_of("stack") == [8 * thread for thread in range(32)]
 
 
+def test_round_trip_with_an_mbarrier(result_of):
+    assert result_of("bulk_copy") == [6, 6, 7, 8]
+
+
 def test_hand_written_loop_and_exchange(result_of):
     factor = sum(3**power for power in range(6))
     assert result_of("exchange") == [factor * thread for thread in reversed(range(64))]

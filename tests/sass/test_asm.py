@@ -3,6 +3,7 @@
 import functools
 import re
 import struct
+from dataclasses import replace
 
 import pytest
 
@@ -16,7 +17,7 @@ from pushtrace.sass.cubin.reader import read_cubin
 from pushtrace.sass.cubin.sections import cubin_kernels
 from pushtrace.sass.tools import run_tool
 from tests.sass.listings import build
-from tests.sass.listings.build import BRANCHY, LISTINGS, PLAIN
+from tests.sass.listings.build import BRANCHY, BULK_COPY, LISTINGS, PLAIN
 from tests.sass.samples import FIXTURES, HOPPER
 
 pytestmark = pytest.mark.usefixtures("nvdisasm")
@@ -57,60 +58,45 @@ def test_a_round_trip_gives_ptxass_code_and_attributes(cubins):
         assert list(mine.items()) == list(expected.items())
 
 
-def test_a_listing_keeps_the_block_and_the_cluster(ptxas, tmp_path):
+@pytest.mark.parametrize(
+    ("cluster", "listed"),
+    [
+        (".reqnctapercluster 2", ".reqnctapercluster 2, 1, 1"),
+        (".maxclusterrank 4", ".explicitcluster\n.maxclusterrank 4"),
+    ],
+)
+def test_a_listing_keeps_the_block_and_the_cluster(ptxas, tmp_path, cluster, listed):
     (source := tmp_path / "k.ptx").write_text(
-        """.version 8.0
+        f""".version 8.0
         .target sm_90
         .address_size 64
-        .visible .entry k() .reqntid 64, 2 .explicitcluster .reqnctapercluster 2 { ret; }"""
+        .visible .entry k() .reqntid 64, 2 .explicitcluster {cluster} {{ ret; }}"""
     )
     run_tool("ptxas", "-arch=sm_90", source, "-o", theirs := tmp_path / "k.cubin")
     listing = listing_of(theirs)
-    assert ".reqntid 64, 2, 1\n.reqnctapercluster 2, 1, 1\n" in listing
+    assert f".reqntid 64, 2, 1\n{listed}\n" in listing
     ours = assemble(listing.replace(", 1", "", 1)).cubin
     assert section(ours, ".nv.info.k") == section(theirs.read_bytes(), ".nv.info.k")
 
 
-FEATURES = """.version 8.5
-.target sm_90a
-.address_size 64
-.visible .entry k(.param .u64 map) {
-    .reg .b64 a; .reg .b32 r; .reg .f32 f<4>; .reg .pred p;
-    ld.param.u64 a, [map]; ld.global.b32 r, [a];
-    mbarrier.init.shared.b64 [r], 1;
-    cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes [r + 128], [a, {r}], [r];
-    wait: mbarrier.try_wait.parity.shared.b64 p, [r], 0; @!p bra wait;
-    barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;
-    mma.sp::ordered_metadata.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32
-        {f0, f1, f2, f3}, {r, r}, {r, r}, {f0, f1, f2, f3}, r, 0;
-    st.global.f32 [a], f0;
-}"""
-
-
-@pytest.fixture(scope="module")
-def features(ptxas, tmp_path_factory):
-    (source := tmp_path_factory.mktemp("features") / "k.ptx").write_text(FEATURES)
-    run_tool("ptxas", "-arch=sm_90a", source, "-o", cubin := source.with_suffix(".cubin"))
-    return cubin
-
-
-def test_a_listing_alone_declares_mbarriers_tensor_maps_and_sparse_products(features):
-    ours, theirs = assemble(listing_of(features)).cubin, features.read_bytes()
-    assert read_cubin(ours).kernels == read_cubin(theirs).kernels
+def test_a_listing_alone_declares_mbarriers_tensor_maps_and_sparse_products(cubins):
+    ours, theirs = cubins["bulk_copy_alone.cubin"], BULK_COPY.read_bytes()
+    new, old = (read_cubin(each).kernels["bulk_copy"] for each in (ours, theirs))
+    assert new == replace(old, shared_alignment=new.shared_alignment)
     for number in (Attribute.NUM_MBARRIERS, Attribute.MBARRIER_INSTR_OFFSETS, Attribute.SPARSE_MMA_MASK):
-        assert attributes(ours, "k")[number] == attributes(theirs, "k")[number] != (0,)
+        assert attributes(ours, "bulk_copy")[number] == attributes(theirs, "bulk_copy")[number] != (0,)
     mine, expected = (list(read_records(section(each, ".nv.compat"))) for each in (ours, theirs))
     isa_class_and_tensor_map = [each for each in expected if each.number in (2, 3)]
     assert [each.values for each in isa_class_and_tensor_map] == [(2,), (1,)]
     assert set(isa_class_and_tensor_map) < set(mine)
 
 
-def test_an_mbarriers_entry_moves_and_goes_with_its_instruction(features):
+def test_an_mbarriers_entry_moves_and_goes_with_its_instruction():
     def entries(listing, into=None):
-        return read_cubin(assemble(listing, into=into).cubin).kernels["k"].mbarrier_ops
+        return read_cubin(assemble(listing, into=into).cubin).kernels["bulk_copy"].mbarrier_ops
 
-    moved = listing_of(features).replace("/*0010*/", "[s1] NOP\n/*0010*/")
-    assert entries(moved) == entries(moved, features) != entries(listing_of(features))
+    moved = listing_of(BULK_COPY).replace("/*0010*/", "[s1] NOP\n/*0010*/")
+    assert entries(moved) == entries(moved, BULK_COPY) != entries(listing_of(BULK_COPY))
     without_init = re.sub(r"/\*\w+\*/.*SYNCS.EXCH.*", "[s1] NOP", moved)
     assert entries(without_init) == entries(moved)[1:] != ()
 

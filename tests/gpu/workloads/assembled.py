@@ -52,6 +52,7 @@ def main(folder: Path) -> None:
     for name in ("branchy", "spread"):
         # The tiny values take division and square root down their slow paths, which are calls.
         run(name, f"{name}.cubin", "branchy", np.array([*range(1, 25), *[1e-37] * 8], "f4"), 32)
+    run("bulk_copy", "bulk_copy_alone.cubin", "bulk_copy", np.array([5, 6, 7, 8], "u4"), 1)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ nvcc -cubin -arch=sm_90 branchy.cu -o branchy.cubin
 nvcc -cubin -arch=sm_90 calls.cu -o calls.cubin
 nvcc -cubin -arch=sm_90 -DTABLE calls.cu -o calls_table.cubin
 nvcc -cubin -arch=sm_90 -rdc=true calls.cu -o calls_unlinked.cubin
+ptxas -arch=sm_90a bulk_copy.ptx -o bulk_copy.cubin
 python -m tests.sass.listings.build
 """
 
@@ -16,6 +17,7 @@ from pushtrace.sass.show.text import listing_lines
 
 LISTINGS = Path(__file__).parent
 BRANCHY = LISTINGS / "branchy.cubin"
+BULK_COPY = LISTINGS / "bulk_copy.cubin"
 PLAIN = LISTINGS.parents[1] / "driver/kernels/plain.cubin"
 
 
@@ -34,6 +36,7 @@ def assembled() -> dict[str, bytes]:
     by_hand = "".join((LISTINGS / name).read_text() for name in ("exchange.sass", "chain.sass"))
     return {
         "round_trip.cubin": assemble(listing_of(PLAIN)).cubin,
+        "bulk_copy_alone.cubin": assemble(listing_of(BULK_COPY)).cubin,
         "by_hand.cubin": assemble(by_hand).cubin,
         "spread.cubin": assemble(spread(listing_of(BRANCHY)), into=BRANCHY).cubin,
     }

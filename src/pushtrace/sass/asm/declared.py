@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from pushtrace.hw.constant_bank import ARGUMENTS_OFFSET
 from pushtrace.sass.ir.syntax import mnemonic_of
+from pushtrace.sass.ir.widths import WARPGROUP_PRODUCTS
 
 PARAMETERS_OFFSET = ARGUMENTS_OFFSET["hopper"]
-WARPGROUP_PRODUCTS = ("HGMMA", "IGMMA", "QGMMA", "BGMMA")
 _ONLY_IN_SM_90A = ("USETMAXREG", *WARPGROUP_PRODUCTS)
 
 _BANK_0 = re.compile(r"\bc\[0(?:x0+)?\]\[(0x[0-9a-fA-F]+|[1-9]\d*)\]")

@@ -85,7 +85,12 @@ class ExistingCubin:
         info = kernel.info()
         if info is None:
             return
-        kept = {"shared": info.shared_bytes, "stack": info.stack_bytes or 0, "mbarriers": info.mbarriers or 0}
+        kept = {
+            "shared": info.shared_bytes,
+            "stack": info.stack_bytes or 0,
+            "mbarriers": info.mbarriers or 0,
+            "maxclusterrank": info.most_cluster_blocks or 0,
+        }
         for name, (line, value) in source.settings.items():
             if kept.get(name, value) != value:
                 raise LineError(line, f"--into cannot change .{name}: put back {kept[name]}")

@@ -60,8 +60,9 @@ def _info(kernel: Assembled) -> KernelInfo | None:
         block=source.shapes.get("block"),
         largest_block=source.shapes.get("largest_block"),
         cluster=source.shapes.get("cluster"),
-        needs_cluster="cluster" in source.shapes,
-        mbarriers=source.setting("mbarriers") if "mbarriers" in source.settings else None,
+        needs_cluster=source.needs_cluster,
+        most_cluster_blocks=source.given("maxclusterrank"),
+        mbarriers=source.given("mbarriers"),
         mbarrier_ops=kernel.layout.mbarrier_ops,
     )
 

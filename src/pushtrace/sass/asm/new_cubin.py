@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 from elftools.elf.constants import SH_FLAGS
 
 from pushtrace.sass.asm import elf
-from pushtrace.sass.asm.declared import PARAMETERS_OFFSET, WARPGROUP_PRODUCTS, Declared
+from pushtrace.sass.asm.declared import PARAMETERS_OFFSET, Declared
 from pushtrace.sass.asm.elf import SectionHeader, Strings, Symbol
 from pushtrace.sass.asm.layout import CODE_ALIGNMENT
 from pushtrace.sass.asm.resources import Assembled
 from pushtrace.sass.asm.source import SETTING_LIMITS, KernelSource, LineError
 from pushtrace.sass.cubin.attributes import PARAMETER_SIZE_SHIFT, Attribute, Format, Record, record_bytes
+from pushtrace.sass.ir.widths import WARPGROUP_PRODUCTS
 
 RESERVED_SHARED_BYTES = 1024
 SHARED_ALIGNMENT = 16
@@ -95,8 +96,11 @@ def _kernel_records(kernel: Assembled, bank_symbol: int) -> Iterator[Record]:
     source, trades_registers = kernel.layout.source, "USETMAXREG" in kernel.opcodes
     yield Record(Attribute.CUDA_API_VERSION, (_TOOLKIT_VERSION,))
     yield from _parameter_records(source)
-    if cluster := source.shapes.get("cluster"):
+    if blocks := source.setting("maxclusterrank"):
+        yield Record(Attribute.MAX_CLUSTER_RANK, (blocks,))
+    if source.needs_cluster:
         yield Record(Attribute.EXPLICIT_CLUSTER, (0,), Format.NVAL)
+    if cluster := source.shapes.get("cluster"):
         yield Record(Attribute.CTA_PER_CLUSTER, cluster)
     code = "\n".join(kernel.texts)
     sparse = sum(bit for mnemonic, bit in _SPARSE_MMA_BITS.items() if mnemonic in code)

@@ -24,11 +24,13 @@ SETTING_LIMITS = {
     "registers": 255,
     "barriers": 16,
     "mbarriers": 0xFFFF,
+    "maxclusterrank": 0xFFFF,
     "shared": 228 << 10,
     "stack": 512 << 10,
 }
 ARCHS = ("sm_90", "sm_90a")
 
+_OTHER_DIRECTIVES = ("kernel", "arch", "param", "rept", "endr", "explicitcluster", "mbarrier_op")
 _NAME = r"[A-Za-z_.$][\w.$]*"
 _LARGEST_NATURAL_ALIGNMENT = 8
 _DIMENSIONS, _LARGEST_SIZE = 3, 0xFFFF
@@ -72,14 +74,18 @@ class KernelSource:
     """By the keys of SETTING_LIMITS."""
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """By the values of SHAPE_DIRECTIVES."""
+    needs_cluster: bool = False
     parameters: list[Parameter] = field(default_factory=list)
     mbarrier_ops: list[tuple[int, ...]] = field(default_factory=list)
     """Each begins with an old offset."""
     labels: dict[str, int] = field(default_factory=dict)
     statements: list[Statement] = field(default_factory=list)
 
+    def given(self, name: str) -> int | None:
+        return self.settings[name].value if name in self.settings else None
+
     def setting(self, name: str) -> int:
-        return self.settings[name].value if name in self.settings else 0
+        return self.given(name) or 0
 
     @property
     def parameter_bytes(self) -> int:
@@ -214,6 +220,8 @@ class _Reader:
             self._kernel.settings[name] = Setting(number, _integer(value, f".{name}", SETTING_LIMITS[name]))
         elif name in SHAPE_DIRECTIVES:
             self._shape(name, value)
+        elif name == "explicitcluster" and not value:
+            self._kernel.needs_cluster = True
         elif name == "param":
             self._parameter(value)
         elif name == "mbarrier_op":
@@ -224,9 +232,7 @@ class _Reader:
         elif name == "endr":
             self._end_repeat()
         else:
-            known = ", .".join(
-                ("kernel", "arch", *SETTING_LIMITS, *SHAPE_DIRECTIVES, "param", "mbarrier_op", "rept", "endr")
-            )
+            known = ", .".join((*_OTHER_DIRECTIVES, *SETTING_LIMITS, *SHAPE_DIRECTIVES))
             raise PushtraceError(f".{name} is not a directive: use .{known}, or end a label with a colon")
 
     def _begin_kernel(self, number: int, name: str) -> None:
@@ -241,6 +247,7 @@ class _Reader:
         if SHAPE_DIRECTIVES[name] in self._kernel.shapes:
             raise PushtraceError(f".{name} is given twice: keep one")
         self._kernel.shapes[SHAPE_DIRECTIVES[name]] = (*sizes, 1, 1)[:_DIMENSIONS]
+        self._kernel.needs_cluster |= name == "reqnctapercluster"
 
     def _parameter(self, value: str) -> None:
         if not (match := _PARAMETER.fullmatch(value)):

@@ -19,7 +19,7 @@ _DIMENSIONS = re.compile(r"(ARRAY_)?([1-5]D|CUBE)(_ARRAY)?")
 _PLAIN_FETCHES = frozenset({"LL", "LZ", "NODEP", "R", "G", "B", "A"})
 _SURFACE_ACCESSES = ("SULD", "SUST")
 _GROUP_A_REGISTERS = 4
-_GROUP_PRODUCTS = ("BGMMA", "HGMMA", "IGMMA", "QGMMA")
+WARPGROUP_PRODUCTS = ("BGMMA", "HGMMA", "IGMMA", "QGMMA")
 _TENSOR_COPIES = {"UTMALDG": 2, "UTMASTG": 1, "UTMAREDG": 1, "UTMAPF": 0}
 """How many registers come before the coordinates: an address in shared memory, and a barrier."""
 _BULK_COPIES = ("UBLKCP", "UBLKRED")
@@ -184,7 +184,7 @@ _RULES: dict[str, Callable[[Syntax], int | tuple[int, ...]]] = {
     **dict.fromkeys(("IMAD", "UIMAD"), _multiply_add),
     **dict.fromkeys(("F2F", "F2I", "FRND", "I2F"), _conversion),
     **dict.fromkeys(("BMMA", "DMMA", "HMMA", "IMMA"), _warp_product),
-    **dict.fromkeys(_GROUP_PRODUCTS, _group_product),
+    **dict.fromkeys(WARPGROUP_PRODUCTS, _group_product),
     **dict.fromkeys(("TEX", "TLD", "TLD4"), _texture),
     **dict.fromkeys(_SURFACE_ACCESSES, _surface),
     "CS2R": _special_register,

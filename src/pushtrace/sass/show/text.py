@@ -34,6 +34,10 @@ def _directives(info: KernelInfo) -> Iterator[str]:
     for name, member in SHAPE_DIRECTIVES.items():
         if sizes := getattr(info, member):
             yield f".{name} {', '.join(map(str, sizes))}"
+    if info.needs_cluster and not info.cluster:
+        yield ".explicitcluster"
+    if info.most_cluster_blocks:
+        yield f".maxclusterrank {info.most_cluster_blocks}"
     yield from (f".param {each.size} at {each.offset}" for each in info.parameters)
 
 
