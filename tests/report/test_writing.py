@@ -265,3 +265,13 @@ def test_the_report_of_a_redacted_copy_does_not_name_its_place(tmp_path):
     for recording, is_named in ((source, True), (copy, False)):
         assert run("report", recording, "-f", "-o", tmp_path / "out.html").status == 0
         assert ("secret-project" in (tmp_path / "out.html").read_text()) == is_named
+
+
+def test_a_process_that_resumes_without_a_pause_has_a_gap_from_its_start(tmp_path):
+    builder = Builder()
+    builder.pause(False)
+    builder.pause()
+    tracks = contents_of([open_run(builder.write(tmp_path))], Selection(), Limits()).tracks
+    is_pause = tracks.spans["name"] == tracks.names["paused: only set-up was kept"]
+    assert tracks.spans["begin"][is_pause][0] == 0
+    assert (tracks.spans["duration"][is_pause] > 0).tolist() == [True, False]
