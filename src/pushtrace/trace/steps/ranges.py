@@ -99,10 +99,10 @@ class Ranges:
         return len(self.rows)
 
     def __iter__(self) -> Iterator[Range]:
-        for row in self.rows.rows:
-            low, high, begin_ns, end_ns, _, first, end, thread, index, name, kind, source, _ = row.item()
-            labels = self.names[name], self.kinds[kind], index, SOURCES[source]
-            yield Range(*labels, range(first, end), range(low, high), begin_ns, end_ns, thread or None)
+        for row in self.rows.tuples():
+            labels = self.names[row.name], self.kinds[row.kind], row.index, SOURCES[row.source]
+            calls, orders = range(row.first_call, row.end_call), range(row.begin_order, row.end_order)
+            yield Range(*labels, calls, orders, row.begin_ns, row.end_ns, row.thread or None)
 
 
 class _Points(Columns):
