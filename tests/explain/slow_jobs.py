@@ -38,6 +38,17 @@ def wait_after_each_layer(job, _, cured):
             job.at(10).wait_for_all()
 
 
+def hook_after_each_layer(job, _, cured):
+    """The hook's own code, on both sides of its wait, takes longer than the wait."""
+    job.at(8).launch_kernel("embed", 30 * US)
+    for _ in range(10):
+        job.at(9).launch_kernel("layer", 30 * US)
+        if not cured:
+            job.sleep(40 * US)
+            job.at(10).wait_for_all()
+            job.sleep(10 * US)
+
+
 def pageable_batch(job, _, cured):
     job.at(10).upload(16 * MIB, pinned=cured)
     job.at(11).model(12, 400 * US)
@@ -221,6 +232,7 @@ JOBS = {
     shared_channel: "shared_channel",
     copy_behind_large: "copy_queueing",
     serial_copies: "unoverlapped_copies",
+    hook_after_each_layer: "blocking_call",
     polling: "blocking_call",
     polling_with_sleeps: "blocking_call",
     blocking_uploads: "blocking_call",

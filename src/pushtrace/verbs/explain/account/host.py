@@ -74,12 +74,13 @@ def _feeding_rows(work: Work) -> Rows:
 
 
 def _causes_before(cause: NDArray[np.uint8], in_capture: Mask, last: Rows, following: Rows) -> Rows:
-    """Ordinary host code is launching, unless it leads to a graph or is in a series of small copies."""
+    """Ordinary host code is launching, unless it leads to a graph or a wait, or is among small copies."""
     earlier, later = lookup(cause, last, Cause.LAUNCHES), lookup(cause, following, Cause.LAUNCHES)
     follows_copy = is_among(earlier, (Cause.READBACKS, Cause.SMALL_UPLOADS))
     builds = cause == Cause.GRAPH_BUILDING
     cases: list[tuple[Mask, ArrayLike]] = [
         (in_capture | (builds & previous(builds, False)), Cause.GRAPH_BUILDING),
+        (cause == Cause.WAITS, Cause.WAITS),
         (follows_copy & ((later == earlier) | (cause == earlier)), earlier),
         (later == Cause.GRAPH_LAUNCHES, Cause.GRAPH_LAUNCHES),
     ]
@@ -235,6 +236,9 @@ class HostTime:
         pieces = self._pieces
         is_own = is_among(pieces.cause, causes)
         is_own |= lookup(removed, pieces.row, False) & (pieces.cause != Cause.HOST_STALLS)
+        if Cause.WAITS in causes:
+            # Where the code that a wait returns through ends, and the next launch's begins, is not seen.
+            is_own |= previous(is_own & pieces.blocks, False) & is_among(pieces.cause, _LAUNCHING)
         if Cause.LAUNCHES in causes:
             # A graph does without all the host's code between its kernels, however long that is.
             is_own |= pieces.is_among_launches
