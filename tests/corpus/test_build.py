@@ -60,10 +60,10 @@ def test_two_builds_are_the_same_until_the_driver_changes(fake, built, tmp_path)
 
 
 def test_a_workload_that_fails_is_named_and_the_others_are_kept(fake, tmp_path):
-    run = build(fake, tmp_path, "copy-pitched", NAME, "--jobs", 2)
+    run = build(fake, tmp_path, "kernel-cooperative", NAME, "--jobs", 2)
     assert run.status == 2
-    assert "has no cuMemcpy2DAsync" in run.stdout
-    assert run.warnings == ["pushtrace: not recorded, for the reasons above: copy-pitched"]
+    assert "has no cuLaunchCooperativeKernel" in run.stdout
+    assert run.warnings == ["pushtrace: not recorded, for the reasons above: kernel-cooperative"]
     assert [path.name for path in tmp_path.iterdir()] == [NAME]
 
 
