@@ -147,12 +147,6 @@ void scheduler_signal(struct channel *channel, uint32_t pointer, uint32_t action
 /* Ends the grids whose time is up, and says whether there were any. */
 bool scheduler_run(struct channel *channel);
 
-/* For a test that carries out kernels itself. The runner is called on the GPU's thread with each
- * grid's constant bank 0, and says whether it ran the grid. Only it may call `fake_translate`. */
-typedef bool kernel_runner(unsigned gpu, const void *bank);
-EXPORT void fake_set_kernel_runner(kernel_runner *runner);
-EXPORT void *fake_translate(unsigned gpu, uint64_t address, uint64_t size);
-
 /* witness.c */
 void witness_arrived(const struct channel *channel, unsigned entries);
 /* What libcuda wrote to this slot of the ring, or 0 if the channel is not libcuda's. */

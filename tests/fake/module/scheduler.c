@@ -4,18 +4,7 @@
 
 #include "module.h"
 
-static kernel_runner *_Atomic tests_runner;
 struct mmu_faults kernel_faults[MAX_GPUS];
-
-void fake_set_kernel_runner(kernel_runner *runner)
-{
-    tests_runner = runner;
-}
-
-void *fake_translate(unsigned gpu, uint64_t address, uint64_t size)
-{
-    return uvm_translate(gpu, address, size);
-}
 
 /* 0 if it runs no kernel. */
 static uint32_t blocks_of(const uint32_t *qmd)
@@ -34,9 +23,6 @@ static void run_kernel(const struct channel *channel, const uint32_t *qmd)
 {
     uint64_t upper = qmd[QMD_BANK0 + 1] & ((1u << QMD_BANK_UPPER_BITS) - 1);
     uint64_t bank = (upper << 32 | qmd[QMD_BANK0]) << QMD_BANK_ADDRESS_SHIFT;
-    if (tests_runner && tests_runner(channel->gpu, uvm_translate(channel->gpu, bank, BANK_ARGUMENTS)))
-        return;
-
     uint32_t threads = (qmd[QMD_BLOCK_XY] & 0xffff) * (qmd[QMD_BLOCK_XY] >> 16) * (qmd[QMD_BLOCK_Z] & 0xffff);
     uint64_t code = (uint64_t)(qmd[QMD_PROGRAM + 1] & QMD_PROGRAM_UPPER_MASK) << 32 | qmd[QMD_PROGRAM];
 
