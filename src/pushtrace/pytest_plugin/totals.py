@@ -9,8 +9,8 @@ import numpy as np
 from pushtrace.text.units import counted, size
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import distinct, sum_by
+from pushtrace.trace.masks import is_own_kernel, is_silent_launch
 from pushtrace.trace.schema import Attribution, Op
-from pushtrace.verbs.masks import is_own_kernel, is_silent_launch
 from pushtrace.verbs.table import Table
 
 _NO_ONE_CALL = {Attribution.AMBIGUOUS: "(one of several calls)", Attribution.NONE: "(no call)"}

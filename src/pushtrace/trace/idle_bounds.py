@@ -13,6 +13,7 @@ from pushtrace.trace.gpu_clock import Times
 from pushtrace.trace.idle_intervals import IdleIntervals, synchronisations
 from pushtrace.trace.intervals import NEVER
 from pushtrace.trace.long_table import Collector, LongColumns
+from pushtrace.trace.masks import is_named
 from pushtrace.trace.progress import Progress
 from pushtrace.trace.schema import Op
 
@@ -150,8 +151,8 @@ class BoundsBuilder:
         sender = np.where(entries.call < 0, -1, np.cumsum(entries.call >= 0) - 1)
         is_launch = any_by(ops.entry[ops.op == Op.LAUNCH], len(entries))
         transfers = any_by(ops.entry[(ops.op == Op.COPY) | (ops.op == Op.FILL)], len(entries))
-        records_event = batch.catalog.signatures_where(lambda s: s.name.startswith("cuEventRecord"))
-        follows = (transfers & (sender >= 0)) | lookup(records_event[senders.signature], sender, False)
+        records_event = is_named(batch, senders, "cuEventRecord")
+        follows = (transfers & (sender >= 0)) | lookup(records_event, sender, False)
         streams = np.append(np.where(senders.has_stream, senders.stream_key, _NO_STREAM), _NO_STREAM)[sender]
         events = _StreamEvents.of(
             record=entries.record, stream=streams, entry=entries.number, is_launch=is_launch

@@ -9,6 +9,7 @@ from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import I64, Bool, Columns, Mask
 from pushtrace.trace.gpu_clock import Times
 from pushtrace.trace.intervals import Intervals
+from pushtrace.trace.masks import has_succeeded, is_named
 from pushtrace.trace.schema import Calls
 
 
@@ -71,9 +72,6 @@ class IdleTimeline:
 
 def synchronisations(batch: Batch) -> tuple[Calls, Mask]:
     """The calls which found that a stream had finished, and which of them found it of the whole context."""
-    where = batch.catalog.signatures_where
-    of_context = where(lambda s: s.name.startswith("cuCtxSynchronize"))
-    of_stream = where(lambda s: s.name.startswith(("cuStreamSynchronize", "cuStreamQuery")))
-    calls = batch.calls[(of_context | of_stream)[batch.calls.signature]]
-    calls = calls[calls.has_returned & (calls.result == 0)]
-    return calls, of_context[calls.signature]
+    waits = is_named(batch, batch.calls, ("cuCtxSynchronize", "cuStreamSynchronize", "cuStreamQuery"))
+    calls = batch.calls[waits & has_succeeded(batch.calls)]
+    return calls, is_named(batch, calls, "cuCtxSynchronize")

@@ -13,6 +13,7 @@ from pushtrace.errors import PushtraceError
 from pushtrace.text.names import demangle
 from pushtrace.trace.batch import Batch, Chosen
 from pushtrace.trace.columns import Mask, any_by, distinct, lookup
+from pushtrace.trace.masks import is_own_kernel
 from pushtrace.trace.reader import ProcessReader, Run
 from pushtrace.trace.schema import Calls, EventKind, Op, Want
 from pushtrace.trace.signature import Kind
@@ -198,7 +199,7 @@ class Selector:
     def _ran_kernel(self, batch: Batch) -> Mask:
         """The entries that ran the kernel, or may have in a conditional node."""
         ops, texts = batch.operations, batch.catalog.texts
-        runs = ((ops.op == Op.LAUNCH) & ~ops.is_internal) | ((ops.op == Op.CONDITIONAL) & (ops.kernel != 0))
+        runs = is_own_kernel(ops) | ((ops.op == Op.CONDITIONAL) & (ops.kernel != 0))
         is_it = _where(ops.kernel[runs], lambda text: self._is_kernel(texts[text] or UNNAMED))
         return any_by(ops.entry[runs][is_it], len(batch.entries))
 

@@ -4,12 +4,12 @@ import numpy as np
 
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.call_sites import Sites, is_installed_python, site_name
+from pushtrace.trace.masks import is_named
 
 
 def calls_to(batch: Batch, prefixes: str | tuple[str, ...]) -> list[int]:
     """The rows of the calls whose functions' names begin so."""
-    is_wanted = batch.catalog.signatures_where(lambda each: each.name.startswith(prefixes))
-    rows: list[int] = np.flatnonzero(is_wanted[batch.calls.signature]).tolist()
+    rows: list[int] = np.flatnonzero(is_named(batch, batch.calls, prefixes)).tolist()
     return rows
 
 

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.call_names import ALLOCATING_CALLS, LOADING_CALLS, POOL_CALLS
 from pushtrace.trace.columns import I32, I64, U8, Bool, Columns, Mask, Rows, distinct, lookup, sum_by
+from pushtrace.trace.masks import has_both_times, has_succeeded, is_named, is_own_kernel
 from pushtrace.trace.schema import Calls, EventKind, MemoryKind, Op
 from pushtrace.trace.signature import Kind
 
@@ -29,15 +30,9 @@ def sends_work(calls: Calls) -> Mask:
     return (calls.kind >= min(WORKING)) & (calls.kind <= max(WORKING))
 
 
-def _named(batch: Batch, calls: Calls, prefixes: tuple[str, ...]) -> Mask:
-    named: Mask = batch.catalog.signatures_where(lambda signature: signature.name.startswith(prefixes))
-    return named[calls.signature]
-
-
 def synchronises(batch: Batch, calls: Calls) -> Mask:
     """The calls that returned only when earlier work was done."""
-    found: Mask = _named(batch, calls, _SYNCHRONISING) & calls.has_returned & (calls.result == 0)
-    return found
+    return is_named(batch, calls, _SYNCHRONISING) & has_succeeded(calls)
 
 
 class Role(enum.IntEnum):
@@ -158,8 +153,8 @@ def _gpu_work_of(batch: Batch, numbers: NDArray[np.int64]) -> tuple[NDArray[np.i
     senders[of_entry[::-1]] = candidates.number[::-1]
     places = np.searchsorted(numbers, senders)
     rows = np.where(lookup(numbers, places, -2) == senders, places, len(numbers))[ops.entry]
-    kernels = np.bincount(rows[(ops.op == Op.LAUNCH) & ~ops.is_internal], minlength=len(numbers) + 1)
-    is_timed = (ops.gpu_begin_ns >= 0) & (ops.gpu_end_ns >= 0)
+    kernels = np.bincount(rows[is_own_kernel(ops)], minlength=len(numbers) + 1)
+    is_timed = has_both_times(ops)
     gpu_ns = sum_by(rows[is_timed], (ops.gpu_end_ns - ops.gpu_begin_ns)[is_timed], len(numbers) + 1)
     end_ns = np.zeros(len(numbers) + 1, np.int64)
     np.maximum.at(end_ns, rows, ops.gpu_end_ns)
@@ -197,12 +192,12 @@ class WorkSequenceBuilder:
             "done_ns": np.maximum(kept.end_ns, gpu_end_ns),
             "kernels": kernels.astype(np.int32),
             "gpu_ns": gpu_ns.astype(np.float32),
-            "loads": calls.number[_named(batch, calls, (*LOADING_CALLS, "cuGraphInstantiate"))],
+            "loads": calls.number[is_named(batch, calls, (*LOADING_CALLS, "cuGraphInstantiate"))],
             "allocations": calls.number[
-                _named(batch, calls, ALLOCATING_CALLS) & ~_named(batch, calls, POOL_CALLS)
+                is_named(batch, calls, ALLOCATING_CALLS) & ~is_named(batch, calls, POOL_CALLS)
             ],
             "uploads": lookup(calls.number, batch.entries.call[ops.entry[ops.op == Op.UPLOAD]], -1),
-            "captures": calls.number[_named(batch, calls, ("cuStreamBeginCapture",))],
+            "captures": calls.number[is_named(batch, calls, ("cuStreamBeginCapture",))],
             "interruptions": events.time_ns[np.isin(events.kind, (EventKind.PAUSE, EventKind.WINDOW))],
         }
         for name, part in parts.items():

@@ -13,6 +13,7 @@ from pushtrace.errors import PushtraceError
 from pushtrace.text.parameters import example
 from pushtrace.text.terminal import print_lines, printable
 from pushtrace.trace import folder
+from pushtrace.trace.masks import is_named
 from pushtrace.trace.reader import ProcessReader, open_run
 from pushtrace.trace.selection import Selection
 from pushtrace.verbs.dump.events import process_title
@@ -33,11 +34,8 @@ def _copy_bundled(trace: Path, *, force: bool) -> None:
 
 def _first_launch(process: ProcessReader) -> int | None:
     for batch in Selection().batches(process):
-        calls, is_launch = (
-            batch.calls,
-            batch.catalog.signatures_where(lambda s: s.name.startswith("cuLaunch")),
-        )
-        if launches := calls[is_launch[calls.signature] & (calls.entry_count > 0)]:
+        calls = batch.calls
+        if launches := calls[is_named(batch, calls, "cuLaunch") & (calls.entry_count > 0)]:
             return int(launches.number[0])
     return None
 

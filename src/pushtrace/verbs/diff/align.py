@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.trace.columns import Rows, any_by, rows_from
+from pushtrace.trace.joins import groups_of
 from pushtrace.verbs.diff.numbering import Numbers, joined
-from pushtrace.verbs.joins import groups_of
 
 T = TypeVar("T")
 

@@ -9,13 +9,13 @@ import numpy as np
 from pushtrace.trace import schema
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import Rows
+from pushtrace.trace.joins import mapped
 from pushtrace.verbs.bare_sources import bare_pass
 from pushtrace.verbs.diff.actions import is_action
 from pushtrace.verbs.diff.kernel_code import CodeReader
 from pushtrace.verbs.diff.numbering import NO_NUMBER
 from pushtrace.verbs.diff.sends import Sends, Sent
 from pushtrace.verbs.diff.sides import WANT, Shared, Side, launches_of, operation_totals
-from pushtrace.verbs.joins import mapped
 
 _TRAILING = ("LOAD_INLINE_DATA", "CALL_MME", "SET_REPORT_SEMAPHORE", "SET_SEMAPHORE", "INVALIDATE")
 """The methods that finish what the packets before them began."""

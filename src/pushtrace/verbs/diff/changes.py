@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pushtrace.trace.joins import groups_of
 from pushtrace.trace.rows import optional
 from pushtrace.verbs.diff import details
 from pushtrace.verbs.diff.actions import Value
@@ -15,7 +16,6 @@ from pushtrace.verbs.diff.details import Aspect, Difference
 from pushtrace.verbs.diff.pairing import Kind, Pairer, exact
 from pushtrace.verbs.diff.sends import Sends, Sent
 from pushtrace.verbs.diff.sides import Shared, Side
-from pushtrace.verbs.joins import groups_of
 
 MOST_EXAMPLES = 5
 

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.catalog import Catalog
 from pushtrace.trace.columns import distinct
+from pushtrace.trace.joins import mapped
+from pushtrace.trace.masks import is_named
 from pushtrace.trace.schema import Op, Operations
 from pushtrace.verbs.diff.numbering import Keys, Numbering, Numbers
-from pushtrace.verbs.joins import mapped
-from pushtrace.verbs.masks import is_named
 
 _INSTRUCTION_BYTES = 16
 _GIVING_ADDRESSES = ("cuMemAlloc", "cuMemHostAlloc", "cuModuleGetGlobal", "cuLibraryGetGlobal")

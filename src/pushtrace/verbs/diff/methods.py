@@ -13,9 +13,9 @@ from pushtrace.hw.packets import WORD
 from pushtrace.hw.volatile_fields import has_compared_words
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import Mask, distinct, rows_from
+from pushtrace.trace.joins import mapped
 from pushtrace.trace.schema import Entries
 from pushtrace.verbs.diff.numbering import Keys, Numbering, Numbers, run_keys
-from pushtrace.verbs.joins import mapped
 
 _LOAD_INLINE_DATA = 0x1B4
 _MOST_PACKET_WORDS = 0x1FFF

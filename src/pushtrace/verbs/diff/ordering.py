@@ -23,14 +23,14 @@ from pushtrace.trace.columns import (
     latest_where,
     lookup,
 )
+from pushtrace.trace.joins import groups_of
 from pushtrace.trace.long_table import Collector, LongColumns
+from pushtrace.trace.masks import is_silent_launch
 from pushtrace.trace.signature import LEGACY_STREAM, PER_THREAD_STREAM, Signature
 from pushtrace.trace.steps import WORKING
 from pushtrace.verbs.diff.align import pair_up
 from pushtrace.verbs.diff.numbering import NO_NUMBER, Numbers
 from pushtrace.verbs.diff.sends import Numberings, Sends, Sent, plain_name
-from pushtrace.verbs.joins import groups_of
-from pushtrace.verbs.masks import is_silent_launch
 
 WAITS = frozenset(
     {

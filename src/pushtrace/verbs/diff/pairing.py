@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.trace.columns import Mask, Rows, distinct
+from pushtrace.trace.joins import groups_of, mapped
 from pushtrace.verbs.diff.align import aligned_rows, pair_rows, pair_up, rows_in_turn
 from pushtrace.verbs.diff.kernel_code import CodeDescription
 from pushtrace.verbs.diff.numbering import NO_NUMBER, Numbering, Numbers, joined
 from pushtrace.verbs.diff.ordering import WAITS, ordering_sends
 from pushtrace.verbs.diff.sends import Segment, Sends, Sent
 from pushtrace.verbs.diff.sides import Head, Launches, Shared, Side
-from pushtrace.verbs.joins import groups_of, mapped
 
 Kind = Literal["changed", "removed", "added", "reordered"]
 Key = Callable[[Sent], Hashable]

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from pushtrace.hw.qmd import Qmd
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import I32, I64, Columns, Mask
+from pushtrace.trace.joins import mapped
 from pushtrace.trace.schema import Engine, Op
 from pushtrace.verbs.diff.actions import Action, ActionReader, Fields, is_action
 from pushtrace.verbs.diff.methods import MethodReader, Methods
 from pushtrace.verbs.diff.numbering import Numbering, Numbers, run_keys
-from pushtrace.verbs.joins import mapped
 
 _ACTION, _FETCHED_COPY, _EMPTY_QMD = _PARTS = range(3)
 

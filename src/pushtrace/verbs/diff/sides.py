@@ -7,6 +7,7 @@ import numpy as np
 
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import I32, Columns, Mask, Rows, lookup, rows_from
+from pushtrace.trace.masks import is_named, may_be_sent_by
 from pushtrace.trace.reader import ProcessReader
 from pushtrace.trace.schema import Attribution, Engine, Op, Want
 from pushtrace.trace.selection import Selection, Selector
@@ -14,7 +15,6 @@ from pushtrace.verbs.diff.kernel_code import CodeReader, Codes
 from pushtrace.verbs.diff.numbering import NO_NUMBER, Numbers, run_keys
 from pushtrace.verbs.diff.ordering import OrderedCalls, OrderReader
 from pushtrace.verbs.diff.sends import Numberings, Segment, Sends, Sent, plain_name
-from pushtrace.verbs.masks import is_named, may_be_sent_by
 
 WANT = Want.COMPARED | Want.METHODS | Want.OPERATIONS | Want.CODE
 _ASKING_FOR_WAITS = ("cuStreamWaitValue", "cuStreamBatchMemOp")

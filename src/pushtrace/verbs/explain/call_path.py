@@ -14,6 +14,7 @@ from pushtrace.trace.catalog import Region
 from pushtrace.trace.columns import distinct
 from pushtrace.trace.idle import IdleBuilder, IdleTime
 from pushtrace.trace.idle_gaps import gpu_work
+from pushtrace.trace.masks import has_candidate
 from pushtrace.trace.objects import Channel
 from pushtrace.trace.operations import Operation
 from pushtrace.trace.progress import queue_depth
@@ -25,7 +26,6 @@ from pushtrace.verbs.dump.entries import entry_documents
 from pushtrace.verbs.dump.ioctls import ioctl_documents
 from pushtrace.verbs.dump.operation_json import operation_documents
 from pushtrace.verbs.explain.pageable import Route, pageable_routes
-from pushtrace.verbs.masks import has_candidate
 
 Document = dict[str, Any]
 

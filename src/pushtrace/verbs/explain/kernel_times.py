@@ -8,7 +8,7 @@ from pushtrace.trace.batch import Batch, Chosen
 from pushtrace.trace.columns import I32, I64, Mask, distinct, lookup, sum_by
 from pushtrace.trace.framework import is_collective
 from pushtrace.trace.long_table import Collector, LongColumns
-from pushtrace.verbs.masks import has_both_times, is_own_kernel
+from pushtrace.trace.masks import has_both_times, is_own_kernel
 
 _MOST_KERNELS_NAMED = 5
 

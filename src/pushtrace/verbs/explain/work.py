@@ -22,15 +22,15 @@ from pushtrace.trace.columns import (
     sum_by,
 )
 from pushtrace.trace.intervals import NEVER
+from pushtrace.trace.joins import find, mapped
 from pushtrace.trace.long_table import Collector, LongColumns
+from pushtrace.trace.masks import has_both_times, is_named
 from pushtrace.trace.progress import queue_depth
 from pushtrace.trace.schema import Calls, Category, Engine, MemoryKind, Op, Operations, Releaser, Want
 from pushtrace.trace.signature import Kind, Signature
 from pushtrace.trace.spans import Times
 from pushtrace.trace.steps import WORKING
 from pushtrace.verbs.explain.pageable import pageable_routes
-from pushtrace.verbs.joins import find, mapped
-from pushtrace.verbs.masks import has_both_times, is_named
 
 SLOW_CALL_NS = 50_000
 """Any call that takes this long has a row. It is ten times a launch, and more than the queries that

@@ -7,11 +7,11 @@ import numpy as np
 from pushtrace.text.names import short_name
 from pushtrace.text.units import counted, measured_duration, percent
 from pushtrace.trace.call_sites import site_name
+from pushtrace.trace.joins import find
 from pushtrace.verbs.explain.diagnosis import Diagnosis
 from pushtrace.verbs.explain.diagnosis_text import cure_text, kernels_heading, loss_text, slowest_rows
 from pushtrace.verbs.explain.patterns.pattern import Pattern
 from pushtrace.verbs.explain.run_summary import rank_rows, ranks_verdict
-from pushtrace.verbs.joins import find
 from pushtrace.verbs.report.contents import Contents, ShownProcess
 from pushtrace.verbs.report.costs import Cell, Table, counts, gpu_durations
 from pushtrace.verbs.report.links import (

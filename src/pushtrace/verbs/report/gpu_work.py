@@ -4,8 +4,8 @@ import numpy as np
 
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import Rows, distinct
+from pushtrace.trace.joins import mapped
 from pushtrace.trace.stream_work import DESCRIPTIONS, StreamWork, has_a_time, is_stream_work
-from pushtrace.verbs.joins import mapped
 from pushtrace.verbs.report.lanes import Lanes
 from pushtrace.verbs.report.tracks import NONE, Column, GpuFlag
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
+from pushtrace.trace.joins import mapped
 from pushtrace.trace.reader import ProcessReader
-from pushtrace.verbs.joins import mapped
 from pushtrace.verbs.report.tracks import NONE, Column, Lane, LaneKey, LaneKind, Tracks
 
 MOST_LANES = 128

@@ -8,8 +8,8 @@ from pushtrace.hw.packets import WORD
 from pushtrace.hw.qmd import LARGE_SIZE, VERSIONS, Qmd
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import Mask, Rows, distinct, rows_from
+from pushtrace.trace.joins import mapped
 from pushtrace.trace.schema import Category, Methods
-from pushtrace.verbs.joins import mapped
 from pushtrace.verbs.report.tracks import NONE, Column
 
 _MOST_METHODS_AN_ENTRY = 4096

@@ -5,10 +5,10 @@ import numpy as np
 from pushtrace.text.phrases import shortened
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import Mask, distinct
+from pushtrace.trace.joins import mapped
 from pushtrace.trace.reader import ProcessReader
 from pushtrace.trace.schema import EventKind, Events
 from pushtrace.verbs.gaps import Gap, GapFinder
-from pushtrace.verbs.joins import mapped
 from pushtrace.verbs.report.lanes import Lanes
 from pushtrace.verbs.report.limits import Quotas, Slowest
 from pushtrace.verbs.report.tracks import NONE, Column, LaneKind

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from pushtrace.hw.packets import Form
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import Mask, Rows, distinct, lookup, rows_from
+from pushtrace.trace.joins import mapped
+from pushtrace.trace.masks import is_own_kernel
 from pushtrace.trace.rows import CATEGORIES
 from pushtrace.trace.schema import Attribution, Op, Operations, Want
 from pushtrace.verbs.dump.entries import entry_lines
 from pushtrace.verbs.explain.purposes import CATEGORY_NAMES
-from pushtrace.verbs.joins import mapped
 from pushtrace.verbs.report.formats import Formats
 from pushtrace.verbs.report.layouts import LONGEST_RUN, Layouts, layouts_of
 from pushtrace.verbs.report.limits import Quotas
@@ -91,7 +92,7 @@ class PagesBuilder:
                 "position": operations.position,
                 "text": texts,
                 "hasQmd": has_qmd,
-                "isKernel": (operations.op == Op.LAUNCH) & ~operations.is_internal,
+                "isKernel": is_own_kernel(operations),
             },
             "semaphores": semaphore_columns(batch, operations[is_semaphore], strings),
             "qmds": self._qmds(operations[has_qmd], rows[has_words], layouts, words, strings),

@@ -13,6 +13,7 @@ from pushtrace.text.terminal import printable
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.call_sites import Site, site_name
 from pushtrace.trace.columns import lookup
+from pushtrace.trace.joins import mapped
 from pushtrace.trace.objects import Frame
 from pushtrace.trace.operations import Launch, Operation
 from pushtrace.trace.rows import CONDITIONS, operations_in
@@ -20,7 +21,6 @@ from pushtrace.trace.schema import Calls, Op, Operations, Releaser
 from pushtrace.verbs.dump.calls import call_title, distinct_titles
 from pushtrace.verbs.dump.entries import orphan_lines
 from pushtrace.verbs.dump.operation_text import distinct_texts, op_text
-from pushtrace.verbs.joins import mapped
 from pushtrace.verbs.report.timeline import Senders
 from pushtrace.verbs.report.tracks import Column, Numbering
 

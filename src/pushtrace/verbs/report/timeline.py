@@ -10,6 +10,8 @@ from pushtrace.trace.batch import Batch
 from pushtrace.trace.call_sites import Site, site_name
 from pushtrace.trace.columns import Mask, Rows, any_by, distinct, lookup, rows_from
 from pushtrace.trace.idle import IdleIntervals
+from pushtrace.trace.joins import find, mapped
+from pushtrace.trace.masks import has_succeeded
 from pushtrace.trace.progress import queue_depth
 from pushtrace.trace.reader import ProcessReader
 from pushtrace.trace.schema import Calls, Op
@@ -17,8 +19,6 @@ from pushtrace.trace.selection import UNNAMED
 from pushtrace.trace.signature import PER_THREAD_STREAM, Kind
 from pushtrace.trace.stream_work import is_stream_work, stream_name
 from pushtrace.verbs.explain.purposes import PURPOSES, purposes_of
-from pushtrace.verbs.joins import find, mapped
-from pushtrace.verbs.masks import has_succeeded
 from pushtrace.verbs.report.gpu_work import GpuWork
 from pushtrace.verbs.report.lanes import Item, Lanes
 from pushtrace.verbs.report.limits import Quotas, Slowest

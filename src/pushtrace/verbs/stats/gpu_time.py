@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.trace.columns import sum_by
+from pushtrace.trace.masks import has_both_times
 from pushtrace.trace.schema import Operations
-from pushtrace.verbs.masks import has_both_times
 
 _Numbers = NDArray[np.int64]
 _POWERS_OF_TEN = 10 ** np.arange(19)

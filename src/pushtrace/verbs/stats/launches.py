@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import Mask, any_by, distinct, lookup
+from pushtrace.trace.masks import has_candidate, is_own_kernel
 from pushtrace.trace.schema import Operations
 from pushtrace.trace.signature import Kind
-from pushtrace.verbs.masks import has_candidate, is_own_kernel
 
 
 class IndirectLaunches(NamedTuple):

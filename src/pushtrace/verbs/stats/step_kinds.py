@@ -9,6 +9,8 @@ from pushtrace.trace.batch import Batch, Chosen
 from pushtrace.trace.columns import distinct, lookup, previous, rows_by_value, sum_by
 from pushtrace.trace.idle import IdleTime
 from pushtrace.trace.intervals import NEVER
+from pushtrace.trace.joins import mapped
+from pushtrace.trace.masks import has_candidate, is_own_kernel
 from pushtrace.trace.reader import ProcessReader
 from pushtrace.trace.schema import EventKind, Want
 from pushtrace.trace.selection import Selection
@@ -16,8 +18,6 @@ from pushtrace.trace.signature import Kind
 from pushtrace.trace.spans import Spans
 from pushtrace.trace.steps import StepFinder, StepRows
 from pushtrace.trace.steps.ranges import SOURCES, RangeRows, Source
-from pushtrace.verbs.joins import mapped
-from pushtrace.verbs.masks import has_candidate, is_own_kernel
 from pushtrace.verbs.stats.gpu_time import Spread, spread_of
 
 MEASURES = ("duration_ns", "entries", "bytes", "host_gap_ns", "starved_at_least_ns", "starved_at_most_ns")

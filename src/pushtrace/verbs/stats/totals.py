@@ -14,13 +14,13 @@ from pushtrace.trace.call_sites import Site, Sites
 from pushtrace.trace.columns import Mask, distinct, is_among, lookup, rows_by_value, sum_by
 from pushtrace.trace.idle import may_have_times
 from pushtrace.trace.idle_gaps import WORK_OPS
+from pushtrace.trace.masks import has_both_times, is_own_kernel, is_silent_launch
 from pushtrace.trace.reader import ProcessReader, Run
 from pushtrace.trace.schema import Attribution, Calls, EventKind, Op, Want
 from pushtrace.trace.selection import UNNAMED, Selection, Selector
 from pushtrace.trace.signature import Kind
 from pushtrace.verbs.explain.gpu_use import GpuBusy
 from pushtrace.verbs.gaps import Gap, GapFinder
-from pushtrace.verbs.masks import has_both_times, is_own_kernel, is_silent_launch
 from pushtrace.verbs.stats.gpu_time import GpuTime, Histogram, durations_of
 from pushtrace.verbs.stats.launches import indirect_launches, ran_their_kernels
 from pushtrace.verbs.stats.rows import Grouping, Row, known_ns, sorted_rows

@@ -8,8 +8,8 @@ import numpy as np
 
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import distinct, lookup
+from pushtrace.trace.masks import is_named, may_be_sent_by
 from pushtrace.trace.schema import Op, Releaser, Want
-from pushtrace.verbs.masks import is_named, may_be_sent_by
 
 VALUE_CALLS = ("cuStreamWriteValue", "cuStreamWaitValue")
 """Their `address` is a semaphore of the program's, and their `payload` its value."""

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from pushtrace.trace import layout
 from pushtrace.trace.blocks import Block, Damage, chunks_of
 from pushtrace.trace.columns import Mask, Rows, distinct, lookup
+from pushtrace.trace.joins import find_in_sorted, mapped
 from pushtrace.trace.layout import MarkKind, Record, RecordType
 from pushtrace.trace.record_table import RecordTable
 from pushtrace.trace.signature import Signature
-from pushtrace.verbs.joins import find_in_sorted, mapped
 from pushtrace.verbs.trim.excerpt import Excerpt
 from pushtrace.verbs.trim.marks import Marks, OpenMarks
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import Mask, distinct
+from pushtrace.trace.masks import is_named
 from pushtrace.trace.signature import Kind, Signature
-from pushtrace.verbs.masks import is_named
 
 _CAPTURING = ("cuStreamBegin", "cuStreamEndCapture")
 _ROLES = ("graph", "executable", "original", "child")

@@ -7,6 +7,7 @@ import numpy as np
 from pushtrace.text.units import GIB, size
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.call_sites import Sites
+from pushtrace.trace.masks import has_succeeded, is_named
 from pushtrace.verbs.check.failures.calls import Call
 
 PAGE_BYTES = 4096
@@ -56,9 +57,9 @@ class Allocations:
 
     def add(self, batch: Batch, until_ns: int) -> None:
         calls, catalog = batch.calls, batch.catalog
-        is_followed = catalog.signatures_where(lambda each: each.name.startswith((*_ALLOCATES, *_FREES)))
-        succeeded = calls.has_returned & (calls.result == 0) & (calls.begin_ns <= until_ns)
-        for row in np.flatnonzero(is_followed[calls.signature] & succeeded).tolist():
+        is_followed = is_named(batch, calls, (*_ALLOCATES, *_FREES))
+        succeeded = has_succeeded(calls) & (calls.begin_ns <= until_ns)
+        for row in np.flatnonzero(is_followed & succeeded).tolist():
             given = {
                 name: value
                 for name, value in batch.arguments_of(calls, row).items()

@@ -8,7 +8,7 @@ import numpy as np
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.call_sites import Sites
 from pushtrace.trace.columns import any_by
-from pushtrace.trace.schema import Op
+from pushtrace.trace.masks import is_own_kernel
 from pushtrace.trace.signature import Kind, Signature
 from pushtrace.verbs.check.failures.calls import Call
 
@@ -55,7 +55,7 @@ class Graphs:
     def add(self, batch: Batch) -> dict[int, GraphLaunch]:
         """Follow the next batch, and give its graph launches by their rows of `calls`."""
         calls, operations, launches = batch.calls, batch.operations, {}
-        ran = operations.entry[(operations.op == Op.LAUNCH) & ~operations.is_internal]
+        ran = operations.entry[is_own_kernel(operations)]
         is_captured = calls.may_be_captured & (calls.kind == Kind.LAUNCH) & (calls.result == 0)
         is_captured &= ~any_by(batch.entries.call[ran], len(calls))
         is_followed = batch.catalog.signatures_where(_is_about_graphs)[calls.signature]

@@ -19,6 +19,7 @@ from pushtrace.trace.columns import (
     previous,
     rows_by_value,
 )
+from pushtrace.trace.masks import has_succeeded, is_named, is_own_kernel
 from pushtrace.trace.progress import ahead
 from pushtrace.trace.schema import Calls, EventKind, Op
 from pushtrace.trace.signature import PER_THREAD_STREAM, Kind
@@ -48,11 +49,6 @@ class _Semaphores(Columns):
     released_by: I64
     is_acquire: Bool
     is_reduction: Bool
-
-
-def _named(batch: Batch, prefixes: tuple[str, ...]) -> Mask:
-    found: Mask = batch.catalog.signatures_where(lambda each: each.name.startswith(prefixes))
-    return found[batch.calls.signature]
 
 
 def _last_of_each(calls: Calls, keys: NDArray[np.uint64]) -> list[tuple[int, int]]:
@@ -144,7 +140,7 @@ class Streams:
 
     def _number_streams(self, batch: Batch) -> Rows:
         entries, calls, operations = batch.entries, batch.calls, batch.operations
-        own_kernels = operations.entry[(operations.op == Op.LAUNCH) & ~operations.is_internal]
+        own_kernels = operations.entry[is_own_kernel(operations)]
         # A launch call loads its kernel outside its stream.
         is_loading = lookup(calls.kind == Kind.LAUNCH, entries.call, False) & ~any_by(
             own_kernels, len(entries)
@@ -188,12 +184,12 @@ class Streams:
 
     def _follow_waits(self, batch: Batch, until_ns: int) -> None:
         calls, events = batch.calls, batch.argument(batch.calls, "event")[0]
-        succeeded = calls.has_returned & (calls.result == 0) & (calls.end_ns <= until_ns)
-        records = succeeded & _named(batch, ("cuEventRecord",)) & ~calls.may_be_captured
+        succeeded = has_succeeded(calls) & (calls.end_ns <= until_ns)
+        records = succeeded & is_named(batch, calls, ("cuEventRecord",)) & ~calls.may_be_captured
         places = zip(calls.stream_key[records].tolist(), calls.order[records].tolist(), strict=True)
         self.events.update(zip(events[records].tolist(), places, strict=True))
         of_streams, of_events = (
-            succeeded & _named(batch, each) for each in (_WAITS_FOR_STREAM, _WAITS_FOR_EVENT)
+            succeeded & is_named(batch, calls, each) for each in (_WAITS_FOR_STREAM, _WAITS_FOR_EVENT)
         )
         done = dict(_last_of_each(calls[of_streams], calls.stream_key[of_streams]))
         for event, order in _last_of_each(calls[of_events], events[of_events]):
@@ -202,7 +198,9 @@ class Streams:
                 done[key] = max(done.get(key, 0), recorded)
         # Calls do not say which GPU's context or default stream they mean.
         has_one_gpu = len({gpu for gpu, _, _ in self._numbers}) == 1
-        everything = calls.order[succeeded & _named(batch, _WAITS_FOR_CONTEXT)].max(initial=0) * has_one_gpu
+        everything = (
+            calls.order[succeeded & is_named(batch, calls, _WAITS_FOR_CONTEXT)].max(initial=0) * has_one_gpu
+        )
         for (_, key, is_key), stream in self._numbers.items():
             is_meant = is_key and (has_one_gpu or PER_THREAD_STREAM < key < 1 << 63)
             self.finished_before[stream] = max(

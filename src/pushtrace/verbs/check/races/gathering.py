@@ -11,6 +11,7 @@ import numpy as np
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.catalog import Catalog
 from pushtrace.trace.columns import Mask, Rows, any_by, lookup, previous
+from pushtrace.trace.masks import has_succeeded
 from pushtrace.trace.schema import Want
 from pushtrace.trace.signature import Kind
 from pushtrace.verbs.check.races.allocations import CHANGES_ALLOCATIONS, Allocation, Allocations
@@ -99,7 +100,7 @@ class Gatherer:
         spans = np.where(is_wanted, self._span_of_wanted[index], -1)
         self._left -= int(is_wanted.sum())
         allocates = batch.catalog.signatures_where(lambda each: bool(CHANGES_ALLOCATIONS.match(each.name)))
-        allocates = allocates[calls.signature] & calls.has_returned & (calls.result == 0)
+        allocates = allocates[calls.signature] & has_succeeded(calls)
         allocates &= ~calls.is_setup | self._order.has_resources
         is_open = is_wanted & (allocates | self._has_later_partner[spans])
         if is_wanted.any() and not (self._frees or is_open.any()):

@@ -6,7 +6,7 @@ import numpy as np
 
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import I32, I64, U64, Columns, Rows, lookup, previous, running_total
-from pushtrace.trace.schema import Op
+from pushtrace.trace.masks import is_own_kernel
 
 
 class PlaceRows(Columns):
@@ -42,7 +42,7 @@ class Places:
         operations, entries = batch.operations, batch.entries
         entry = lookup(operations.entry, firsts, -1)
         position = lookup(operations.position, firsts, 0).astype(np.int64)
-        is_kernel = (operations.op == Op.LAUNCH) & ~operations.is_internal
+        is_kernel = is_own_kernel(operations)
         senders = entries.call[operations.entry]
         nodes = running_total(is_kernel, senders != previous(senders, -1)) * is_kernel
         self._tables.append(

@@ -12,6 +12,7 @@ from pushtrace.trace.batch import Batch
 from pushtrace.trace.call_sites import Site
 from pushtrace.trace.catalog import Catalog
 from pushtrace.trace.columns import I32, I64, U8, Bool, Columns, Rows, distinct, lookup, sum_by
+from pushtrace.trace.joins import find_in_sorted
 from pushtrace.trace.long_table import Collector, LongColumns
 from pushtrace.trace.reader import ProcessReader
 from pushtrace.trace.schema import Want
@@ -19,7 +20,6 @@ from pushtrace.trace.selection import Selection, Selector
 from pushtrace.trace.signature import Kind
 from pushtrace.verbs.explain.periods import Periods
 from pushtrace.verbs.explain.scope_builder import ScopeBuilder
-from pushtrace.verbs.joins import find_in_sorted
 
 
 class _HostCalls(LongColumns):

@@ -15,6 +15,7 @@ from pushtrace.errors import PushtraceError
 from pushtrace.text.phrases import first_few_counted
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import Mask, distinct, lookup
+from pushtrace.trace.masks import is_own_kernel
 from pushtrace.trace.reader import ProcessReader, Run
 from pushtrace.trace.rows import optional
 from pushtrace.trace.schema import Want
@@ -24,7 +25,6 @@ from pushtrace.verbs.export.joins.ncu_csv import Measured, Metric, Report, read_
 from pushtrace.verbs.export.joins.units import base_unit
 from pushtrace.verbs.export.tables.part import Join
 from pushtrace.verbs.export.tables.schema import CounterRow
-from pushtrace.verbs.masks import is_own_kernel
 
 _MOST_NAMED = 3
 _NO_VALUE = ("n/a", "nan", "inf", "-inf", "no data")

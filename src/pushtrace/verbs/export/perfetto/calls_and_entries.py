@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from pushtrace.text.names import demangle
 from pushtrace.trace.columns import Rows
+from pushtrace.trace.joins import find, mapped
 from pushtrace.verbs.export.perfetto.packets import (
     BEGIN,
     BYTES,
@@ -18,7 +19,6 @@ from pushtrace.verbs.export.perfetto.packets import (
 )
 from pushtrace.verbs.export.tables.part import Part
 from pushtrace.verbs.export.tables.values import Values, ValuesByName, grouped, labelled, numbers
-from pushtrace.verbs.joins import find, mapped
 
 _ADDRESSES = ("dst", "src", "address", "value")
 _NOT_DESCRIBED = (

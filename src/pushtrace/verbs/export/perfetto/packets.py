@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.trace.columns import Rows
+from pushtrace.trace.joins import groups_of
 from pushtrace.verbs.export.perfetto.serialising import Assignment, serialised_rows
 from pushtrace.verbs.export.tables.values import Values
 from pushtrace.verbs.extras import needing
-from pushtrace.verbs.joins import groups_of
 
 with needing("perfetto"):
     from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import (
