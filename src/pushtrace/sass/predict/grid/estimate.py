@@ -80,8 +80,8 @@ class Estimate:
             yield "other kernels ran at the same time, and the estimate is for this one alone"
         elif measured and not is_short and max(ns / measured, measured / ns) > _TOLERATED:
             yield "the model does not explain the measured time, so the real bound may be another"
-        if not measured and not is_short and TENSOR_CORES not in self.likely.busy:
-            yield "no time was recorded, and outside GEMM and attention the model can be off severalfold"
+        if not measured and not is_short and self.bound != TENSOR_CORES:
+            yield "no time was recorded, and for such a kernel the model can be off severalfold"
 
 
 def _timed(run: GridRun, blocks: int, hbm_ns: float) -> Timed:
