@@ -59,9 +59,10 @@ def test_a_launch_is_estimated_from_its_own_arguments_beside_its_time(run, recor
     assert keys_in(launch | {"busy": {}}, "") <= named_in(["sass-predict"])
 
 
-def test_the_text_says_what_bounds_it_and_calls_choose_the_launch(run, recording):
-    status, stdout, _ = run("sass", "predict", recording, "--calls", 1)
+def test_the_text_says_what_bounds_it_and_calls_choose_the_launch(run, recording, tmp_path):
+    status, stdout, _ = run("sass", "predict", recording, "--calls", 1, "-o", tmp_path / "page.html")
     assert status == 0
+    assert "<td>bound by</td><td>tensor cores</td>" in (tmp_path / "page.html").read_text()
     for part in ("bound by   tensor cores", "measured   90.0 µs", "the launch in call 1."):
         assert part in stdout
 

@@ -3,6 +3,7 @@
 import heapq
 
 from pushtrace.sass.ir.notation import format_control
+from pushtrace.sass.predict.grid.output import estimate_rows
 from pushtrace.sass.predict.profile import waits_by_cause
 from pushtrace.sass.predict.report import KernelReport, Share, shares
 from pushtrace.sass.predict.svg import Drawing, rendered
@@ -33,6 +34,7 @@ def page_html(report: KernelReport, window: range | None) -> str:
         report=report,
         summary=Drawing(report).summary(),
         pipeline=Drawing(report).pipeline(window),
+        launch=estimate_rows(report.estimate) if report.estimate else [],
         clocks=clock_rows(report),
         heading=heading,
         is_open=len(costs) <= _LONG_LISTING,
