@@ -81,6 +81,7 @@ def test_each_wrong_result_is_counted_and_shown(monkeypatch):
         monkeypatch.setattr(module, "Device", FaultyDevice)
     for name, value in {"VARIANTS": [BF16], "FUNCTIONS": ["rcp"], "compile_all": bytes}.items():
         monkeypatch.setattr(arithmetic, name, value)
+    monkeypatch.setattr(arithmetic, "_BLOCKS_PER_CHILD", 3)
     results = arithmetic.run(is_quick=True, announce=print)
 
     (dot,), (function,) = results.of(Dots)[0].examples, results.of(Agreement)[0].examples

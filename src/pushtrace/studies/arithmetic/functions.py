@@ -5,7 +5,7 @@ only a block whose checksum is not the model's is fetched and compared.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -82,10 +82,12 @@ def _rank(values: Floats) -> NDArray[np.int64]:
     return np.where(bits < 0, bits ^ 0x7FFFFFFF, bits)
 
 
-def compare(cubin: bytes, function: str, blocks: int, suspects: Sequence[int]) -> Iterator[Agreement]:
-    """Count the differences in the `suspects`: those of the `blocks` whose checksums differed."""
-    device = Device(cubin)
+def compare(cubin: bytes, function: str, checksums: Mapping[int, str]) -> Iterator[Agreement]:
+    """Count the differences in some blocks, given the GPU's checksum of each."""
+    suspects = [block for block, each in checksums.items() if each != model_checksum(function, block)]
     different, worst_ulps, examples = 0, 0, list[Difference]()
+    if suspects:
+        device = Device(cubin)
     for block in suspects:
         x = block_inputs(block)
         gpu, ours = device.apply(function, x), model(function, x)
@@ -94,4 +96,14 @@ def compare(cubin: bytes, function: str, blocks: int, suspects: Sequence[int]) -
         if len(examples) < MOST_EXAMPLES:
             operand, *results = (int(each.view(np.uint32)[ulps.argmax()]) for each in (x, gpu, ours))
             examples.append(Difference([operand], *results))
-    yield Agreement(function, blocks * CHECKSUM_BLOCK, different, worst_ulps, examples)
+    yield Agreement(function, len(checksums) * CHECKSUM_BLOCK, different, worst_ulps, examples)
+
+
+def combined(parts: Sequence[Agreement]) -> Agreement:
+    return Agreement(
+        parts[0].function,
+        sum(each.compared for each in parts),
+        sum(each.different for each in parts),
+        max(each.worst_ulps for each in parts),
+        [example for each in parts for example in each.examples][:MOST_EXAMPLES],
+    )
