@@ -14,7 +14,7 @@ from pushtrace.sass.cubin.control import NOP, words_of
 from pushtrace.sass.cubin.disassembly import disassemble_code, disassemble_words
 from pushtrace.sass.cubin.files import read_kernels
 from tests.cli.runner import Run
-from tests.sass.samples import FATBIN, FIXTURES, HOPPER, NAMES, TILE, kernel_named
+from tests.sass.samples import FATBIN, FIXTURES, HOPPER, NAMES, kernel_named
 
 SM_AT = 49
 """In the header of a cubin from CUDA 13."""
@@ -63,7 +63,7 @@ class TestContainers:
         assert "holds no GPU code" in refusal(run, "/bin/sh")
         assert "PTX at most" in refusal(run, FIXTURES / "ptx_only.fatbin")
         assert "has code for sm_80, sm_90, not for ada" in refusal(run, FATBIN, "--arch", "ada")
-        assert f"choose from choose, {TILE}, axpy" in refusal(run, FATBIN, "--kernel", "gemm")
+        assert "choose from choose, tile, axpy" in refusal(run, FATBIN, "--kernel", "gemm")
 
 
 def test_foreign_files(run: Run, tmp_path: Path) -> None:

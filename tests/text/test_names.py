@@ -2,7 +2,7 @@
 
 import pytest
 
-from pushtrace.text.names import short_name, short_names
+from pushtrace.text.names import name_matches, short_name, short_names
 
 FILL = "_ZN2at6native29vectorized_elementwise_kernelILi{}ENS0_11FillFunctorI{}EESt5arrayIPcLm1EEEEviT0_T1_"
 CONVOLUTION = (
@@ -54,6 +54,15 @@ def test_different_kernels_never_share_a_name(width):
     assert len(set(short.values())) == len(names)
     assert all(len(text) <= width and text.isprintable() for text in short.values())
     assert short == short_names(reversed(names), width)
+
+
+@pytest.mark.parametrize("width", [50, 60, 200])
+def test_a_short_name_selects_its_own_kernel_and_no_other(width):
+    names = [FILL.format(count, kind) for count in (2, 4) for kind in "fd"]
+    names += [CONVOLUTION.format(tile, split) for tile in ("64x64", "128x64") for split in ("on", "off")]
+    names += ["_Z5scaleIfLi4EEvPT_", "_Z5scaleIfLi8EEvPT_", "_Z5scaleIdLi8EEvPT_"]
+    for name, short in short_names(names, width).items():
+        assert [each for each in names if name_matches(each, short)] == [name]
 
 
 def test_a_name_too_long_for_the_demangler_is_shortened_too():

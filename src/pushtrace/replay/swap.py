@@ -17,8 +17,9 @@ from pushtrace.sass.access import pointers_in
 from pushtrace.sass.check.report import check_kernels
 from pushtrace.sass.cubin import KernelInfo
 from pushtrace.sass.cubin.disassembly import SYMBOL
-from pushtrace.sass.cubin.files import name_matches, names_listed
+from pushtrace.sass.cubin.files import names_listed
 from pushtrace.sass.options import kernels_of
+from pushtrace.text.names import name_matches
 from pushtrace.text.units import counted
 from pushtrace.trace.selection import Selection
 

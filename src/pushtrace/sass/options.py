@@ -12,13 +12,14 @@ from pushtrace.sass.architectures import parse_targets
 from pushtrace.sass.asm.listed import listed_kernels
 from pushtrace.sass.asm.source import read_text
 from pushtrace.sass.cubin.dumps import dump_kernels
-from pushtrace.sass.cubin.files import for_arch, name_matches, read_kernels
+from pushtrace.sass.cubin.files import for_arch, read_kernels
 from pushtrace.sass.cubin.formats import Format, format_of
 from pushtrace.sass.cubin.kernel import Kernel
 from pushtrace.sass.cubin.sections import Warn
 from pushtrace.sass.frozen import capsule_kernels
 from pushtrace.sass.progress import ProgressSource
 from pushtrace.sass.recorded import read_recorded_kernels
+from pushtrace.text.names import name_matches
 from pushtrace.text.parameters import Verb
 from pushtrace.text.progress import progress
 from pushtrace.text.terminal import warn, writes_to_file
@@ -56,7 +57,7 @@ def kernels_of(
         yield from read_recorded_kernels(path, selection, arch, left_out)
         return
     require_no_call_selection(path, selection)
-    wanted = functools.partial(name_matches, part=name)
+    wanted = functools.partial(name_matches, text=name)
     if kind is Format.CAPSULE:
         kernels, names = capsule_kernels(path, wanted, left_out)
     elif kind is Format.LISTING:

@@ -22,6 +22,8 @@ _LONGEST_VAGUE_NAME = 10
 _SHORTEST_HEAD = 12
 _LONGEST_SHORT_WORD = 20
 _NAMESPACE = re.compile(r"\b\w+::")
+_PIECE = re.compile(r"[^\W_]+")
+_NUMBER = re.compile(r" #\d+$")
 _TOKEN = re.compile(r"[<>()]|[#-]?\w+(?:::\w+)*")
 _MANGLED_TOKEN = re.compile(r"(?P<length>\d{1,4})|L[a-z](?P<number>\d+)E|[ST][\dA-Z]*_|.")
 _SCALAR = re.compile(
@@ -167,7 +169,7 @@ def short_names(names: Iterable[str], width: int = 60) -> dict[str, str]:
     cut = {name: text[: width // 2] for name, text in short.items() if text.endswith("...")}
     for alike in _grouped(cut):
         if len({short[name] for name in alike}) < len(alike):
-            pieces = {name: re.findall(r"[^\W_]+", heads[name] + tails[name]) for name in alike}
+            pieces = {name: _PIECE.findall(heads[name] + tails[name]) for name in alike}
             for name, words in _differences(pieces).items():
                 short[name] = _cut(heads[name] + tails[name], "_".join(words), width)
     taken = set(short.values())
@@ -182,3 +184,24 @@ def short_names(names: Iterable[str], width: int = 60) -> dict[str, str]:
 def short_name(kernel: str | None) -> str:
     """For a kernel that is named alone."""
     return short_names([kernel])[kernel] if kernel else "an unnamed kernel"
+
+
+def _could_be_short_name(name: str, text: str) -> bool:
+    """Whether `short_names` could give the kernel this text, at some width and beside some others."""
+    function, subject, words = _parts(name)
+    start = f"{function}<{subject}"
+    head, cut, tail = _NUMBER.sub("", text).partition("...")
+    if tail.startswith("<") and function.startswith(head):
+        head, cut, tail = (function + tail).partition("...")
+    if cut:
+        pieces = _PIECE.findall(tail)[: -1 if tail.endswith("...") else None]
+        is_same_start = start.startswith(head) or head.startswith(start)
+        return is_same_start and set(pieces) <= set(_PIECE.findall(" ".join([start, *words])))
+    if head.startswith(start) and head.endswith(">"):
+        return set(head[len(start) : -1].split(", ")) <= {"", *words}
+    return head == function
+
+
+def name_matches(name: str, text: str | None) -> bool:
+    """Whether `--kernel TEXT` selects the kernel: by a part of its name, mangled or not, or a short name."""
+    return not text or text in name or text in demangle(name) or _could_be_short_name(name, text)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushtrace.errors import PushtraceError
-from pushtrace.text.names import demangle
+from pushtrace.text.names import name_matches
 from pushtrace.trace.batch import Batch, Chosen
 from pushtrace.trace.columns import Mask, any_by, distinct, lookup
 from pushtrace.trace.masks import is_own_kernel
@@ -50,7 +50,7 @@ class Selection:
         return Want.NOTHING if self.kernel is None else Want.OPERATIONS
 
     def is_kernel(self, name: str) -> bool:
-        return self.kernel is None or self.kernel in name or self.kernel in demangle(name)
+        return name_matches(name, self.kernel)
 
     def is_range(self, name: str) -> bool:
         return name == self.range_name or fnmatch.fnmatchcase(name, self.range_name or "")

@@ -21,8 +21,8 @@ from pushtrace.replay.freeze.steps import (
     description_of,
 )
 from pushtrace.replay.freeze.work import Numbered, Work
-from pushtrace.sass.cubin.files import name_matches, names_listed
-from pushtrace.text.names import short_name
+from pushtrace.sass.cubin.files import names_listed
+from pushtrace.text.names import name_matches, short_name
 from pushtrace.text.units import counted
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.schema import Op

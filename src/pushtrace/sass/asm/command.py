@@ -9,9 +9,10 @@ from pushtrace.sass.asm.assembler import Assembly, assemble_sources, naming_line
 from pushtrace.sass.asm.rebuild import rebuilt
 from pushtrace.sass.asm.source import parse_listing, read_text
 from pushtrace.sass.cubin.control import INSTRUCTION_BYTES
-from pushtrace.sass.cubin.files import for_arch, name_matches
+from pushtrace.sass.cubin.files import for_arch
 from pushtrace.sass.cubin.formats import Format, format_of
 from pushtrace.sass.options import FILE, kernels_of, require_no_call_selection, selects_kernels
+from pushtrace.text.names import name_matches
 from pushtrace.text.output import check_output, output_file
 from pushtrace.text.parameters import example
 from pushtrace.text.terminal import print_lines, printable

@@ -18,7 +18,7 @@ from pushtrace.sass.cubin.reader import CODE_PREFIX
 from pushtrace.sass.cubin.sections import Warn, cubin_kernels
 from pushtrace.sass.tools import ToolError, is_nearly_full, run_tool, scratch_folder
 from pushtrace.text.input import over_limit
-from pushtrace.text.names import demangle
+from pushtrace.text.names import name_matches, short_names
 
 LARGEST_CUBIN = 1 << 30
 LARGEST_LIBRARY = 16 << 30
@@ -42,19 +42,20 @@ def _read_cubin_file(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def name_matches(name: str, part: str | None) -> bool:
-    """Whether `--kernel PART` selects the kernel of this mangled name."""
-    return not part or part in name or part in demangle(name)
-
-
 def abridged(name: str) -> str:
     return name[:_LONGEST_NAME] + "..." * (len(name) > _LONGEST_NAME)
 
 
 def names_listed(names: Iterable[str]) -> str:
-    there = list(map(abridged, dict.fromkeys(names)))
-    if len(there) > _MOST_NAMED:
-        there[_MOST_NAMED:] = [f"and {len(there) - _MOST_NAMED:,} more"]
+    """The first few kernels, each by its short name if `--kernel` would take that for no other."""
+    every = list(dict.fromkeys(names))
+    short = short_names(every)
+    there = [
+        short[name] if sum(name_matches(each, short[name]) for each in every) == 1 else abridged(name)
+        for name in every[:_MOST_NAMED]
+    ]
+    if len(every) > _MOST_NAMED:
+        there.append(f"and {len(every) - _MOST_NAMED:,} more")
     return ", ".join(there)
 
 
@@ -152,7 +153,7 @@ def read_kernels(
 
     `left_out` is told of code that is skipped though the user did not exclude it. `warn` gets other warnings.
     """
-    targets, wanted = parse_targets(arch) if arch else Targets(), functools.partial(name_matches, part=name)
+    targets, wanted = parse_targets(arch) if arch else Targets(), functools.partial(name_matches, text=name)
     kind = format_of(path)
     cubins: Iterable[tuple[str, bytes]]
     if kind is Format.CUBIN:

@@ -11,7 +11,7 @@ import click
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.architectures import listed
 from pushtrace.sass.cubin.control import control_of
-from pushtrace.sass.cubin.files import abridged, name_matches, names_listed, no_such_kernel
+from pushtrace.sass.cubin.files import abridged, names_listed, no_such_kernel
 from pushtrace.sass.cubin.formats import Format, format_of
 from pushtrace.sass.cubin.kernel import Kernel
 from pushtrace.sass.ir.notation import format_control
@@ -20,6 +20,7 @@ from pushtrace.sass.patch.apply import Edit, Patched, patched_words, require_acc
 from pushtrace.sass.patch.edits import Request, parse_edit, read_json_edits
 from pushtrace.sass.patch.output import CUBIN_SUFFIX, patched_file
 from pushtrace.sass.tools import MissingToolError
+from pushtrace.text.names import name_matches
 from pushtrace.text.output import check_output, output_file
 from pushtrace.text.parameters import example
 from pushtrace.text.terminal import print_lines, printable, warn
