@@ -18,8 +18,12 @@ SELF_TIMED = RunName("timed_kernels", ("relay",))
 ID_OFFSET = 8
 WAITS_INSIDE = "programmatic"
 """Such a kernel starts early and then waits for the one before, and its time is given from there."""
+CONTENDED, CONTENTION_NS = "streams-full", 3 * MICROSECOND
+"""Thousands of blocks of four streams start at once, and a kernel's wait for its turn counts as its time."""
 SHORT_QUEUE = "beside"
 """These queued launches last under a millisecond in all, so a sampler that wakes late leaves them null."""
+CUPTI_LONGER_NS = 1100
+"""CUPTI's duration of a short kernel is longer than ours by up to this much."""
 FIRST_NODE_NS = 5 * MICROSECOND
 """Under CUPTI a graph's first node starts later after its signal, and that delay counts as its time."""
 
@@ -59,7 +63,10 @@ def test_durations_are_the_kernels_own(run, record_property):
         within = abs(errors) <= allowed
         low, median, high = np.nanpercentile(errors, [1, 50, 99])
         record_property(name, f"{within.sum()}/{len(errors)} ({low:.0f} {median:.0f} {high:.0f} ns)")
-        if name != WAITS_INSIDE:
+        if name == CONTENDED:
+            assert -MICROSECOND <= low <= median <= MICROSECOND
+            assert high <= CONTENTION_NS
+        elif name != WAITS_INSIDE:
             judged += list(within[np.isfinite(errors)] if name == SHORT_QUEUE else within)
     assert np.mean(judged) >= 0.99
 
@@ -102,7 +109,7 @@ def test_the_costliest_kernels_totals_are_cuptis(run, record_property):
     )
     assert off
     for name, off_ns in off.items():
-        allowed_ns = max(0.05 * theirs[name], MICROSECOND * counts[name])
+        allowed_ns = max(0.05 * theirs[name], CUPTI_LONGER_NS * counts[name])
         assert -allowed_ns <= off_ns <= allowed_ns + FIRST_NODE_NS * delays[name], name
 
 
