@@ -9,13 +9,14 @@ from pushtrace.driver.commands import LARGEST_INLINE_WRITE
 from pushtrace.driver.device_state import DeviceState
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.cubin import read_cubin
+from pushtrace.text.phrases import first_few
 
 _NAMES_SHOWN = 8
 
 
 def _unknown(kind: str, name: str, known: Iterable[str]) -> PushtraceError:
     names = sorted(known, key=lambda each: (name not in each, each))
-    listed = ", ".join(names[:_NAMES_SHOWN]) + ", ..." * (len(names) > _NAMES_SHOWN)
+    listed = first_few(names, _NAMES_SHOWN)
     return PushtraceError(
         f"the module has no {kind} {name}: " + (f"it has {listed}" if names else "it has none")
     )

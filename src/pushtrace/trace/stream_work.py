@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.catalog import MEMORY_KINDS
 from pushtrace.trace.columns import Mask, Rows, distinct, lookup
+from pushtrace.trace.masks import is_own_kernel
 from pushtrace.trace.schema import Op, Operations
 from pushtrace.trace.signature import PER_THREAD_STREAM, Kind
 
@@ -84,10 +85,10 @@ class StreamWork(NamedTuple):
         entry = operations.entry.astype(np.intp)
         call = entries.call[entry].astype(np.intp)
         streams = lookup(np.where(calls.has_stream, calls.stream.view(np.int64), -1), call, -1)
-        is_own_kernel = (operations.op == Op.LAUNCH) & ~operations.is_internal
+        is_kernel = is_own_kernel(operations)
         direction = operations.src_memory.astype(np.int64) * len(_PLACES) + operations.dst_memory
         cases = {
-            _UNNAMED: is_own_kernel,
+            _UNNAMED: is_kernel,
             _FIRST_DIRECTION: operations.op == Op.COPY,
             _FILL: (operations.op == Op.FILL) | lookup(calls.kind == Kind.MEMSET, call, False),
             _COPY: lookup(calls.kind == Kind.COPY, call, False),
@@ -100,9 +101,9 @@ class StreamWork(NamedTuple):
             entries.gpu[entry],
             streams,
             lookup(calls.thread, call, 0) * (streams == PER_THREAD_STREAM),
-            operations.kernel * is_own_kernel,
+            operations.kernel * is_kernel,
             descriptions + direction * (operations.op == Op.COPY),
-            ~is_own_kernel,
+            ~is_kernel,
             operations.gpu_begin_ns,
             operations.gpu_end_ns,
             operations.is_begin_derived,

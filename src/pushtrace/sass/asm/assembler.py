@@ -19,6 +19,7 @@ from pushtrace.sass.cubin.control import INSTRUCTION_BYTES, control_of, with_con
 from pushtrace.sass.cubin.disassembly import SYMBOL, disassemble_words
 from pushtrace.sass.cubin.kernel import Kernel
 from pushtrace.sass.ir.syntax import mnemonic_of
+from pushtrace.text.phrases import first_few_counted
 
 _RAW_WORD = re.compile(r"\.word 0x([0-9a-fA-F]{1,32})")
 _NAMES_AN_OFFSET = re.compile(r"(?:@\S+ )?(?:BRA|BRXU?|BSSY|CALL\.REL|RET\.REL|LEPC|WARPSYNC\.COLLECTIVE)\b")
@@ -141,9 +142,8 @@ def _require_raw_branches_unchanged(layouts: Sequence[Layout], texts: Mapping[in
 def _first_of(refused: Mapping[int, str]) -> LineError:
     (line, reason), *others = refused.items()
     if others:
-        named = ", ".join(str(other) for other, _ in others[:_LINES_NAMED])
-        more = f" and {len(others) - _LINES_NAMED:,} more" * (len(others) > _LINES_NAMED)
-        reason += f" (also refused: line {named}{more})"
+        named = first_few_counted([str(other) for other, _ in others], _LINES_NAMED)
+        reason += f" (also refused: line {named})"
     return LineError(line, reason)
 
 

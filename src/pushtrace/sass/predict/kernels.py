@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Generator
 from pathlib import Path
 
-from pushtrace.capsule.folder import is_capsule
 from pushtrace.errors import PushtraceError
 from pushtrace.sass.architectures import parse_targets
 from pushtrace.sass.cubin.files import abridged
@@ -13,6 +12,7 @@ from pushtrace.sass.cubin.formats import is_recording
 from pushtrace.sass.cubin.kernel import Kernel
 from pushtrace.sass.options import kernels_of
 from pushtrace.text.names import demangle
+from pushtrace.text.phrases import first_few
 from pushtrace.text.terminal import warn
 from pushtrace.trace.selection import Selection
 
@@ -56,7 +56,7 @@ def chosen_kernels(path: Path, selection: Selection, arch: str | None, *, for_on
         warn(f"{abridged(names[0])} has {len(kernels)} versions: this is the first, in {kernels[0].origin}")
         return kernels[:1]
     why = f"{for_one[0]} is for one kernel" if for_one else f"at most {MOST_KERNELS} are predicted at once"
-    examples = ", ".join(map(abridged, names[:_MOST_NAMED])) + ", ..." * (len(names) > _MOST_NAMED)
-    if is_recording(path) and not is_capsule(path) and not name:
+    examples = first_few(list(map(abridged, names)), _MOST_NAMED)
+    if is_recording(path) and not name:
         examples = "those that `pushtrace stats --by kernel` ranks by GPU time"
     raise PushtraceError(f"{path} has several kernels, and {why}: choose with --kernel among {examples}")

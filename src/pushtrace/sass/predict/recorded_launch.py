@@ -18,6 +18,7 @@ from pushtrace.sass.predict.paths.launch import Sizes
 from pushtrace.text.progress import progress
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.catalog import Catalog
+from pushtrace.trace.joins import mapped
 from pushtrace.trace.reader import ProcessReader, open_run
 from pushtrace.trace.schema import Op, Operations, Want
 from pushtrace.trace.selection import Selection, Selector
@@ -57,8 +58,7 @@ def _sizes(sizes: ArrayLike) -> Sizes:
 
 def _overlapped(batch: Batch, launches: Operations) -> NDArray[np.bool_]:
     begins, ends = launches.gpu_begin_ns, launches.gpu_end_ns
-    channels, places = np.unique(batch.entries.channel[launches.entry], return_inverse=True)
-    gpus = np.array([batch.catalog.channels[each].gpu for each in channels])[places]
+    gpus = mapped(batch.entries.channel[launches.entry], lambda number: batch.catalog.channels[number].gpu)
     running = np.zeros(len(begins), np.int64)
     for gpu in np.unique(gpus):
         own = (gpus == gpu) & (begins > 0) & (ends > begins)

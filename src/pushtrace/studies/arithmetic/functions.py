@@ -85,9 +85,11 @@ def _rank(values: Floats) -> NDArray[np.int64]:
 def compare(cubin: bytes, function: str, checksums: Mapping[int, str]) -> Iterator[Agreement]:
     """Count the differences in some blocks, given the GPU's checksum of each."""
     suspects = [block for block, each in checksums.items() if each != model_checksum(function, block)]
-    different, worst_ulps, examples = 0, 0, list[Difference]()
-    if suspects:
-        device = Device(cubin)
+    compared = len(checksums) * CHECKSUM_BLOCK
+    if not suspects:
+        yield Agreement(function, compared, different=0, worst_ulps=0, examples=[])
+        return
+    device, different, worst_ulps, examples = Device(cubin), 0, 0, list[Difference]()
     for block in suspects:
         x = block_inputs(block)
         gpu, ours = device.apply(function, x), model(function, x)
@@ -96,7 +98,7 @@ def compare(cubin: bytes, function: str, checksums: Mapping[int, str]) -> Iterat
         if len(examples) < MOST_EXAMPLES:
             operand, *results = (int(each.view(np.uint32)[ulps.argmax()]) for each in (x, gpu, ours))
             examples.append(Difference([operand], *results))
-    yield Agreement(function, len(checksums) * CHECKSUM_BLOCK, different, worst_ulps, examples)
+    yield Agreement(function, compared, different, worst_ulps, examples)
 
 
 def combined(parts: Sequence[Agreement]) -> Agreement:

@@ -19,7 +19,7 @@ Sizes = tuple[int, int, int]
 class Launch:
     """The launch of one block. Offsets are in bytes from the kernel's start."""
 
-    block: tuple[int, int, int] = (WARP_SIZE, 1, 1)
+    block: Sizes = (WARP_SIZE, 1, 1)
     arguments: Mapping[int, int] = field(default_factory=dict)
     """Any of the parameters, by index, as their bits."""
     loops: Mapping[int, int] = field(default_factory=dict)
@@ -30,9 +30,9 @@ class Launch:
     """Whether each is taken, by its offset."""
     span: tuple[int, int] | None = None
     """The first and last offset to time."""
-    grid: tuple[int, int, int] = (1, 1, 1)
+    grid: Sizes = (1, 1, 1)
     """In blocks."""
-    cluster: tuple[int, int, int] = (1, 1, 1)
+    cluster: Sizes = (1, 1, 1)
     recorded_arguments: bytes = b""
     """All the parameters, as a recorded launch passed them."""
     shared_bytes: int | None = None
@@ -46,7 +46,7 @@ def most_threads(kernel: Kernel) -> int:
     return math.prod(info.largest_block) if info and info.largest_block else MOST_THREADS
 
 
-def check_block(kernel: Kernel, block: tuple[int, int, int]) -> None:
+def check_block(kernel: Kernel, block: Sizes) -> None:
     shown, info = "x".join(map(str, block)), kernel.info()
     if min(block) < 1 or math.prod(block) > MOST_THREADS:
         raise PushtraceError(f"a block cannot be {shown}: give one of 1 to {MOST_THREADS} threads")

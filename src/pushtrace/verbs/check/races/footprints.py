@@ -19,6 +19,7 @@ from pushtrace.sass.cubin.bare import uploaded_kernel
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.catalog import Catalog
 from pushtrace.trace.columns import I32, I64, U8, U64, Bool, Columns, I64x3, Mask, Rows, any_by
+from pushtrace.trace.joins import mapped
 from pushtrace.trace.schema import Op
 from pushtrace.verbs.check.races.allocations import Allocation
 from pushtrace.verbs.check.races.transfers import ADDRESS_LIMIT, Transfer
@@ -136,9 +137,8 @@ class Footprints:
         operations, numbers = batch.operations.rows[rows], self._numbers
         is_kernel = (operations["op"] == Op.LAUNCH) | (operations["op"] == Op.CONDITIONAL)
         columns = {name: operations[name] for name in _Shapes.dtype.names or () if name != "compute_class"}
-        channels, of_row = np.unique(batch.entries.channel[operations["entry"]], return_inverse=True)
-        classes = np.array([self._compute_class(each) for each in channels.tolist()])
-        shapes = _Shapes.of(**columns, compute_class=classes[of_row]).rows
+        classes = mapped(batch.entries.channel[operations["entry"]], self._compute_class)
+        shapes = _Shapes.of(**columns, compute_class=classes).rows
         shapes["address"][is_kernel] = shapes["source"][is_kernel] = 0
         starts = operations["arguments_at"]
         ends = np.where(starts < 0, starts, starts + operations["bytes"])
