@@ -142,9 +142,17 @@ def test_truncation_to_any_size(fake: Fake, size: int, ring_size: int) -> None:
     stopped(run, FileFlag.FAULTED, "was truncated")
 
 
+@pytest.mark.parametrize("situation", ["refill", "refill_and_work"])
+def test_a_truncation_that_growing_has_filled_with_zeros(fake: Fake, situation: str) -> None:
+    stopped(
+        fake.capture("truncated", "recording", MIB, situation, env=NO_LOG), FileFlag.FAULTED, "was truncated"
+    )
+
+
 def test_the_gpu_gets_nothing_that_was_read_back_from_the_file(fake: Fake) -> None:
     run = fake.capture("truncated", "recording", 0, "zeroed", env=NO_LOG)
     assert (run.status, "launches gave" in run.stdout) == (0, True), run.stderr
+    assert not run.warnings
 
 
 @pytest.mark.parametrize("situation", ["plain", "blocked", "idle"])

@@ -45,6 +45,7 @@ static struct sink {
     OWN_CACHE_LINE struct lock growing;
     uint64_t prepared; /* the position up to which the window is ready */
     _Atomic uint32_t steps_begun; /* the housekeeper sleeps on this */
+    _Atomic uint64_t step_record; /* the position of the record that began the latest step, or 0 */
 } sink;
 
 /* A whole file with only the header and the facts, to put in the place of one that was truncated to less. */
@@ -139,6 +140,12 @@ static bool header_is_intact(void)
 {
     const struct file_header *header = sink.storage.header;
     return header->start_realtime_ns == spare.header.start_realtime_ns && header->end >= spare.header.end;
+}
+
+/* A cut that comes just before the file grows is filled with zeros, and only a lost record shows it. */
+static bool record_is_intact(uint64_t position)
+{
+    return sink.is_ring || !position || ((const struct record *)address_of(position))->size;
 }
 
 static bool prepare(uint64_t from, uint64_t to)
@@ -384,6 +391,8 @@ void *sink_reserve(size_t size)
     record->size = (uint32_t)size;
     atomic_signal_fence(memory_order_seq_cst);
     if (begins_step) {
+        if (!record_is_intact(atomic_exchange(&sink.step_record, start)))
+            stop_for_truncation();
         sink.steps_begun++;
         futex_wake(&sink.steps_begun);
     }
@@ -428,7 +437,8 @@ void sink_set_flag(enum file_flag flag)
     int saved_errno = errno;
     if (flag == FILE_USED_DRIVER)
         copy_facts_to_spare();
-    if (flag == FILE_EXITED && (!header_is_intact() || storage_has_shrunk(&sink.storage)))
+    if (flag == FILE_EXITED &&
+        (!header_is_intact() || storage_has_shrunk(&sink.storage) || !record_is_intact(sink.step_record)))
         stop_for_truncation();
     if (flag == FILE_EXITED)
         update_ring();

@@ -132,7 +132,9 @@ static void *zero_newest_records(void *unused)
 
     for (uint64_t end; !has_ended;) {
         REQUIRE(pread(file, &end, sizeof end, END_OFFSET) == sizeof end);
-        REQUIRE(pwrite(file, zeros, sizeof zeros, (off_t)(end - sizeof zeros)) == sizeof zeros);
+        /* The recorder would stop if it found zeros in a record that begins one of its steps. */
+        if (end % (64 << 10) > 8 << 10)
+            REQUIRE(pwrite(file, zeros, sizeof zeros, (off_t)(end - sizeof zeros)) == sizeof zeros);
     }
     return unused;
 }
@@ -147,6 +149,24 @@ static void zeroed(void)
     check(&job);
     has_ended = true;
     pthread_join(thread, NULL);
+}
+
+/* This is what a cut leaves if it comes just before the recorder grows the file. */
+static void refill(void)
+{
+    static const char zeros[4096];
+    int file = open(path, O_RDWR);
+
+    launch(&job, LAUNCHES);
+    check(&job);
+    for (off_t at = size, end = lseek(file, 0, SEEK_END); at + (off_t)sizeof zeros <= end; at += sizeof zeros)
+        REQUIRE(pwrite(file, zeros, sizeof zeros, at) == sizeof zeros);
+}
+
+static void refill_and_work(void)
+{
+    refill();
+    launch(&job, LAUNCHES);
 }
 
 static void after_a_lap(void)
@@ -191,7 +211,7 @@ static void own_crash(void)
 static const struct scenario situations[] = {
     {"plain", cut_and_work}, SCENARIO(blocked), SCENARIO(blocked_raw), SCENARIO(exit_in_handler), SCENARIO(idle),
     SCENARIO(outside_calls), SCENARIO(among_threads), SCENARIO(after_a_lap), SCENARIO(own_handler),
-    SCENARIO(own_crash), SCENARIO(zeroed),
+    SCENARIO(own_crash), SCENARIO(zeroed), SCENARIO(refill), SCENARIO(refill_and_work),
 };
 
 int main(int argc, char **argv)
