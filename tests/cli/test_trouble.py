@@ -59,6 +59,7 @@ def test_whole_records_are_still_given(run: Run, verb: list, tmp_path: Path, har
     result = run(*verb, path)
     assert (result.status, result.stderr.count("\n")) == (2, 1)
     assert harm in result.stderr
+    assert "nothing lost" not in result.stdout
     if "-o" in verb:
         result = run("stats", tmp_path / "out")
         assert "INCOMPLETE" in result.stdout

@@ -7,6 +7,7 @@ from pushtrace.hw.classes import engine_role
 from pushtrace.text.tables import table_lines
 from pushtrace.text.terminal import printable
 from pushtrace.text.units import counted, measured_duration, moment, size
+from pushtrace.trace.health import breakage
 from pushtrace.trace.idle import may_have_times, why_no_times
 from pushtrace.trace.layout import FileFlag
 from pushtrace.trace.reader import ProcessReader, Run
@@ -53,7 +54,7 @@ def _totals_line(totals: Totals) -> str:
             f"{doorbells} trapped, the relayed ones not observed" if is_mixed else "doorbells not observed"
         )
     state = "complete" if run.complete and not run.lost else "INCOMPLETE"
-    lost = f"{run.lost:,} LOST" if run.lost else "nothing lost"
+    lost = f"{run.lost:,} LOST" if run.lost else "DAMAGED" if breakage(run) else "nothing lost"
     sent = f"{counted(totals.entries, 'entry', 'entries')}, {size(totals.bytes)} of commands"
     return f"{sent}; {run.mode} mode, {doorbells}; {state}, {lost}"
 
