@@ -7,13 +7,16 @@ uint32_t core_schema_checksum(void)
 
 void core_find_records(const uint8_t *data, size_t size, uint64_t *starts, struct found_records *found)
 {
-    size_t position = 0, count = 0;
+    size_t position = 0, count = 0, written = 0;
     struct record_view record;
     enum framing framing;
-    for (; (framing = next_record(data, size, &position, &record)) == FRAMING_RECORD; count++)
+    for (; (framing = next_record(data, size, &position, &record)) == FRAMING_RECORD; count++) {
+        size_t start = (size_t)(record.bytes - data);
         if (starts)
-            starts[count] = (uint64_t)(record.bytes - data);
-    *found = (struct found_records){count, position, record.size, framing == FRAMING_DAMAGE};
+            starts[count] = start;
+        written += record.type == RECORD_UNFINISHED ? 0 : position - start;
+    }
+    *found = (struct found_records){count, position, record.size, framing == FRAMING_DAMAGE, written != position};
 }
 
 struct pass *core_open_counts(const uint8_t *header)

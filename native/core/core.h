@@ -32,6 +32,7 @@ struct found_records {
     size_t end;     /* of the whole records, with their padding */
     size_t claimed; /* the size that the next record claims, or 0 */
     bool is_damaged; /* no record can have that size */
+    bool has_unwritten; /* before `end` lie zeros or unfinished records */
 };
 
 /* Finds the whole records at the start of `data`. `starts` is NULL, or has room for `size / 8` offsets. */

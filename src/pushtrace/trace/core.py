@@ -31,7 +31,13 @@ _bytes_at: Callable[[int, int], bytes] = ctypes.PYFUNCTYPE(ctypes.py_object, c_v
 
 
 class FoundRecords(ctypes.Structure):
-    _fields_ = (("count", c_size_t), ("end", c_size_t), ("claimed", c_size_t), ("is_damaged", c_bool))
+    _fields_ = (
+        ("count", c_size_t),
+        ("end", c_size_t),
+        ("claimed", c_size_t),
+        ("is_damaged", c_bool),
+        ("has_unwritten", c_bool),
+    )
 
 
 class PacketCounts(ctypes.Structure):
@@ -93,9 +99,10 @@ def library() -> ctypes.CDLL:
     return declare(core, _PROTOTYPES)
 
 
-def find_records(data: bytes) -> FoundRecords:
+def find_records(data: bytes | bytearray) -> FoundRecords:
     found = FoundRecords()
-    library().core_find_records(data, len(data), None, byref(found))
+    start = data if isinstance(data, bytes) else (ctypes.c_char * len(data)).from_buffer(data)
+    library().core_find_records(start, len(data), None, byref(found))
     return found
 
 

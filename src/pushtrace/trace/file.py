@@ -10,6 +10,7 @@ from pushtrace.errors import PushtraceError
 from pushtrace.trace import layout, packed
 from pushtrace.trace.blocks import BLOCK_BYTES, Block, Damage, block_at_start, counted, expand
 from pushtrace.trace.layout import FileFlag, Header, Record
+from pushtrace.trace.locks import Writer
 from pushtrace.trace.ring import Ring, read_ring
 
 __all__ = ["Damage", "RecordFile", "read_header"]
@@ -68,9 +69,10 @@ class RecordFile:
             self._status = path.stat()
             self.header = read_header(path)
             self.size = path.stat().st_size
+            self._writer = Writer(path, self.header)
             if self.header.ring_bytes:
                 with self._open() as file:
-                    self._ring = read_ring(file, self.header)
+                    self._ring = read_ring(file, self.header, self._writer)
                 self.header = self._ring.header
         except FileNotFoundError:
             raise PushtraceError(f"{path} does not exist: make a recording with `pushtrace record`") from None
@@ -139,6 +141,8 @@ class RecordFile:
     def _raw_blocks(self) -> Iterator[Block]:
         position, wanted = self.header.size, BLOCK_BYTES
         while data := self._read(position, wanted):
+            if self._writer.wait_for(data):
+                continue
             block, damage = block_at_start(data)
             yield block
             if damage:

@@ -1,7 +1,6 @@
 """A recording's folder: finding its files, and replacing them with new ones."""
 
 import contextlib
-import errno
 import os
 import shutil
 import weakref
@@ -14,6 +13,7 @@ from pushtrace.text.output import PARTIAL, put_in_place, sync, temporary_file
 from pushtrace.trace import runs
 from pushtrace.trace.file import read_header
 from pushtrace.trace.layout import FileFlag
+from pushtrace.trace.locks import is_locked, share_lock
 
 REASON_FILE = "nothing-recorded.txt"
 """Left in place of a recording, with the reason that there is none."""
@@ -48,27 +48,12 @@ def controls_in(folder: Path) -> list[Path]:
     return sorted(folder.glob(CONTROL_PREFIX + "*"))
 
 
-def _share_lock(descriptor: int) -> None:
-    with contextlib.suppress(ImportError):  # Nothing records on a system without this module.
-        import fcntl
-
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-
-
 def is_in_use(path: Path) -> bool:
     """Whether the `record` that made a control file, or the process that made a recording, still runs."""
-    try:
-        if not path.is_file():
+    with contextlib.suppress(PushtraceError, OSError):
+        if not path.is_file() or read_header(path).flags & FileFlag.PACKED:
             return False
-        with contextlib.suppress(PushtraceError):
-            if read_header(path).flags & FileFlag.PACKED:
-                return False
-        with path.open("rb") as file:
-            _share_lock(file.fileno())
-    except OSError as error:
-        # This includes a file system without locks, where we cannot tell.
-        return error.errno != errno.ENOENT
-    return False
+    return is_locked(path)
 
 
 class ReadLock:
@@ -78,7 +63,7 @@ class ReadLock:
         with contextlib.suppress(OSError):
             descriptor = os.open(folder, os.O_RDONLY)
             weakref.finalize(self, os.close, descriptor)
-            _share_lock(descriptor)
+            share_lock(descriptor)
 
 
 def make(folder: Path) -> None:

@@ -33,6 +33,8 @@ class RecordTable:
         self.has_gaps = size != np.sum((headers["size"] + ALIGNMENT - 1) // ALIGNMENT) * ALIGNMENT
         """Some bytes are in no whole record."""
         is_finished = headers["type"] != RecordType.UNFINISHED
+        self.unfinished = len(headers) - np.count_nonzero(is_finished)
+        """How many records have no row, since they are not finished."""
         self.start = starts[: found.count][is_finished]
         self.size, self.type, self.flags = (headers[name][is_finished] for name in ("size", "type", "flags"))
 

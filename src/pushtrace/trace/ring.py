@@ -6,6 +6,7 @@ from typing import BinaryIO, NamedTuple
 from pushtrace.trace import layout
 from pushtrace.trace.blocks import BLOCK_BYTES, Damage, blocks_from, compress
 from pushtrace.trace.layout import FileFlag, Header
+from pushtrace.trace.locks import Writer
 
 _ATTEMPTS = 20
 _FASTEST_LEVEL = -1
@@ -44,16 +45,19 @@ def _copy_ring(file: BinaryIO, header: Header) -> tuple[bytearray, bool]:
     return data, is_whole and _read(file, layout.RING_OFFSET, size - before_wrap, data)
 
 
-def read_ring(file: BinaryIO, opened: Header) -> Ring:
+def read_ring(file: BinaryIO, opened: Header, writer: Writer) -> Ring:
     """The writer moves `oldest` before it reuses space, so what lies past it after the copy was sound."""
     from pushtrace.trace.ring_window import Window  # It needs NumPy, which other files can do without.
 
     for _ in range(_ATTEMPTS):
         before = _steady_header(file)._replace(ring_bytes=opened.ring_bytes)
-        ring, is_whole = _copy_ring(file, before)
-        after = _steady_header(file)
-        overtaken = after.oldest - before.oldest
-        del ring[: max(overtaken, 0)]
+        while True:
+            ring, is_whole = _copy_ring(file, before)
+            after = _steady_header(file)
+            overtaken = after.oldest - before.oldest
+            del ring[: max(overtaken, 0)]
+            if not writer.wait_for(ring):
+                break
         if not overtaken or len(ring) >= opened.ring_size // 2:
             break
     kept = bytearray()

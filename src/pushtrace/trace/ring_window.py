@@ -80,3 +80,5 @@ class Window:
             )
         for pieces in (*still_open, ring.encoded(self._new)):
             yield from pieces
+        # The check of the file's counts allows one missing entry for each of these.
+        yield layout.encode_record((RecordType.UNFINISHED, 0, b"")) * ring.unfinished
