@@ -13,7 +13,7 @@ from pushtrace.sass.cubin.control import NOP, Control, with_control, word_bytes,
 from pushtrace.sass.cubin.files import read_kernels
 from pushtrace.sass.frozen import info_from_launch
 from pushtrace.sass.options import kernels_of
-from pushtrace.trace import layout
+from pushtrace.trace import core, layout
 from pushtrace.trace.file import RecordFile
 from pushtrace.trace.selection import Selection
 from tests import streams
@@ -92,6 +92,13 @@ def test_the_programs_data_is_not_kept(fake: Fake, mode: str, code: bool) -> Non
     trace = succeeded(fake.capture("script", "open", f"copy={2 * MIB}", mode=mode, code=code))
     copies = [call for call in pushtrace.open(trace).calls() if call.api.startswith("cuMemcpyHtoD")]
     assert len(copies[-1].submissions) == 2
+    assert kept_bytes(trace) == 0
+
+
+def test_a_copy_from_video_memory_leaves_no_record_for_readers_to_wait_for(fake: Fake) -> None:
+    trace = succeeded(fake.capture("script", "open", f"copy_within_during_capture={MIB}", code=True))
+    blocks = RecordFile(pushtrace.open(trace).processes[0].path).blocks()
+    assert not any(core.find_records(block.data).has_unwritten for block in blocks)
     assert kept_bytes(trace) == 0
 
 

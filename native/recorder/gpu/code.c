@@ -85,10 +85,11 @@ static void keep(const struct entry_record *entry, const struct copy *copy)
     uint64_t dst = address_of(copy->dst);
     if (!source.start || !copy->bytes || copy->bytes > LARGEST_UPLOAD || (dst | copy->bytes) % CODE_ALIGNMENT)
         return;
-    if (!is_within_bounds(copy->bytes))
+    /* A source in video memory is no upload, and live readers would wait for a record that is left unfinished. */
+    uint32_t word;
+    if (!mappings_read(&word, (struct range){source.start, sizeof word}) || !is_within_bounds(copy->bytes))
         return;
     struct code_record *record = sink_reserve(sizeof *record + copy->bytes);
-    /* A source in video memory is no upload. Readers skip the record that is left unfinished. */
     if (!record || !mappings_read(record->bytes, source))
         return;
     record->record.flags = entry->record.flags & RECORD_KEPT;

@@ -102,6 +102,20 @@ STEP(copy)
     free(zeros);
 }
 
+/* Whatever is sent while a stream is captured counts as set-up. */
+STEP(copy_within_during_capture)
+{
+    size_t size = (size_t)atol(operand);
+    CUstream other = new_stream();
+    CUdeviceptr address;
+    CUgraph captured;
+
+    CU(cuMemAlloc_v2(&address, 2 * size));
+    CU(cuStreamBeginCapture_v2(job.stream, 0));
+    CU(cuMemcpyDtoDAsync_v2(address, address + size, size, other));
+    CU(cuStreamEndCapture(job.stream, &captured));
+}
+
 STEP(churn_streams)
 {
     for (int i = atoi(operand); i > 0; i--)
@@ -309,7 +323,7 @@ static const struct scenario steps[] = {
     NAMED(unload_another), NAMED(copy), NAMED(long_copy), NAMED(gate), NAMED(hang),
     NAMED(profiler), NAMED(mark), NAMED(push), NAMED(pop), NAMED(start), NAMED(end),
     NAMED(push_wide), NAMED(push_registered), NAMED(pop_domain), NAMED(pop_payload), NAMED(churn),
-    NAMED(another_context), NAMED(new_calls), NAMED(cancel), NAMED(churn_streams),
+    NAMED(another_context), NAMED(new_calls), NAMED(cancel), NAMED(churn_streams), NAMED(copy_within_during_capture),
     NAMED(file_size), NAMED(descriptors), NAMED(spare_addresses), NAMED(take_descriptors), NAMED(check_descriptors),
 };
 
