@@ -109,6 +109,16 @@ def test_what_the_writer_overtakes_during_the_copy_is_dropped(tmp_path: Path, mo
     assert process.complete
 
 
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_ring_that_turned_once_more_after_it_was_truncated(tmp_path: Path, packed: bool) -> None:
+    builder = Builder()
+    builder.set(
+        flags=FileFlag.RELAY | FileFlag.FULL | FileFlag.FAULTED, lost=1, oldest=13 << 20, kept_bytes=7800
+    )
+    process = builder.open(tmp_path, packed=packed)
+    assert (process.command, process.complete, process.lost) == (("./app",), False, 1)
+
+
 def test_a_finished_ring_that_is_cut_short_is_not_complete(tmp_path: Path) -> None:
     builder = lapped()
     assert not builder.open(tmp_path, content=builder.ring(SIZE)[:-8]).complete

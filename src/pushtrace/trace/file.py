@@ -23,7 +23,9 @@ def _sizes_agree(header: Header) -> bool:
     if header.size != layout.HEADER.size:
         return False
     if not header.ring_bytes:
-        return header.size <= header.end and not header.oldest and not header.kept_bytes
+        # A truncated ring gets a plain header, into which a thread that was turning it may still store these.
+        has_stray_members = (header.oldest or header.kept_bytes) and not header.flags & FileFlag.FAULTED
+        return header.size <= header.end and not has_stray_members
     if header.flags & FileFlag.PACKED:
         return False
     has_room = layout.RING_MARGIN < header.ring_bytes <= layout.LARGEST_RING_BYTES
