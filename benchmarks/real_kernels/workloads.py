@@ -212,49 +212,49 @@ SETS = {
         ),
     },
     "reserve": {
-        "cublas f16 4608×3584×2560 nn": lambda: cublas(F16, 4608, 3584, 2560, "nn"),
-        "cublas f16 1536×6144×5120": lambda: cublas(F16, 1536, 6144, 5120),
-        "cublas f16 2504×3504×3000 tn": lambda: cublas(F16, 2504, 3504, 3000, "tn"),
-        "cublas f16 6×1536×2048×1536 batched": lambda: cublas(F16, 1536, 2048, 1536, "nn", batch=6),
-        "cublas bf16 1280×13824×2560 bias": lambda: cublas(BF16, 1280, 13824, 2560, bias=True),
-        "cublas bf16 1152×2816×8192 tt": lambda: cublas(BF16, 1152, 2816, 8192, "tt"),
-        "cublas tf32 4096×1536×3072": lambda: cublas(F32, 4096, 1536, 3072),
-        "cublas fp8 6144×2560×6144": lambda: cublas(F8, 6144, 2560, 6144),
-        "cublas int8 2560×5120×3072": lambda: cublas(I8, 2560, 5120, 3072),
-        "cudnn attention f16 20×2560×128": lambda: cudnn_attention(F16, 20, 2560, 128),
-        "cudnn attention f16 28×3584×64 causal": lambda: cudnn_attention(F16, 28, 3584, 64, True),
-        "cudnn attention bf16 12×3072×256 causal": lambda: cudnn_attention(BF16, 12, 3072, 256, True),
-        "cudnn attention bf16 40×1792×80": lambda: cudnn_attention(BF16, 40, 1792, 80),
-        "cudnn attention f16 20×1536×128 backward": lambda: cudnn_attention(F16, 20, 1536, 128, False, True),
-        "cudnn convolution f16 48×32²×320×320": lambda: cudnn_convolution(F16, 48, 32, 320, 320),
-        "cudnn convolution tf32 64×14²×512×256": lambda: cudnn_convolution(F32, 64, 14, 512, 256),
-        "triton bf16 3584×4608×2560 128×128×64": lambda: triton_product(
-            BF16, 3584, 4608, 2560, (128, 128, 64), 8, 3, True
+        "cublas f16 4096×14336×4096": lambda: cublas(F16, 4096, 14336, 4096),
+        "cublas f16 1792×4864×3584 nn": lambda: cublas(F16, 1792, 4864, 3584, "nn"),
+        "cublas f16 3208×2808×4104 tn": lambda: cublas(F16, 3208, 2808, 4104, "tn"),
+        "cublas f16 12×1280×1280×2560 batched": lambda: cublas(F16, 1280, 1280, 2560, batch=12),
+        "cublas bf16 7168×2048×2816 bias": lambda: cublas(BF16, 7168, 2048, 2816, bias=True),
+        "cublas bf16 896×5632×5120 tt": lambda: cublas(BF16, 896, 5632, 5120, "tt"),
+        "cublas tf32 2560×3584×2304": lambda: cublas(F32, 2560, 3584, 2304),
+        "cublas fp8 5120×4096×7168": lambda: cublas(F8, 5120, 4096, 7168),
+        "cublas int8 3584×3584×5120": lambda: cublas(I8, 3584, 3584, 5120),
+        "cudnn attention f16 10×5120×128": lambda: cudnn_attention(F16, 10, 5120, 128),
+        "cudnn attention f16 14×6144×64 causal": lambda: cudnn_attention(F16, 14, 6144, 64, True),
+        "cudnn attention bf16 18×2304×192": lambda: cudnn_attention(BF16, 18, 2304, 192),
+        "cudnn attention f16 36×2816×128 causal": lambda: cudnn_attention(F16, 36, 2816, 128, True),
+        "cudnn attention f16 18×2560×64 backward": lambda: cudnn_attention(F16, 18, 2560, 64, False, True),
+        "cudnn convolution f16 16×64²×256×384": lambda: cudnn_convolution(F16, 16, 64, 256, 384),
+        "cudnn convolution tf32 40×28²×192×256": lambda: cudnn_convolution(F32, 40, 28, 192, 256),
+        "triton bf16 4608×4096×3584 128×256×64": lambda: triton_product(
+            BF16, 4608, 4096, 3584, (128, 256, 64), 8, 3, gelu=True
         ),
-        "triton bf16 5120×2560×4096 128×256×32": lambda: triton_product(
-            BF16, 5120, 2560, 4096, (128, 256, 32), 8, 5
+        "triton bf16 2816×5632×2048 128×64×64": lambda: triton_product(
+            BF16, 2816, 5632, 2048, (128, 64, 64), 4, 4, True
         ),
-        "triton f16 3584³ 256×64×64 gelu": lambda: triton_product(
-            F16, 3584, 3584, 3584, (256, 64, 64), 4, 4, gelu=True
+        "triton f16 5632×3072×2560 256×128×32": lambda: triton_product(
+            F16, 5632, 3072, 2560, (256, 128, 32), 8, 4
         ),
-        "triton tf32 2560×4096×2560 128×256×32": lambda: triton_product(
-            F32, 2560, 4096, 2560, (128, 256, 32), 8, 3
+        "triton tf32 3584×2560×3072 256×128×32": lambda: triton_product(
+            F32, 3584, 2560, 3072, (256, 128, 32), 8, 3
         ),
-        "triton fp8 4608²×3072 128×128×128": lambda: triton_product(
-            F8, 4608, 4608, 3072, (128, 128, 128), 8, 3
+        "triton fp8 6144×3584×5120 256×128×128": lambda: triton_product(
+            F8, 6144, 3584, 5120, (256, 128, 128), 8, 3
         ),
-        "triton tma bf16 3584×5120×2048 persistent": lambda: triton_tma_product(
-            BF16, 3584, 5120, 2048, (128, 128, 64), 8, 5, True
+        "triton tma f16 4608×5632×2560 persistent": lambda: triton_tma_product(
+            F16, 4608, 5632, 2560, (256, 128, 64), 8, 3, True
         ),
-        "triton tma f16 6144×2560×3584 128×256×64": lambda: triton_tma_product(
-            F16, 6144, 2560, 3584, (128, 256, 64), 8, 3
+        "triton tma bf16 3072×6656×4096 128×128×128": lambda: triton_tma_product(
+            BF16, 3072, 6656, 4096, (128, 128, 128), 8, 2
         ),
-        "triton attention bf16 20×2560×128": lambda: triton_attention(BF16, 20, 2560, 128, (128, 32), 8, 4),
-        "triton attention bf16 28×3584×64 causal": lambda: triton_attention(
-            BF16, 28, 3584, 64, (128, 64), 8, 3, True
+        "triton attention f16 10×5120×128": lambda: triton_attention(F16, 10, 5120, 128, (128, 128), 8, 2),
+        "triton attention f16 14×6144×64 causal": lambda: triton_attention(
+            F16, 14, 6144, 64, (128, 128), 8, 3, True
         ),
-        "triton tma attention bf16 12×4096×128 causal": lambda: triton_attention(
-            BF16, 12, 4096, 128, (128, 64), 8, 3, True, True
+        "triton tma attention f16 36×2816×64": lambda: triton_attention(
+            F16, 36, 2816, 64, (64, 128), 4, 3, tma=True
         ),
     },
 }
