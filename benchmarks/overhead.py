@@ -21,12 +21,12 @@ from pathlib import Path
 import long_run
 import overhead_report
 import toolkit
-from players import BASELINE, TECHNIQUES, Player
+from players import BASELINE, CONTROL, TECHNIQUES, Player
 from toolkit import ProgramError
 
 HERE = Path(__file__).resolve().parent
 PARTS = ("launches", "torch", "long")
-NEAR_BASELINE = (BASELINE, "relay", "no-times", "paused")
+NEAR_BASELINE = (BASELINE, CONTROL, "relay", "no-times", "paused")
 SLOW_FOR_LAUNCHES = ("trap", "watch", "stacks", "nsys")
 SLOW_FOR_TORCH = ("trap", "stacks", "torch.profiler")
 ROUNDS_FOR_A_SLOW_TURN = 4

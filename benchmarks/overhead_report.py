@@ -96,6 +96,7 @@ def print_ratios(machine: dict[str, object], rows: list[dict]) -> None:
         )
     print("{gpu}, driver {driver}; {cpu}, {cores} cores; Linux {linux}".format_map(machine))
     Console(width=110).print(table)
+    print("control is a second unrecorded process. Its ratios show the noise of this machine.")
     print("relay, paused and stacks ran in the default mode, auto, and count only where that chose relay.")
 
 

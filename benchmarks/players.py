@@ -17,6 +17,8 @@ import toolkit
 from toolkit import ProgramError
 
 BASELINE = "none"
+# It runs exactly as the baseline does, so its ratio shows the noise.
+CONTROL = "control"
 TIME_LIMIT_S = 60
 _POLL_S = 0.5
 # The mode to ask for, the mode that must result, and further options.
@@ -28,7 +30,7 @@ RECORDERS = {
     "watch": ("watch", "watch"),
     "stacks": ("auto", "relay", "--stacks"),
 }
-TECHNIQUES = (BASELINE, *RECORDERS, "nsys", "torch.profiler")
+TECHNIQUES = (BASELINE, CONTROL, *RECORDERS, "nsys", "torch.profiler")
 
 
 class Player(contextlib.ExitStack):
