@@ -116,14 +116,38 @@ def test_a_submission_in_several_entries_is_left_alone(rewrite):
         assert rewrite(whole)[0]
 
 
-@pytest.mark.parametrize(("join", "expected"), [(4, [2, 5]), (None, [2, 2])], ids=["kernel", "conditional"])
-def test_the_last_entry_that_a_node_tables_kernels_wait_for_expects_them(rewrite, join, expected):
-    rewrite(BINDING + RELEASE)
-    table, _ = node_table((1, [2]), (3, [2, 3]), (join, []), (6, []))
-    rewrite(table + RELEASE)
+def two_branches():
+    """The upload of a graph whose nodes 4 to 6 only a table can start, and the signal of each branch."""
     upload = node(6, 1) + node(5, 1) + node(4, 1, then=[(5, "SCHEDULE")])
     for head in (0, 2):
         upload += node(head + 1, 1) + node(head, 1, waits=1, then=[(head + 1, "SCHEDULE")])
-    rewrite(upload + RELEASE)
-    starts = [streams.schedule(node_address(head), streams.DECREMENT_DEPENDENCE) for head in (0, 2)]
+    return upload, [streams.schedule(node_address(head), streams.DECREMENT_DEPENDENCE) for head in (0, 2)]
+
+
+@pytest.mark.parametrize("table_is_late", [False, True])
+@pytest.mark.parametrize(("join", "expected"), [(4, [2, 5]), (None, [2, 2])], ids=["kernel", "conditional"])
+def test_the_last_entry_that_a_node_tables_kernels_wait_for_expects_them(
+    rewrite, join, expected, table_is_late
+):
+    """The table is written on another channel, so the relay may come to it after the QMDs."""
+    table, _ = node_table((1, [2]), (3, [2, 3]), (join, []), (6, []))
+    upload, starts = two_branches()
+    for segment in (BINDING, upload, *starts, table) if table_is_late else (BINDING, table, upload):
+        rewrite(segment + RELEASE)
     assert [rewrite(start + RELEASE)[1] for start in starts] == expected
+
+
+def test_a_late_node_table_does_not_hide_the_links_of_the_next_graph_at_its_addresses(rewrite):
+    earlier, _ = node_table((3, [1]), (4, []))
+    table, _ = node_table((1, [1]), (4, []))
+    upload, starts = two_branches()
+    for segment in (BINDING, upload, earlier, table, upload):
+        rewrite(segment + RELEASE)
+    assert rewrite(starts[0] + RELEASE)[1] == 4
+
+
+def test_a_first_launch_ahead_of_its_node_table_expects_the_nodes_that_it_uploads(rewrite):
+    rewrite(BINDING + RELEASE)
+    upload = node(4, 1) + node(1, 1) + node(0, 1, waits=1, then=[(1, "SCHEDULE")])
+    start = streams.schedule(node_address(0), streams.DECREMENT_DEPENDENCE)
+    assert rewrite(upload + start + RELEASE)[1] == 3

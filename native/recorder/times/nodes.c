@@ -6,6 +6,7 @@
 /* Of two links that need one slot, one is lost, which costs only a kernel's end. */
 struct table_link {
     uint32_t from, to;
+    uint32_t table; /* which one made it */
 };
 
 /* libcuda's node table has these, and then the edges. Each edge is the index of the node that it leads to. */
@@ -60,6 +61,23 @@ uint32_t nodes_take_link(struct nodes *nodes, uint32_t pointer)
     return link->to;
 }
 
+static bool is_linked(const struct nodes *nodes, uint32_t pointer)
+{
+    const struct table_link *link = &nodes->links[pointer % LINK_SLOTS];
+    return link->from == pointer && link->table == nodes->tables;
+}
+
+/* The table is written on a channel of its own, so the relay may have read the QMD already, or may read it next. */
+static void add_link(struct nodes *nodes, uint32_t from, uint32_t to)
+{
+    struct qmd_node *node = nodes_find(nodes, from, false);
+    nodes->links[from % LINK_SLOTS] = (struct table_link){from, to, nodes->tables};
+    if (node && node->is_resident) {
+        node->table_next = to;
+        nodes->epoch++;
+    }
+}
+
 /* A kernel starts in the entry of the last node that it waits for. All that one node starts are put in a chain. */
 void nodes_read_table(struct nodes *nodes, const uint32_t *words, size_t count)
 {
@@ -69,15 +87,16 @@ void nodes_read_table(struct nodes *nodes, const uint32_t *words, size_t count)
     for (; node_count < count / NODE_WORDS && table[node_count].all_ones == UINT32_MAX; node_count++)
         if (table[node_count].kind != KIND_KERNEL)
             return;
+    nodes->tables++;
     size_t edge = count; /* it only falls, so other data that looks like a table takes linear time */
     for (size_t i = node_count; i--;) {
         size_t first = node_count * NODE_WORDS + table[i].first_edge;
         for (edge = smaller(edge, first + table[i].edge_count); edge > first; edge--) {
             uint32_t from = table[i].pointer, to = words[edge - 1] < node_count ? table[words[edge - 1]].pointer : 0;
-            if (!to || nodes->links[to % LINK_SLOTS].from == to)
+            if (!to || is_linked(nodes, to))
                 continue;
-            nodes->links[to % LINK_SLOTS] = (struct table_link){to, nodes_take_link(nodes, from)};
-            nodes->links[from % LINK_SLOTS] = (struct table_link){from, to};
+            add_link(nodes, to, is_linked(nodes, from) ? nodes_take_link(nodes, from) : 0);
+            add_link(nodes, from, to);
         }
     }
 }

@@ -40,8 +40,8 @@ struct nodes {
     uint32_t *by_pointer; /* a hash table of indexes plus 1 */
     uint32_t *stack;
     struct table_link *links; /* until their QMDs are uploaded */
-    uint32_t count, visits;
-    uint32_t epoch; /* it rises with each upload of a resident node */
+    uint32_t count, visits, tables;
+    uint32_t epoch; /* it rises whenever a resident node is uploaded or linked */
 };
 
 bool nodes_open(struct nodes *nodes);

@@ -291,6 +291,16 @@ static void count_stamps(struct reader *reader)
     }
 }
 
+/* A first launch uploads the nodes that it runs, and the table that starts some of them may not have been read yet. */
+static struct node_span span_of_launch(struct plan *plan, struct nodes *nodes)
+{
+    size_t count = smaller(plan->signal_count, MOST_SIGNALS);
+    for (const struct edit *edit = plan->edits; edit < plan->edits + plan->edit_count && count < MOST_SIGNALS; edit++)
+        if (edit->kind == EDIT_RESIDENT_QMD)
+            plan->signalled[count++] = &nodes->at[edit->node];
+    return nodes_reach(nodes, plan->signalled, count);
+}
+
 void plan_segment(struct plan *plan, struct channel_state *state, struct nodes *nodes, const uint32_t *words,
                   size_t count)
 {
@@ -313,6 +323,5 @@ void plan_segment(struct plan *plan, struct channel_state *state, struct nodes *
     plan->may_reuse_slots |= reader.is_unusual && reader.has_signals;
     plan->can_apply = reader.has_work && !reader.is_unusual && !state->is_in_submission;
     plan->head = plan->signal_count ? plan->signalled[0] : NULL;
-    plan->span = plan->head ? nodes_reach(nodes, plan->signalled, smaller(plan->signal_count, MOST_SIGNALS))
-                            : (struct node_span){0};
+    plan->span = plan->head ? span_of_launch(plan, nodes) : (struct node_span){0};
 }
