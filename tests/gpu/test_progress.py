@@ -17,7 +17,7 @@ import pytest
 from pushtrace.trace.columns import lookup
 from pushtrace.trace.idle import IdleBuilder, IdleTime, IdleTotals
 from pushtrace.trace.idle_bounds import CLOCK_LEAD_NS, QUICK_WAIT_NS, BoundsBuilder
-from pushtrace.trace.idle_intervals import IdleTimeline
+from pushtrace.trace.idle_intervals import IdleTimeline, synchronisations
 from pushtrace.trace.operations import Acquire, Launch, Operation
 from pushtrace.trace.progress import queue_depth
 from pushtrace.trace.reader import open_run
@@ -78,11 +78,16 @@ class Compared:
     ran: dict[int, Ran]
     """By entry."""
     kernels: list[tuple[int, int]]
+    waits: list[tuple[int, int]]
 
     def idle_within(self, begin_ns: int, end_ns: int) -> IdleTotals:
         return IdleTotals(
             *(int(total[0]) for total in self.bounds.within(np.array([begin_ns]), np.array([end_ns])))
         )
+
+    def wait_after(self, end_ns: int) -> int:
+        """For how long the host went on waiting after a kernel had ended."""
+        return max((end - end_ns for begin, end in self.waits if begin < end_ns < end), default=0)
 
     def gaps(self) -> Iterable[tuple[int, int]]:
         """From the end of all kernels to the next entry, where the last entry was a kernel's: truly idle."""
@@ -98,11 +103,13 @@ class Compared:
 def compared(run: Run) -> Compared:
     run.require_success()
     process = max(open_run(run.folder / "trace").processes, key=lambda each: each.path.stat().st_size)
-    builder, bounds, sent = IdleBuilder(keeps_progress=True), BoundsBuilder(), []
+    builder, bounds, sent, waits = IdleBuilder(keeps_progress=True), BoundsBuilder(), [], []
     for batch in process.batches(builder.WANT):
         builder.add(batch)
         bounds.add(batch)
         sent += entries_in(batch)
+        calls, _ = synchronisations(batch)
+        waits += zip(calls.begin_ns.tolist(), calls.end_ns.tolist(), strict=True)
     sent.sort(key=lambda each: each.number)
     idle = builder.finish()
     progress = idle.progress
@@ -124,6 +131,7 @@ def compared(run: Run) -> Compared:
         sent,
         ran,
         [(k["start_ns"], k["end_ns"]) for k in kernels],
+        waits,
     )
 
 
@@ -214,12 +222,13 @@ def test_no_kernel_runs_in_the_time_that_is_certainly_idle(compared, record_prop
 @every_run
 def test_the_upper_bound_covers_the_gaps_after_kernels(compared, record_property):
     """A synchronisation that returns late hides some idle time, as the host cannot tell it from a wait."""
-    gaps = [(end - begin, compared.idle_within(begin, end)) for begin, end in compared.gaps()]
-    missed = [length - found.at_most_ns - found.unmeasured_ns for length, found in gaps]
-    truth = sum(length for length, _ in gaps)
+    gaps = {(begin, end): compared.idle_within(begin, end) for begin, end in compared.gaps()}
+    missed = [end - begin - found.at_most_ns - found.unmeasured_ns for (begin, end), found in gaps.items()]
+    truth = sum(end - begin for begin, end in gaps)
     record_property("gaps", f"{milliseconds(truth)} in {len(gaps)}")
     record_property("missed", f"{milliseconds(sum(missed))} in {sum(map(bool, missed))}")
-    assert sum(missed) < 0.001 * truth
+    hidden = [max(0, compared.wait_after(begin) - QUICK_WAIT_NS + ROUNDING_NS) for begin, _ in gaps]
+    assert all(ns <= allowed for ns, allowed in zip(missed, hidden, strict=True))
 
 
 @every_run
