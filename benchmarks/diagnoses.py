@@ -101,13 +101,14 @@ def _judge(name: str, folder: Path) -> tuple[str, ...]:
     explain_s = time.perf_counter() - start
     process = next(each for each in document["processes"] if each["patterns"])
     first = process["patterns"][0]
-    # A loss in only some steps is spread over all that the job timed.
-    timed_steps = steps - WARM_UP_STEPS[job.source]
-    bound_ns = first["gain_at_most_ns"] / (
-        first["steps"] if first["steps"] == process["counted_steps"] else timed_steps
-    )
     gain = ("", "", "")
-    if job.has_cure:
+    # The cure is that of the job's own cause, so it is judged by that finding's bound, first or not.
+    if job.has_cure and (own := next((p for p in process["patterns"] if p["pattern"] == job.cause), None)):
+        # A loss in only some steps is spread over all that the job timed.
+        timed_steps = steps - WARM_UP_STEPS[job.source]
+        bound_ns = own["gain_at_most_ns"] / (
+            own["steps"] if own["steps"] == process["counted_steps"] else timed_steps
+        )
         gain_ns = step_ns - _run(job, folder / f"{name}-cured", "cured")[1]
         verdict = f"{gain_ns / bound_ns:.0%}" + " ABOVE" * (gain_ns > bound_ns)
         gain = measured_duration(bound_ns), measured_duration(gain_ns), verdict

@@ -70,6 +70,17 @@ def allocations(job, _, cured):
         job.spend("cuMemAlloc_v2", 80 * US, 0x1000, MIB)
 
 
+def allocations_among_launches(job, _, cured):
+    """The launches take longer than the allocations, but only because those slow the code around them."""
+    for _ in range(8):
+        if not cured:
+            job.at(10).sleep(80 * US)
+            job.spend("cuMemAlloc_v2", 200 * US, 0x1000, MIB)
+            job.sleep(40 * US)
+        job.at(10).model(6, 2 * US, gap=(20 if cured else 30) * US)
+    job.at(11).item()
+
+
 def data_loading(job, _, cured):
     job.sleep(0 if cured else 8 * MS)
     job.at(10).model(12, 200 * US)
@@ -225,6 +236,7 @@ JOBS = {
     pageable_batch: "pageable_copies",
     scalar_uploads: "tiny_copies",
     allocations: "allocation_churn",
+    allocations_among_launches: "allocation_churn",
     data_loading: "host_stall",
     recapture: "graph_recapture",
     slow_query: "slow_calls",

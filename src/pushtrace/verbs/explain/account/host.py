@@ -36,6 +36,8 @@ _STALL_NS = 1_000_000
 """This long without a driver call is a stall. A framework's own code between two launches takes less."""
 _STALL_SHARE, _SHORTEST_STALL_NS = 0.1, 100_000
 """Beside a copy or a wait, where the program's own code runs, this share of a short step is a stall too."""
+_LONGEST_COLD_NS = 500_000
+"""After an allocation, PyTorch's next twelve launches took 20 to 70% longer. That is about this long."""
 _LAUNCHING = (Cause.LAUNCHES, Cause.GRAPH_LAUNCHES)
 _CLAIMS = (
     Cause.ALLOCATION,
@@ -96,6 +98,15 @@ def _awaited_until(work: Work, cause: NDArray[np.uint8], last: Rows, following: 
     return np.where(lookup(work.begin_ns, following, 0) >= ended_ns, ended_ns, 0)
 
 
+def _beside_allocation(work: Work, cause: NDArray[np.uint8], stretch_ns: Times) -> Mask:
+    """The stretches that lead to a slow allocation or free, or follow one, and are shorter than it.
+
+    They hold the allocator's own code, and the next launch's, which the kernel module has left cold.
+    """
+    slow_ns = work.host_ns * ((cause == Cause.ALLOCATION) & (work.host_ns >= SLOW_CALL_NS))
+    return stretch_ns < np.maximum(slow_ns, previous(slow_ns, 0))
+
+
 def _pieces(work: Work, calls: CallCauses, stall_ns: int) -> _Pieces:
     rows = _feeding_rows(work)
     work, cause, in_capture = work[rows], calls.cause[rows], calls.in_capture[rows]
@@ -121,8 +132,8 @@ def _pieces(work: Work, calls: CallCauses, stall_ns: int) -> _Pieces:
     is_stall = (quiet_ns >= np.where(among_launches, _STALL_NS, stall_ns)) & ~in_capture
     stretches["blocks"] = polls_again | is_awaiting
     stretches["cause"] = np.select(
-        [polls_again, is_stall, is_awaiting],
-        [cause, Cause.HOST_STALLS, Cause.READBACKS],
+        [polls_again, is_stall, is_awaiting, _beside_allocation(work, cause, quiet_ns) & ~in_capture],
+        [cause, Cause.HOST_STALLS, Cause.READBACKS, Cause.ALLOCATION],
         _causes_before(cause, in_capture, last, following),
     )
     stretches["row"] = np.where(is_awaiting & ~is_stall, lookup(rows, last, -1), rows)
@@ -153,6 +164,14 @@ def _pool_releases(pieces: _Pieces, idle_ns: Times, frees_to_pool: Mask) -> tupl
     latest = previous(latest_where(is_free | pieces.blocks), -1)
     waits = np.flatnonzero(pieces.blocks & (idle_ns >= SLOW_CALL_NS) & lookup(is_free, latest, False))
     return waits, pieces.row[latest[waits]]
+
+
+def _slowed_by_allocation(pieces: _Pieces) -> Mask:
+    """The launches that follow a slow allocation or free, for as long as that took. They too run cold."""
+    lengths_ns = np.diff(pieces.begin_ns, append=pieces.begin_ns[-1])
+    is_slow = (pieces.cause == Cause.ALLOCATION) & (lengths_ns >= SLOW_CALL_NS)
+    until_ns = (pieces.begin_ns + lengths_ns + np.minimum(lengths_ns, _LONGEST_COLD_NS)) * is_slow
+    return is_among(pieces.cause, _LAUNCHING) & (pieces.begin_ns < np.maximum.accumulate(until_ns))
 
 
 def _covered_by_lead(hidden_ns: Times, idle_ns: Times, resets: Mask) -> Times:
@@ -239,6 +258,8 @@ class HostTime:
         if Cause.WAITS in causes:
             # Where the code that a wait returns through ends, and the next launch's begins, is not seen.
             is_own |= previous(is_own & pieces.blocks, False) & is_among(pieces.cause, _LAUNCHING)
+        if Cause.ALLOCATION in causes:
+            is_own |= _slowed_by_allocation(pieces)
         if Cause.LAUNCHES in causes:
             # A graph does without all the host's code between its kernels, however long that is.
             is_own |= pieces.is_among_launches
