@@ -113,8 +113,6 @@ def compared(run: Run) -> Compared:
     sent.sort(key=lambda each: each.number)
     idle = builder.finish()
     progress = idle.progress
-    samples = zip(progress.samples.channel.tolist(), progress.samples.value.tolist(), strict=True)
-    releases = dict(zip(samples, map(optional, progress.released_ns.tolist()), strict=True))
     kernels = sorted(run.cupti_kernels, key=lambda kernel: kernel["start_ns"])
     by_name, ran = defaultdict(deque), {}
     for kernel in kernels:
@@ -123,7 +121,7 @@ def compared(run: Run) -> Compared:
         launches = [op for op in each.operations if type(op) is Launch and not op.internal]
         if its := [by_name[launch.kernel].popleft() for launch in launches]:
             times = min(kernel["start_ns"] for kernel in its), max(kernel["end_ns"] for kernel in its)
-            released = releases.get((each.channel, progress.samples.submitted[progress.rows_of(each.record)]))
+            released = optional(progress.passed_ns(progress.rows_of(np.array([each.record]))).item())
             ran[each.number] = Ran(each, *times, bool(its[0]["graph"]), released)
     return Compared(
         idle,

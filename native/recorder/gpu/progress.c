@@ -48,7 +48,8 @@ __attribute__((no_sanitize("thread"))) static bool read_counter(struct channel *
     if (!channel->counter)
         return false;
     struct timestamp_slot report;
-    _mm_store_si128((__m128i *)&report, *(const volatile __m128i *)channel->counter); /* untorn */
+    /* The GPU writes the time first, so a value may come with the next one's time, and never with an earlier one. */
+    _mm_store_si128((__m128i *)&report, *(const volatile __m128i *)channel->counter);
     bool moved = report.payload != channel->progress.value;
     channel->progress.value = report.payload;
     channel->progress.gpu_ns = report.gpu_ns;

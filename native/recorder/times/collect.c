@@ -5,7 +5,7 @@
 #include "control.h"
 #include "file/sink.h"
 
-/* The GPU writes a slot in one piece, and this reads it in one. */
+/* The GPU writes the time and then the payload. This reads both at once, so a new payload has its own time. */
 __attribute__((no_sanitize("thread"))) static struct timestamp_slot read_slot(const struct timestamp_slot *slot)
 {
     struct timestamp_slot copy;
