@@ -81,6 +81,16 @@ def allocations_among_launches(job, _, cured):
     job.at(11).item()
 
 
+def hook_after_an_allocation(job, _, cured):
+    """The hook's code follows the allocation, but belongs to its own wait."""
+    for _ in range(10):
+        job.at(8).launch_kernel("layer", 30 * US)
+        job.at(9).spend("cuMemAlloc_v2", 60 * US, 0x1000, MIB)
+        if not cured:
+            job.sleep(55 * US)
+            job.at(10).wait_for_all()
+
+
 def data_loading(job, _, cured):
     job.sleep(0 if cured else 8 * MS)
     job.at(10).model(12, 200 * US)
@@ -237,6 +247,7 @@ JOBS = {
     scalar_uploads: "tiny_copies",
     allocations: "allocation_churn",
     allocations_among_launches: "allocation_churn",
+    hook_after_an_allocation: "blocking_call",
     data_loading: "host_stall",
     recapture: "graph_recapture",
     slow_query: "slow_calls",

@@ -54,6 +54,17 @@ def test_the_cure_fits_the_case(tmp_path, step, words):
     assert words in explain(step, tmp_path)["patterns"][0]["cure"]
 
 
+def test_the_code_after_an_allocation_is_blamed_on_its_line_and_not_on_the_next_launchs(tmp_path):
+    def step(job, _):
+        job.at(10).spend("cuMemAlloc_v2", 90 * US, 0x1000, MIB)
+        job.sleep(80 * US)
+        job.at(9).launch_kernel("layer", 2 * US)
+
+    first = explained(run_of(step, steps=80), tmp_path)["patterns"][0]
+    assert (first["pattern"], [each["line"] for each in first["lines"]]) == ("allocation_churn", [10])
+    assert first["lost_ns"] / first["steps"] > 160 * US
+
+
 def test_batches_do_not_change_the_answer(tmp_path, monkeypatch):
     job = run_of(lambda job, number: item_before_launches(job, number, cured=False), steps=4)
     whole = explained(job, tmp_path)

@@ -98,13 +98,16 @@ def _awaited_until(work: Work, cause: NDArray[np.uint8], last: Rows, following: 
     return np.where(lookup(work.begin_ns, following, 0) >= ended_ns, ended_ns, 0)
 
 
-def _beside_allocation(work: Work, cause: NDArray[np.uint8], stretch_ns: Times) -> Mask:
-    """The stretches that lead to a slow allocation or free, or follow one, and are shorter than it.
+def _allocations_beside(work: Work, cause: NDArray[np.uint8], stretch_ns: Times) -> Rows:
+    """For each stretch, the slow allocation or free that it leads to or follows and is shorter than, or -1.
 
-    They hold the allocator's own code, and the next launch's, which the kernel module has left cold.
+    It holds the allocator's own code, or the next launch's, which the kernel module has left cold.
     """
-    slow_ns = work.host_ns * ((cause == Cause.ALLOCATION) & (work.host_ns >= SLOW_CALL_NS))
-    return stretch_ns < np.maximum(slow_ns, previous(slow_ns, 0))
+    # A free waits for the GPU, which is no work of the allocator's.
+    own_ns = work.end_ns - np.maximum(work.begin_ns, np.maximum.accumulate(work.gpu_end_ns))
+    slow_ns, rows = own_ns * ((cause == Cause.ALLOCATION) & (own_ns >= SLOW_CALL_NS)), np.arange(len(work))
+    stretch_ns = stretch_ns.clip(0)
+    return np.select([stretch_ns < slow_ns, stretch_ns < previous(slow_ns, 0)], [rows, rows - 1], -1)
 
 
 def _pieces(work: Work, calls: CallCauses, stall_ns: int) -> _Pieces:
@@ -132,11 +135,14 @@ def _pieces(work: Work, calls: CallCauses, stall_ns: int) -> _Pieces:
     is_stall = (quiet_ns >= np.where(among_launches, _STALL_NS, stall_ns)) & ~in_capture
     stretches["blocks"] = polls_again | is_awaiting
     stretches["cause"] = np.select(
-        [polls_again, is_stall, is_awaiting, _beside_allocation(work, cause, quiet_ns) & ~in_capture],
-        [cause, Cause.HOST_STALLS, Cause.READBACKS, Cause.ALLOCATION],
+        [polls_again, is_stall, is_awaiting],
+        [cause, Cause.HOST_STALLS, Cause.READBACKS],
         _causes_before(cause, in_capture, last, following),
     )
     stretches["row"] = np.where(is_awaiting & ~is_stall, lookup(rows, last, -1), rows)
+    allocations = _allocations_beside(work, cause, quiet_ns)
+    beside = is_among(stretches["cause"], _LAUNCHING) & (allocations >= 0)
+    stretches["cause"][beside], stretches["row"][beside] = Cause.ALLOCATION, rows[allocations[beside]]
     return _Pieces(pieces)
 
 
