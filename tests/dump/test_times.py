@@ -64,3 +64,13 @@ def test_text_says_when_work_was_queued_started_and_ended(tmp_path):
     ]
     first = json.loads(next(Listing(run, Selection(), "raw").blocks(as_json=True)))
     assert found[0][0] == f"{(first['time_ns'] - START_NS) / 1e6:.3f}"
+
+
+def test_a_long_name_keeps_what_the_kernel_computes(tmp_path):
+    builder = Builder()
+    builder.launch(
+        kernel="_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_13AUnaryFunctorIfffNS0_15binary_internal"
+        "10MulFunctorIfEEEESt5arrayIPcLm2EEEEviT0_T1_"
+    )
+    text = "\n".join(Listing(open_run(builder.write(tmp_path)), Selection(), "ops").blocks(as_json=False))
+    assert "launch      vectorized_elementwise_kernel<MulFunctor<float>>  grid" in text

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from pushtrace.hw.qmd import Extent
-from pushtrace.text.names import demangle
-from pushtrace.text.phrases import shortened
+from pushtrace.text.names import demangle, short_names
 from pushtrace.text.terminal import printable
 from pushtrace.text.units import counted, measured_duration, moment, size
 from pushtrace.trace.batch import Batch
@@ -142,7 +141,10 @@ def _kernel_name(op: Launch | Conditional) -> str:
 
 
 def _name(kernel: str | None) -> str:
-    return shortened(printable(demangle(kernel)), _LONGEST_NAME) if kernel else "(unnamed kernel)"
+    if not kernel:
+        return "(unnamed kernel)"
+    whole = printable(demangle(kernel))
+    return whole if len(whole) <= _LONGEST_NAME else short_names([kernel], _LONGEST_NAME)[kernel]
 
 
 def _extent(extent: Extent) -> str:
