@@ -113,6 +113,15 @@ def engine_copy(source: int, destination: int, size: int) -> bytes:
     )
 
 
+def engine_fill(destination: int, words: int) -> bytes:
+    return (
+        incrementing(COPY, COPY_SET_REMAP_CONST_A, 7, 0, 0x30004)
+        + incrementing(COPY, COPY_OFFSET_IN_UPPER + 8, *_halves(destination))
+        + incrementing(COPY, COPY_LINE_LENGTH_IN, words)
+        + incrementing(COPY, COPY_LAUNCH_DMA, 0x586)
+    )
+
+
 def report_semaphore(address: int, value: int) -> bytes:
     return incrementing(COMPUTE, SET_REPORT_SEMAPHORE_A, *_halves(address), value, 0)
 

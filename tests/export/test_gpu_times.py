@@ -9,6 +9,7 @@ import pushtrace
 from pushtrace.trace import reader
 from tests.cli.runner import run_in_process
 from tests.export.reading import FROZEN, export, query, read_perfetto
+from tests.model.built import start_graph
 from tests.trace.builder import BLOCK, START_NS, Builder
 from tests.trace.timed_programs import MULTIPLY, diamond, diamond_times, hung, two_streams
 
@@ -46,6 +47,14 @@ def test_what_is_missing_is_null_and_is_counted(tmp_path: Path) -> None:
     assert rows == [(1, 10_000, None), (2, 20_000, 25_000), (4, 30_000, None)]
     assert query(output, "SELECT untimed FROM processes") == [(3,)]
     assert "GPU times are missing for 3 " in result.stderr
+
+
+def test_a_graph_whose_nodes_are_unknown_is_counted_as_missing(tmp_path: Path) -> None:
+    builder = two_streams()
+    builder.call("cuGraphLaunch", sends=[start_graph()])
+    result = run_in_process("export", builder.write(tmp_path), "-o", output := tmp_path / "out.db")
+    assert query(output, "SELECT untimed FROM processes") == [(1,)]
+    assert "GPU times are missing for 1 " in result.stderr
 
 
 def test_a_recording_without_times_has_an_empty_table_and_says_why(tmp_path: Path) -> None:

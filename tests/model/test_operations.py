@@ -93,11 +93,7 @@ def test_copies_of_one_and_two_dimensions():
 
 
 def test_the_copy_engine_fills_in_elements():
-    data = incrementing(COPY, streams.COPY_SET_REMAP_CONST_A, 7, 0, 0x30004)
-    data += incrementing(COPY, streams.COPY_OFFSET_IN_UPPER + 8, 2, 0) + incrementing(
-        COPY, streams.COPY_LINE_LENGTH_IN, 100
-    )
-    (fill,) = operations(data + incrementing(COPY, streams.COPY_LAUNCH_DMA, 0x586))
+    (fill,) = operations(streams.engine_fill(2 << 32, 100))
     assert summary(fill, "dst", "bytes", "value") == ("fill", 2 << 32, 400, 7)
 
 

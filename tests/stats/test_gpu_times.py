@@ -5,7 +5,7 @@ import pytest
 
 import pushtrace
 from pushtrace.trace import reader
-from pushtrace.trace.layout import KEPT, StampKind
+from pushtrace.trace.layout import KEPT, WHILE_PAUSED, StampKind
 from pushtrace.verbs.stats.gpu_time import Histogram
 from tests import streams
 from tests.model.built import node, node_address, start_graph
@@ -115,6 +115,31 @@ def test_the_drivers_own_work_comes_after_the_programs(tmp_path):
         " 10.0 µs  10.0%      1  10.0 µs  10.0 µs  kernel",
         " 60.0 µs  60.0%                           cuEventRecord (the driver's own work)",
     ]
+
+
+def test_fills_that_the_driver_adds_to_a_launch_come_last_and_are_named_in_the_summary(tmp_path):
+    program = Program()
+    call = program.begin_launch(kernel="kernel")
+    program.entry(streams.engine_fill(0x8000, 16), call, channel=4)
+    program.transfer_ran(MS, MS + 90 * US)
+    program.entry(launch_commands(7), call)
+    program.kernel_ran(2 * MS, 2 * MS + 10 * US)
+    program.end(call)
+    stats = pushtrace.stats(program.write(tmp_path), by="kernel")
+    assert [(row["kernel"], row["gpu_ns"]) for row in stats.calls] == [("kernel", 10 * US), (None, 90 * US)]
+    assert "90.0 µs of that is the driver's own fills" in str(stats)
+
+
+@pytest.mark.parametrize("has_times", [True, False])
+def test_kept_set_up_neither_has_a_share_nor_makes_the_total_a_lower_bound(tmp_path, has_times):
+    program = Program()
+    program.call("cuEventRecord", sends=[streams.engine_fill(0x8000, 16)], channel=4, flags=WHILE_PAUSED)
+    if has_times:
+        program.transfer_ran(0, MS)
+    program.run("kernel", 10 * US)
+    stats = pushtrace.stats(program.write(tmp_path), by="kernel")
+    assert (stats.gpu_ns, stats.untimed) == (10 * US, 0)
+    assert rows(stats, "kernel", "gpu_share") == [("kernel", 1)]
 
 
 def test_a_graph_whose_nodes_are_unknown_is_work_without_times(tmp_path):

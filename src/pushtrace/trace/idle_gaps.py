@@ -13,14 +13,12 @@ from pushtrace.trace.columns import I64, U64, Bool, Columns, Mask, distinct, is_
 from pushtrace.trace.gpu_clock import Times
 from pushtrace.trace.idle_intervals import IdleIntervals, IdleTimeline, ShortIntervals
 from pushtrace.trace.intervals import NEVER
+from pushtrace.trace.masks import is_gpu_work
 from pushtrace.trace.schema import Op
 from pushtrace.trace.steps import WORKING
 
 MOST_INTERVALS = 1 << 17
 """Beyond this many, the shortest are kept only as sums. Totals over the whole run stay exact."""
-WORK_OPS = (Op.LAUNCH, Op.COPY, Op.FILL)
-_UNTIMED_OPS = (Op.CONDITIONAL, Op.UNRESOLVED)
-"""The GPU may run kernels for these, of which the recording has no times."""
 _UNKNOWN_STREAM = np.uint64(2**64 - 1)
 
 
@@ -56,7 +54,7 @@ def gpu_work(batch: Batch, of_entries: Mask | None = None) -> GpuWork:
     """A batch's work, or that of a mask of its entries. The set-up that a pause keeps is left out."""
     ops, entries, calls = batch.operations, batch.entries, batch.calls
     is_kept = ~entries.is_setup if of_entries is None else ~entries.is_setup & of_entries
-    rows = np.flatnonzero(is_among(ops.op, WORK_OPS + _UNTIMED_OPS) & is_kept[ops.entry])
+    rows = np.flatnonzero(is_gpu_work(batch) & is_kept[ops.entry])
     unreadable = np.flatnonzero(entries.is_unreadable & is_kept)
     entry = np.concatenate([ops.entry[rows], unreadable], dtype=np.int64)
     rows = np.append(rows, np.full(len(unreadable), -1))

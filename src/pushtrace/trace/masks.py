@@ -36,10 +36,25 @@ def may_be_sent_by(batch: Batch, prefixes: tuple[str, ...]) -> Mask:
     return is_sent | has_candidate(batch, is_named(batch, batch.candidates, prefixes))
 
 
+def is_drivers_fill(operations: Operations) -> Mask:
+    found: Mask = (operations.op == Op.FILL) & operations.is_internal
+    return found
+
+
 def is_own_kernel(operations: Operations) -> Mask:
     """The launches of the program's kernels, and not of the driver's."""
     found: Mask = (operations.op == Op.LAUNCH) & ~operations.is_internal
     return found
+
+
+def is_gpu_work(batch: Batch) -> Mask:
+    """The kernels, copies and fills, without the set-up that a pause or a flight recorder keeps.
+
+    Conditional and unresolved operations count too: the GPU may run kernels for them, which have no times.
+    """
+    operations = batch.operations
+    is_work = is_among(operations.op, (Op.LAUNCH, Op.COPY, Op.FILL, Op.CONDITIONAL, Op.UNRESOLVED))
+    return is_work & ~batch.entries.is_setup[operations.entry]
 
 
 def has_both_times(operations: Operations) -> Mask:

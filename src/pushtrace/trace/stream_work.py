@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.catalog import MEMORY_KINDS
 from pushtrace.trace.columns import Mask, Rows, distinct, lookup
-from pushtrace.trace.masks import is_own_kernel
+from pushtrace.trace.masks import has_both_times, is_drivers_fill, is_gpu_work, is_own_kernel
 from pushtrace.trace.schema import Op, Operations
 from pushtrace.trace.signature import PER_THREAD_STREAM, Kind
 
@@ -43,10 +43,10 @@ class TimesCount:
     total: int = 0
     timed: int = 0
 
-    def add(self, operations: Operations) -> None:
-        is_work = is_stream_work(operations)
+    def add(self, batch: Batch) -> None:
+        is_work = is_gpu_work(batch) & ~is_drivers_fill(batch.operations)
         self.total += int(is_work.sum())
-        self.timed += int((is_work & (operations.gpu_begin_ns >= 0) & (operations.gpu_end_ns >= 0)).sum())
+        self.timed += int((is_work & has_both_times(batch.operations)).sum())
 
     def shortfall(self) -> list[str]:
         """A sentence, if some have times and others do not."""

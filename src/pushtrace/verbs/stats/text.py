@@ -71,6 +71,9 @@ def _gpu_lines(totals: Totals, *, is_narrowed: bool) -> Iterator[str]:
     if totals.gpu.timed:
         graphs = f"; {counted(in_graphs, 'kernel')} ran in graphs" if in_graphs else ""
         yield f"{measured_duration(totals.gpu.total_ns)} of GPU time in {work}{graphs}"
+    if totals.drivers_fills_ns:
+        fills = measured_duration(totals.drivers_fills_ns)
+        yield f"  {fills} of that is the driver's own fills, as when it makes a context or loads code"
     if totals.gpu.untimed:
         work = counted(totals.gpu.untimed, "kernel, copy or fill has", "kernels, copies and fills have")
         yield f"{work} no GPU time, so the totals are lower bounds"

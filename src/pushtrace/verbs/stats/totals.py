@@ -11,12 +11,17 @@ from numpy.typing import NDArray
 from pushtrace.errors import PushtraceError
 from pushtrace.trace.batch import Batch, Chosen
 from pushtrace.trace.call_sites import Site, Sites
-from pushtrace.trace.columns import Mask, distinct, is_among, lookup, rows_by_value, sum_by
+from pushtrace.trace.columns import Mask, distinct, lookup, rows_by_value, sum_by
 from pushtrace.trace.idle import may_have_times
-from pushtrace.trace.idle_gaps import WORK_OPS
-from pushtrace.trace.masks import has_both_times, is_own_kernel, is_silent_launch
+from pushtrace.trace.masks import (
+    has_both_times,
+    is_drivers_fill,
+    is_gpu_work,
+    is_own_kernel,
+    is_silent_launch,
+)
 from pushtrace.trace.reader import ProcessReader, Run
-from pushtrace.trace.schema import Attribution, Calls, EventKind, Op, Want
+from pushtrace.trace.schema import Attribution, Calls, EventKind, Want
 from pushtrace.trace.selection import UNNAMED, Selection, Selector
 from pushtrace.trace.signature import Kind
 from pushtrace.verbs.explain.gpu_use import GpuBusy
@@ -85,6 +90,8 @@ class Totals:
     """Most bytes first, or by kernel most GPU time, with the driver's own work last."""
     gpu: GpuTime | None = None
     """Of the rows and the entries of no one call. It is None if the recording has no times."""
+    drivers_fills_ns: int = 0
+    """The part of that time in which the driver filled memory of its own."""
     gpu_uses: dict[ProcessReader, list[GpuBusy]] = field(default_factory=dict)
     """As `explain` has them. `TotalsBuilder` leaves it empty."""
     pauses: dict[ProcessReader, list[Gap]] = field(default_factory=dict)
@@ -192,8 +199,10 @@ class TotalsBuilder:
         loose = (row.gpu for row in totals.by_attribution.values() if row.gpu)
         totals.gpu = sum([*self._gpu.values(), *loose], GpuTime())
         # A row may have work and no calls, as a range that only holds other ranges has.
+        # By kernel, such a row has what the driver added to a function's launches.
         for key in [*self._gpu, *(_Key(range=name) for name in self._gpu_in_ranges)]:
-            self._row(key)
+            if key not in self._rows:
+                self._row(key).is_driver_work = totals.by == "kernel" and not key.kernel
         for key, row in self._rows.items():
             row.gpu, row.gpu_spread = self._gpu[key], self._durations[key].spread()
             row.gpu_inclusive = row.gpu if row.range is None else self._gpu_in_ranges[row.range]
@@ -244,9 +253,9 @@ class TotalsBuilder:
 
     def _add_work(self, batch: Batch, values: _Values, key_of: _KeyOf, is_counted: Mask | None) -> None:
         """By kernel, `is_counted` has the entries whose kernels `_add_kernel_runs` counted."""
-        is_work = is_among(batch.operations.op, (*WORK_OPS, Op.CONDITIONAL, Op.UNRESOLVED))
-        work = batch.operations[is_work]
+        work = batch.operations[is_gpu_work(batch)]
         durations_ns, call = durations_of(work), batch.entries.call[work.entry]
+        self._totals.drivers_fills_ns += GpuTime.of(durations_ns[is_drivers_fill(work)]).total_ns
         attribution = batch.entries.attribution[work.entry]
         is_run = np.zeros(len(work), bool)
         if is_counted is not None:

@@ -51,7 +51,7 @@ def _parts_of(
             part.add("operations", operations_of(batch))
         if has_times:
             part.add("gpu_times", gpu_times_of(batch, [join.timed for join in joins]))
-            times.add(batch.operations)
+            times.add(batch)
         for join in joins:
             part.add_rows(join.rows_for(batch))
         yield part
