@@ -3,12 +3,14 @@
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 import pushtrace
-from pushtrace.trace.call_sites import is_installed_python
 from tests.capture.checks import PYTHON_JOB
 from tests.fake.runner import Fake
 
 JOB = str(PYTHON_JOB[1])
+INDUCTOR_FILE = "/cache/4z/c4zdkhfsfvbjkuxlahleenkwkguv4kyibyrrxyjkcv77zviakcdo.py"
 
 
 def calls_of(fake: Fake, api: str, *arguments: str) -> list:
@@ -37,21 +39,29 @@ def test_code_at_a_freed_address_is_not_mistaken_for_the_old(fake: Fake) -> None
     assert outer == {(JOB, "compiled"): 20}
 
 
-def test_the_recorder_and_the_reader_agree_on_what_is_installed(fake: Fake) -> None:
-    files = [
+@pytest.mark.parametrize("stacks", [False, True])
+def test_installed_and_generated_code_is_charged_to_its_caller(fake: Fake, stacks: bool) -> None:
+    """With whole stacks the reader chooses the frame, and otherwise the recorder does."""
+    passed_over = [
         *("<frozen runpy>", "/x/site-packages/a.py", "/x/dist-packages/a.py", "/usr/lib/python3.12/a.py"),
         *("/usr/lib64/python3.13t/a.py", "/lib/python3x/lib/python3/a.py", "/x/pushtrace/__init__.py"),
-        *(
-            "/x/pushtrace/capture/a.py",
-            "<string>",
-            "a.py",
-            "/lib/python3.py",
-            "/größe/步.py",
-            "/pushtrace/a.py",
-        ),
+        *("/x/pushtrace/capture/a.py", "<string>", "<eval_with_key>.12", INDUCTOR_FILE),
     ]
-    launches = calls_of(fake, "cuLaunchKernel", "under", *files)
-    assert [call.stack[0].file for call in launches] == [JOB if is_installed_python(f) else f for f in files]
+    own = ["a.py", "/lib/python3.py", "/größe/步.py", "/pushtrace/a.py", "<stdin>", "/x/cache.py"]
+    own += [INDUCTOR_FILE.replace(".py", "a.py"), INDUCTOR_FILE + "x"]
+    path = fake.capture(*PYTHON_JOB, "under", *passed_over, *own, stacks=stacks).path
+    rows = pushtrace.stats(path, by="line").calls
+    assert {row["file"] for row in rows if row["entries"]} == {JOB, *own}
+    assert [row["count"] for row in rows if row["function"] == "under"] == [len(passed_over)]
+
+
+@pytest.mark.parametrize("stacks", [False, True])
+def test_generated_code_that_no_user_code_called_has_its_own_line(fake: Fake, stacks: bool) -> None:
+    path = fake.capture(*PYTHON_JOB, "generated_thread", INDUCTOR_FILE, stacks=stacks).path
+    rows = pushtrace.stats(path, by="line").calls
+    assert [(row["file"], row["line"]) for row in rows if row["file"] not in (JOB, None)] == [
+        (INDUCTOR_FILE, 2)
+    ]
 
 
 def test_threads_without_python_and_threads_that_outlive_it(fake: Fake) -> None:

@@ -46,6 +46,7 @@ enum {
     LINE_TABLE_BYTES_HASHED = 256,
     FILES_REMEMBERED = 4096,
     FILES_OF_A_STACK = 64,
+    INDUCTOR_HASH_LENGTH = 51, /* torch.compile names each file that it writes with a c and a hash */
 };
 
 static struct {
@@ -56,7 +57,9 @@ static struct {
     int (*address_to_line)(const void *code, int offset);
 } python;
 
-/* The hash of each file's name, whose lowest bit is replaced by whether the file is installed code. */
+enum origin { ORIGIN_USER, ORIGIN_INSTALLED, ORIGIN_GENERATED, ORIGIN_MASK };
+
+/* The hash of each file's name, whose lowest bits are replaced by the file's origin. */
 static _Atomic uint64_t known_files[FILES_REMEMBERED];
 
 void python_find(void)
@@ -169,12 +172,9 @@ static bool is_in_python_folder(const char *path, const char *prefix)
     return false;
 }
 
-/* It must agree with is_installed_python in trace/call_sites.py. */
-__attribute__((cold, noinline)) static bool is_installed_path(const void *file)
+static bool is_installed(const char *path)
 {
     static const char *const parts[] = {"/site-packages/", "/dist-packages/", "/pushtrace/capture/", "/pushtrace/__"};
-    char path[LONGEST_PATH];
-    python_text(file, path, sizeof path);
     for (size_t i = 0; i < COUNT(parts); i++)
         if (strstr(path, parts[i]))
             return true;
@@ -182,16 +182,32 @@ __attribute__((cold, noinline)) static bool is_installed_path(const void *file)
            is_in_python_folder(path, "/lib64/python3");
 }
 
-/* Files are remembered by their names' characters, since a freed object leaves its address to another. */
-static bool is_installed(const void *file, uint64_t hash)
+static bool is_generated(const char *path)
 {
-    _Atomic uint64_t *slot = &known_files[(hash >> 1) % FILES_REMEMBERED];
+    const char *name = strrchr(path, '/');
+    if (name && name[1] == 'c' && strspn(name + 2, "abcdefghijklmnopqrstuvwxyz234567") == INDUCTOR_HASH_LENGTH)
+        return strcmp(name + 2 + INDUCTOR_HASH_LENGTH, ".py") == 0;
+    return strcmp(path, "<string>") == 0 || strncmp(path, "<eval_with_key>", strlen("<eval_with_key>")) == 0;
+}
+
+/* It must agree with trace/call_sites.py. */
+__attribute__((cold, noinline)) static enum origin find_origin(const void *file)
+{
+    char path[LONGEST_PATH];
+    python_text(file, path, sizeof path);
+    return is_installed(path) ? ORIGIN_INSTALLED : is_generated(path) ? ORIGIN_GENERATED : ORIGIN_USER;
+}
+
+/* Files are remembered by their names' characters, since a freed object leaves its address to another. */
+static enum origin origin_of(const void *file, uint64_t hash)
+{
+    _Atomic uint64_t *slot = &known_files[hash / (ORIGIN_MASK + 1) % FILES_REMEMBERED];
     uint64_t known = atomic_load_explicit(slot, memory_order_relaxed);
-    if ((known ^ hash) > 1) {
-        known = (hash & ~(uint64_t)1) | is_installed_path(file);
+    if ((known ^ hash) > ORIGIN_MASK) {
+        known = (hash & ~(uint64_t)ORIGIN_MASK) | find_origin(file);
         atomic_store_explicit(slot, known, memory_order_relaxed);
     }
-    return known & 1;
+    return known & ORIGIN_MASK;
 }
 
 /*
@@ -214,19 +230,21 @@ uint64_t python_find_user_frame(struct python_frame *frame)
     const struct layout *layout = python.layout;
     const char *next = current_frame(layout);
     /* Within one stack an address is enough, and a deep one comes back to the same few files. */
-    const void *installed[FILES_OF_A_STACK];
+    const void *passed[FILES_OF_A_STACK];
     uint64_t filled = 0;
+    frame->code = NULL;
     for (struct python_frame found; read_frame(layout, &next, &found);) {
         uint64_t index = hash_mix(0, (uintptr_t)found.file) % FILES_OF_A_STACK;
-        if (filled >> index & 1 && installed[index] == found.file)
+        if (filled >> index & 1 && passed[index] == found.file)
             continue;
         uint64_t file_hash = python_text_hash(found.file);
-        if (!is_installed(found.file, file_hash)) {
+        enum origin origin = origin_of(found.file, file_hash);
+        if (origin == ORIGIN_USER || (origin == ORIGIN_GENERATED && !frame->code))
             *frame = found;
+        if (origin == ORIGIN_USER)
             return hash_of_place(frame, file_hash);
-        }
-        installed[index] = found.file;
+        passed[index] = found.file;
         filled |= (uint64_t)1 << index;
     }
-    return 0;
+    return frame->code ? hash_of_place(frame, python_text_hash(frame->file)) : 0;
 }

@@ -18,8 +18,8 @@ void python_find(void);
 /* Innermost first. None if this is not CPython 3.11 to 3.14 with the GIL, or if that is finalising. */
 size_t python_frames_read(struct python_frame *frames, size_t capacity);
 /*
- * Finds the innermost frame that is not in installed code. Returns a hash that stands for its place, which differs
- * for a new code object at a freed one's address; or 0 if there is no such frame.
+ * Finds the innermost frame of the user's own code, or else of generated code. Returns a hash that stands for its
+ * place, which differs for a new code object at a freed one's address; or 0 if all frames are in installed code.
  */
 uint64_t python_find_user_frame(struct python_frame *frame);
 int python_frame_line(const struct python_frame *frame);

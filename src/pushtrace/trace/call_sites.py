@@ -15,6 +15,8 @@ from pushtrace.trace.objects import Frame
 _INSTALLED_PYTHON = re.compile(
     r"^<(frozen|installed) |/(site|dist)-packages/|/lib(64)?/python3[.0-9]*t?/|/pushtrace/(capture/|__)"
 )
+_GENERATED_PYTHON = re.compile(r"^<string>$|^<eval_with_key>|/c[a-z2-7]{51}\.py$")
+"""Text that was given to `exec`, torch.fx's graphs, and the files that torch.compile writes."""
 _CUDA_LIBRARIES = ("libcuda.so", "libcudart", "libpushtrace", "libcupti")
 # A static cudart is a part of the program, and so are the stubs that nvcc writes for each kernel.
 _CUDA_FUNCTIONS = re.compile(
@@ -25,7 +27,6 @@ _STUB = re.compile(r"__device_stub_(_Z\w+)")
 
 
 def is_installed_python(file: str) -> bool:
-    """The recorder applies the same rule, in api/python_frames.c."""
     return bool(_INSTALLED_PYTHON.search(file))
 
 
@@ -236,5 +237,7 @@ class Sites:
 
 
 def _python_site(stack: tuple[Frame, ...]) -> Site | None:
-    own = (frame for frame in stack if frame.kind == "python" and not is_installed_python(frame.file))
-    return next((Site(frame.file, frame.line, frame.function) for frame in own), None)
+    """The recorder chooses the same frame, in api/python_frames.c."""
+    frames = (frame for frame in stack if frame.kind == "python" and not is_installed_python(frame.file))
+    found = min(frames, key=lambda frame: bool(_GENERATED_PYTHON.search(frame.file)), default=None)
+    return Site(found.file, found.line, found.function) if found else None

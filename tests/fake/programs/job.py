@@ -90,6 +90,18 @@ def under(*files: str) -> None:
         exec(compile(source, file, "exec"), {"gpu": gpu, "width": width, "parameters": parameters})
 
 
+def generated_thread(file: str) -> None:
+    """As in a compiled backward pass, a thread runs only installed and generated code."""
+    gpu = Gpu()
+    parameters = (ctypes.c_void_p * 2)(*map(ctypes.addressof, gpu.arguments))
+    source = "gpu.cuda.cuCtxSetCurrent(gpu.context)\n"
+    source += "gpu.cuda.cuLaunchKernel(gpu.kernel, 1, 1, 1, 1, 1, 1, 0, None, parameters, None)"
+    names = {"gpu": gpu, "parameters": parameters, "inner": compile(source, file, "exec")}
+    thread = threading.Thread(target=exec, args=("exec(inner)", names))
+    thread.start()
+    thread.join()
+
+
 def without_python() -> None:
     """A thread that has no Python state makes a call, and daemon threads make them until the process ends."""
     gpu, libc, thread = Gpu(), ctypes.CDLL(None), ctypes.c_ulong()
@@ -103,5 +115,5 @@ def without_python() -> None:
 
 
 if __name__ == "__main__":
-    scenarios = workers, blocks, lines, compiled, under, without_python
+    scenarios = workers, blocks, lines, compiled, under, generated_thread, without_python
     {each.__name__: each for each in scenarios}[sys.argv[1]](*sys.argv[2:])
