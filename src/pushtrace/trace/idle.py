@@ -67,8 +67,11 @@ def why_no_times(process: ProcessReader) -> str:
         return "the file has format 1"
     if process.mode != "relay":
         return f"it was recorded in {process.mode} mode"
-    notes = [printable(note) for note in process.latest.notes if " has no times: " in note]
-    return "; ".join(notes) or "it was recorded with --no-times, or they were lost"
+    notes = [note.partition(" has no times: ") for note in process.latest.notes]
+    return (
+        "; ".join(printable(f"{reason} ({gpu})") for gpu, _, reason in notes if reason)
+        or "it was recorded with --no-times, or they were lost"
+    )
 
 
 class IdleBuilder:
