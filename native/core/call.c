@@ -6,7 +6,7 @@
 static const char *const argument_names[ARGUMENT_KERNEL] = {
     "grid_x",     "grid_y", "grid_z",   "block_x",    "block_y",  "block_z", "dst",     "dst_host",
     "dst_device", "src",    "src_host", "src_device", "bytes",    "count",   "address", "pitch",
-    "height",     "event",  "graph",    "executable", "original", "child",
+    "height",     "event",  "graph",    "executable", "original", "child",   "flags",
 };
 
 /* A name that ends in `*` stands for all that begin so. The first match counts. */

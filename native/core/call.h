@@ -28,6 +28,7 @@ enum argument {
     ARGUMENT_EXECUTABLE,
     ARGUMENT_ORIGINAL,
     ARGUMENT_CHILD,
+    ARGUMENT_FLAGS,
     ARGUMENT_KERNEL, /* these two are found by their type, and the others by their name */
     ARGUMENT_STREAM,
     KNOWN_ARGUMENTS,

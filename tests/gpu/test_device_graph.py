@@ -2,6 +2,7 @@
 
 import pytest
 
+import pushtrace
 from tests.gpu.runs import recorded_runs
 
 pytestmark = pytest.mark.gpu
@@ -22,3 +23,4 @@ def test_device_launches_run_unseen(run, record_property):
     assert len(uploads) == 2
     assert len(launches) == HOST_LAUNCHES
     assert all(uploads + launches)
+    assert sum(op["op"] == "conditional" for op in pushtrace.dump(run.trace)) == HOST_LAUNCHES

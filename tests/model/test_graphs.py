@@ -142,6 +142,16 @@ def test_conditions_belong_to_the_graph_that_they_were_made_for():
         assert [each.internal for each in only("conditional", found)] == expected
 
 
+def test_any_graph_may_launch_a_graph_that_was_made_for_the_device():
+    run = Run()
+    run.call("cuGraphInstantiateWithFlags", executable=9, graph=8, flags=1)
+    run.call("cuGraphUpload", chain(A), executable=9)
+    assert [each.op for each in run.call("cuGraphLaunch", start_graph(), executable=9)] == ["launch"]
+    run.call("cuGraphInstantiateWithFlags", executable=7, graph=6, flags=4)
+    launch, unseen = run.call("cuGraphLaunch", start_graph(), executable=9)
+    assert (launch.op, unseen.op, unseen.grid) == ("launch", "conditional", None)
+
+
 def test_semaphores_order_a_calls_channels_and_the_file_does_not():
     run = Run()
     launching = 2, streams.host_semaphore(0x9000, 1) + start_graph()

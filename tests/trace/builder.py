@@ -40,6 +40,7 @@ APIS = {
     "cuStreamCreate": (Kind.OTHER, "stream:stream flags:u32"),
     "cuStreamBeginCapture_v2": (Kind.OTHER, "stream:stream mode:i32"),
     "cuStreamEndCapture": (Kind.OTHER, "stream:stream graph:handle"),
+    "cuGraphInstantiateWithFlags": (Kind.OTHER, "executable:handle graph:handle flags:u64"),
 }
 _LAUNCHES: dict[int, bytes] = {}
 

@@ -65,6 +65,14 @@ def test_a_late_graph_launch_keeps_only_what_names_its_kernels(tmp_path):
     assert kept_calls(part) == [1, 2, 3, 4, builder.calls]
 
 
+def test_a_graph_launch_keeps_the_call_that_lets_its_kernels_launch_graphs(tmp_path):
+    builder = with_graph()
+    builder.call("cuGraphInstantiateWithFlags", EXECUTABLE + 1, 8, 4)
+    builder.call("cuGraphLaunch", EXECUTABLE, sends=[built.start_graph()])
+    part = check_excerpt(builder.write(tmp_path / "whole"), tmp_path, just(builder.calls))
+    assert last_operations(part)[-1].op == "conditional"
+
+
 def test_only_the_last_patch_of_a_graph_is_kept(tmp_path):
     builder = with_graph()
     width = streams.hopper_qmd((0x1234_5678, 1, 1)).data.index(streams.words(0x1234_5678))

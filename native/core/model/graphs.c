@@ -4,6 +4,7 @@
 
 /* A graph that is added to itself doubles each time. */
 enum { MOST_NODES = 1 << 20 };
+enum { CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH = 4 };
 
 static void drop_graph(struct graph *graph)
 {
@@ -221,6 +222,8 @@ static void follow_graph_call(struct graphs *graphs, const struct call *call)
         map_put(&graphs->conditional, graph);
     } else if (starts_with(name, "Instantiate")) {
         instantiate(graphs, graph, handle);
+        if (call_argument(call, ARGUMENT_FLAGS) & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH)
+            graphs->has_device_graphs = true;
     } else if (texts_equal(name, "ExecDestroy")) {
         destroy_executable(graphs, handle);
     } else if (starts_with(name, "Add")) {

@@ -36,6 +36,7 @@ struct graphs {
     struct map conditional; /* the graphs that have conditions. 0 is the next to be instantiated, if a call did not say
                                which. */
     bool has_conditions;
+    bool has_device_graphs; /* one was made for kernels to launch, which any graph's kernels may then do */
 };
 
 void graphs_free(struct graphs *graphs);

@@ -126,8 +126,8 @@ static void label_transfer(struct labeller *labeller, struct operations_row *tra
     }
 }
 
-/* Lists the kernels that nothing was seen to start, or says that the commands held none of a condition's. */
-static void add_conditionals(struct labeller *labeller, const struct executable *executable, struct entry *entry)
+/* Lists the kernels that nothing was seen to start, and returns whether there were any. */
+static bool add_conditionals(struct labeller *labeller, const struct executable *executable, struct entry *entry)
 {
     size_t before = entry->operations.count;
     uint32_t end = (uint32_t)entry->commands.count;
@@ -149,8 +149,16 @@ static void add_conditionals(struct labeller *labeller, const struct executable 
         row->kernel = identity.kernel;
         row->is_internal = identity.is_known ? identity.is_internal : names_is_in_drivers_code(&labeller->names, code);
     }
-    if (entry->operations.count == before && executable->may_have_conditions)
-        entry_add_operation(entry, OP_CONDITIONAL, end);
+    return entry->operations.count > before;
+}
+
+/* A conditional without a kernel says that the GPU may run more than the commands hold. */
+static void end_graph_launch(struct labeller *labeller, const struct executable *executable, struct entry *entry)
+{
+    bool has_listed = (executable->may_have_conditions || executable->may_use_table) &&
+                      add_conditionals(labeller, executable, entry);
+    if (labeller->graphs.has_device_graphs || (executable->may_have_conditions && !has_listed))
+        entry_add_operation(entry, OP_CONDITIONAL, (uint32_t)entry->commands.count);
 }
 
 void label_entry(struct labeller *labeller, struct entry *entry, bool ends_call)
@@ -174,6 +182,6 @@ void label_entry(struct labeller *labeller, struct entry *entry, bool ends_call)
     if (!executable)
         return;
     executable_keep_kernels(executable, &labeller->front_end->described);
-    if (ends_call && call_is(call, API_GRAPH_LAUNCH) && (executable->may_have_conditions || executable->may_use_table))
-        add_conditionals(labeller, executable, entry);
+    if (ends_call && call_is(call, API_GRAPH_LAUNCH))
+        end_graph_launch(labeller, executable, entry);
 }

@@ -93,7 +93,7 @@ class Totals:
         for name, count in zip(names[firsts].tolist(), np.bincount(groups).tolist(), strict=True):
             self.kernels[texts[name] or None] += count
         if (operations.op == Op.CONDITIONAL).any():
-            self.doubt_kernels("the GPU decides which of a conditional graph's kernels run")
+            self.doubt_kernels("the GPU decides which of a graph's kernels run")
         elif len(causes := operations.text[operations.op == Op.UNRESOLVED]):
             self.doubt_kernels(texts[causes[-1]])
 

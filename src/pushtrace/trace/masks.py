@@ -7,6 +7,9 @@ from pushtrace.trace.columns import Mask, any_by, is_among, lookup
 from pushtrace.trace.schema import Calls, Op, Operations
 from pushtrace.trace.signature import LAUNCHES
 
+_DEVICE_LAUNCH = 4
+"""CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH."""
+
 
 def is_named(batch: Batch, calls: Calls, prefixes: str | tuple[str, ...]) -> Mask:
     """The calls or candidates of the functions whose names begin so."""
@@ -16,6 +19,12 @@ def is_named(batch: Batch, calls: Calls, prefixes: str | tuple[str, ...]) -> Mas
 def has_succeeded(calls: Calls) -> Mask:
     found: Mask = calls.has_returned & (calls.result == 0)
     return found
+
+
+def makes_device_graph(batch: Batch) -> Mask:
+    """The calls that instantiate a graph for kernels to launch."""
+    flags, _ = batch.argument(batch.calls, "flags")
+    return is_named(batch, batch.calls, "cuGraphInstantiate") & (flags & _DEVICE_LAUNCH > 0)
 
 
 def is_silent_launch(calls: Calls) -> Mask:

@@ -10,6 +10,7 @@ from pushtrace.errors import PushtraceError
 from pushtrace.replay.freeze.calls import CallNames, calls_to
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import Mask, lookup
+from pushtrace.trace.masks import makes_device_graph
 from pushtrace.trace.schema import Category, Mapped, Mappings, MemoryKind, Op
 
 _TEXTURE_POOLS = [f"SET_TEX_{pool}_POOL_{word}" for pool in ("HEADER", "SAMPLER") for word in "ABC"]
@@ -18,8 +19,6 @@ _SETTINGS = {*_TEXTURE_POOLS, *(f"{name}_{half}" for name in _ADDRESSES for half
 _MAKES_CHANNELS = ("cuCtxCreate", "cuDevicePrimaryCtx", "cuStreamCreate", "cuGreenCtx")
 _SCHEDULER_PAGE = 4096
 """The size of the one mapping that is no memory: kernels write to it to start other kernels."""
-_DEVICE_LAUNCH = 4
-"""CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH."""
 _IMPORTS = (
     "cuIpcOpenMemHandle",
     "cuMemImport",
@@ -130,10 +129,8 @@ class MemoryMap:
         calls = batch.calls
         for row in calls_to(batch, ("cuMemAllocManaged", *_IMPORTS)):
             self._unusual_calls[int(calls.number[row])] = self._names.of(batch, row)
-        is_for_device = batch.argument(calls, "flags")[0] & _DEVICE_LAUNCH > 0
-        for row in calls_to(batch, "cuGraphInstantiate"):
-            if is_for_device[row]:
-                self._device_graph = self._names.of(batch, row)
+        for row in np.flatnonzero(makes_device_graph(batch)).tolist():
+            self._device_graph = self._names.of(batch, row)
         maps = batch.catalog.signatures_where(lambda each: each.name == "cuMemMap")
         for row in np.flatnonzero(maps[calls.signature]).tolist():
             arguments = batch.arguments_of(calls, row)

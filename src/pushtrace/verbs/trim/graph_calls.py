@@ -6,7 +6,7 @@ import numpy as np
 
 from pushtrace.trace.batch import Batch
 from pushtrace.trace.columns import Mask, distinct
-from pushtrace.trace.masks import is_named
+from pushtrace.trace.masks import is_named, makes_device_graph
 from pushtrace.trace.signature import Kind, Signature
 
 _CAPTURING = ("cuStreamBegin", "cuStreamEndCapture")
@@ -52,6 +52,7 @@ class GraphCalls:
         *captured_before, captured_last = np.split(calls.number[captured], np.searchsorted(captured, rows))
         handles = np.transpose([batch.argument(calls[rows], role)[0] for role in _ROLES]).tolist()
         answers = {}
+        is_for_device = makes_device_graph(batch)
         for row, launches, (graph, executable, *sources) in zip(rows, captured_before, handles, strict=True):
             self._captured += launches.tolist()
             name, number = catalog.signatures[calls.signature[row]].name, int(calls.number[row])
@@ -60,6 +61,8 @@ class GraphCalls:
                 self._follow_capture(name, number, stream, graph, is_nested=calls.may_be_captured[row])
             elif builds[row]:
                 self._follow_building(name.partition("_")[0], number, graph, executable, sources)
+            if is_for_device[row]:
+                self._of_any.append(number)
             if sends[row]:
                 upload = self._uploads.setdefault(executable, number)
                 if chosen[row]:
