@@ -49,6 +49,17 @@ struct Bench {
         cases.push_back(name);
     }
 
+    // Gives one node of an instantiated graph a new id.
+    void rename(const std::string &name, cudaGraphExec_t executable, cudaGraphNode_t node) {
+        cudaKernelNodeParams parameters;
+        CHECK(cudaGraphKernelNodeGetParams(node, &parameters));
+        int id = int(cases.size());
+        void *arguments[] = {&log, &id, parameters.kernelParams[2], parameters.kernelParams[3]};
+        parameters.kernelParams = arguments;
+        CHECK(cudaGraphExecKernelNodeSetParams(executable, node, &parameters));
+        cases.push_back(name);
+    }
+
     template <typename Body> cudaGraph_t capture(Body body) {
         cudaGraph_t graph;
         CHECK(cudaStreamBeginCapture(streams[0], cudaStreamCaptureModeGlobal));
@@ -79,6 +90,19 @@ cudaGraphExec_t instantiate(cudaGraph_t graph) {
     cudaGraphExec_t executable;
     CHECK(cudaGraphInstantiate(&executable, graph));
     return executable;
+}
+
+std::vector<cudaGraphNode_t> kernel_nodes(cudaGraph_t graph) {
+    size_t count;
+    CHECK(cudaGraphGetNodes(graph, nullptr, &count));
+    std::vector<cudaGraphNode_t> nodes(count), kernels;
+    CHECK(cudaGraphGetNodes(graph, nodes.data(), &count));
+    for (cudaGraphNode_t node : nodes) {
+        cudaGraphNodeType type;
+        CHECK(cudaGraphNodeGetType(node, &type));
+        if (type == cudaGraphNodeTypeKernel) kernels.push_back(node);
+    }
+    return kernels;
 }
 
 void relaunch(cudaGraphExec_t executable, cudaStream_t stream, int count, bool waits = false) {
@@ -123,7 +147,7 @@ void special_launches(Bench &bench) {
 }
 
 void graphs(Bench &bench, const std::string &size, int blocks) {
-    cudaStream_t stream = bench.streams[0], side = bench.streams[1];
+    cudaStream_t stream = bench.streams[0];
     auto chain = [&](const std::string &name, int rounds) {
         return bench.capture([&] {
             for (int round = 0; round < rounds; round++)
@@ -139,19 +163,39 @@ void graphs(Bench &bench, const std::string &size, int blocks) {
     CHECK(cudaGraphExecUpdate(uploaded, chain("graph-updated", 1), &outcome));
     relaunch(uploaded, stream, 5);
     relaunch(instantiate(bench.capture([&] { bench.launch("graph-single" + size, 10'000, blocks, stream); })), stream, 5);
-    uint32_t *words = zeroed_device_words(1024);
-    cudaGraph_t branched = bench.capture([&] {
-        for (unsigned ns : {5'000, 40'000, 10'000}) {
-            bench.launch("graph-branched" + size, ns, blocks, stream);
-            bench.wait_for(side, stream);
-            bench.launch("graph-branched" + size, 2 * ns, blocks, side);
-            bench.launch("graph-branched" + size, 30'000, blocks, stream);
-            bench.wait_for(stream, side);
-            CHECK(cudaMemsetAsync(words, 1, 4096, stream));
-        }
-    });
-    relaunch(instantiate(branched), stream, GRAPH_LAUNCHES);
     CHECK(cudaDeviceSynchronize());
+}
+
+// The driver starts some nodes of such a graph from a node table.
+void branched_graphs(Bench &bench, const std::string &size, int blocks) {
+    cudaStream_t stream = bench.streams[0], side = bench.streams[1];
+    uint32_t *words = zeroed_device_words(1024);
+    auto branches = [&](const std::string &name) {
+        return bench.capture([&] {
+            for (unsigned ns : {5'000, 40'000, 10'000}) {
+                bench.launch(name + size, ns, blocks, stream);
+                bench.wait_for(side, stream);
+                bench.launch(name + size, 2 * ns, blocks, side);
+                bench.launch(name + size, 30'000, blocks, stream);
+                bench.wait_for(stream, side);
+                CHECK(cudaMemsetAsync(words, 1, 4096, stream));
+            }
+        });
+    };
+    cudaGraph_t graph = branches("graph-branched");
+    cudaGraphExec_t executable = instantiate(graph);
+    relaunch(executable, stream, GRAPH_LAUNCHES);
+    for (cudaGraphNode_t node : kernel_nodes(graph)) {
+        bench.rename("graph-branched-set" + size, executable, node);
+        relaunch(executable, stream, 1, true);
+    }
+    cudaGraphExecUpdateResultInfo outcome;
+    CHECK(cudaGraphExecUpdate(executable, branches("graph-branched-updated"), &outcome));
+    relaunch(executable, stream, 5, true);
+    relaunch(executable, stream, 5);
+    CHECK(cudaDeviceSynchronize());
+    CHECK(cudaGraphExecDestroy(executable));
+    relaunch(instantiate(branches("graph-branched-again")), stream, 5, true);
 }
 
 // Saving a graph's times must not make its stream wait for another's long kernel.
@@ -192,6 +236,7 @@ int main() {
         for (auto [size, blocks] : {std::pair{"", 1}, {"-full", 8 * bench.sms}}) {
             plain_launches(bench, size, blocks);
             graphs(bench, size, blocks);
+            branched_graphs(bench, size, blocks);
         }
         special_launches(bench);
         graph_beside_long_kernels(bench);
