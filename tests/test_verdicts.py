@@ -132,6 +132,17 @@ def test_waits_with_no_work_between_them_may_come_in_any_order(diff):
     assert diff(play("a 1; b 2; sync 1; sync 2"), play("a 1; b 2; sync 2; sync 1")).same
 
 
+@pytest.mark.parametrize("place", [1, 2, 3])
+def test_a_wait_that_moves_among_repeats_does_not_move_the_work(diff, place):
+    def script(waiting):
+        steps = ["a 1; a 1; b 1; b 1; c 1"] * 5
+        steps[waiting] = f"sync 1; {steps[waiting]}"
+        return "; ".join(steps)
+
+    (change,) = diff(play(script(0)), play(script(place))).changes
+    assert (change["kind"], change["apis"]) == ("reordered", [{"api": "cuStreamSynchronize", "count": 1}])
+
+
 def test_threads_may_reach_their_streams_in_any_order(diff):
     scripts = {1: PIPELINE, 2: PIPELINE, 3: "d 1; sync 1"}
     a, b = Builder("trap"), Builder("trap")

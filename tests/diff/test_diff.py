@@ -136,6 +136,15 @@ def test_threads_may_race_and_a_pool_may_share_out_its_work(compare):
     assert compare(a, by_threads((8, 4), (9, 3), (7, 2), (9, 1))).verdict == "same"
 
 
+def test_two_threads_of_a_pool_that_get_the_same_work_by_chance_have_no_order(compare):
+    a = by_threads((1, 1), (1, 2), (2, 1), (2, 1), (3, 2), (3, 2))
+    assert compare(a, by_threads((7, 2), (7, 1), (8, 1), (8, 1), (8, 2), (9, 2))).verdict == "same"
+    own = (4, 3), (4, 4)
+    b = by_threads((7, 2), (7, 1), (8, 1), (8, 1), (8, 2), (9, 2), *reversed(own))
+    a = by_threads((1, 1), (1, 2), (2, 1), (2, 1), (3, 2), (3, 2), *own)
+    assert [(change.kind, change.count) for change in compare(a, b).changes] == [("reordered", 1)]
+
+
 def test_either_thread_may_upload_the_code(compare):
     a, b = Builder("trap"), Builder("trap")
     for builder, first, second in ((a, 1, 2), (b, 2, 1)):

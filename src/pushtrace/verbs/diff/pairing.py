@@ -144,11 +144,14 @@ class Pairer:
         )
         alike = [lambda thread: thread[1].tobytes(), lambda thread: np.sort(thread[1]).tobytes()]
         is_single = len(threads_a) == len(threads_b) == 1
+        threads = pair_up(threads_a, threads_b, [lambda _: True] if is_single else alike)
+        # A pool shares out its calls anew in each run, so only by chance do two of its threads get the same.
+        rest_a, rest_b = (joined(keys for _, keys in each) for each in (threads.only_a, threads.only_b))
+        pooled = np.intersect1d(rest_a, rest_b)
+        waits = self.keys(a, exact)[self._where(a, _is_wait)]
         moved_a, moved_b = [], []
-        for (x, keys_x), (y, keys_y) in pair_up(
-            threads_a, threads_b, [lambda _: True] if is_single else alike
-        ).pairs:
-            in_x, in_y = _moved(keys_x, keys_y)
+        for (x, keys_x), (y, keys_y) in threads.pairs:
+            in_x, in_y = _moved(keys_x, keys_y, waits, ignored=pooled)
             moved_a.append(x[in_x])
             moved_b.append(y[in_y])
         return Pairs("reordered", a[joined(moved_a)], b[joined(moved_b)])
@@ -230,13 +233,19 @@ def _added(sends: Sends) -> Pairs:
     return Pairs("added", _nothing_like(sends), sends)
 
 
-def _moved(a: Numbers, b: Numbers) -> tuple[Rows, Rows]:
-    """The rows of one thread's keys that are out of order, on each side."""
+def _moved(a: Numbers, b: Numbers, waits: Numbers, ignored: Numbers) -> tuple[Rows, Rows]:
+    """The rows of one thread's keys that are out of order, on each side. `waits` are the keys of waits."""
     if np.array_equal(a, b):
         return joined([]), joined([])
     # Of a call that one side has more often, there is no telling which one is the extra.
     size = max(a.max(), b.max()) + 1
-    is_as_common = np.bincount(a, minlength=size) == np.bincount(b, minlength=size)
-    rows_a, rows_b = np.flatnonzero(is_as_common[a]), np.flatnonzero(is_as_common[b])
-    in_a, in_b = rows_in_turn(a[rows_a], b[rows_b], *aligned_rows(a[rows_a], b[rows_b]))
+    is_compared = np.bincount(a, minlength=size) == np.bincount(b, minlength=size)
+    is_compared &= ~np.isin(np.arange(size), ignored)
+    rows_a, rows_b = np.flatnonzero(is_compared[a]), np.flatnonzero(is_compared[b])
+    a, b = places_a, places_b = a[rows_a], b[rows_b]
+    is_work_a, is_work_b = ~np.isin(a, waits), ~np.isin(b, waits)
+    if np.array_equal(a[is_work_a], b[is_work_b]):
+        # Only waits have moved. Each call's place in the work tells it from its repeats in other steps.
+        places_a, places_b = a + size * np.cumsum(is_work_a), b + size * np.cumsum(is_work_b)
+    in_a, in_b = rows_in_turn(a, b, *aligned_rows(places_a, places_b))
     return rows_a[in_a], rows_b[in_b]
