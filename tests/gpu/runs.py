@@ -22,6 +22,9 @@ from tests.gpu.recorded import Recorded, read_recording
 __all__ = ["MODES", "WORKLOADS", "Question", "Run", "RunName", "Runs", "case", "recorded_runs", "usual_run"]
 
 REPOSITORY = Path(__file__).parents[2]
+needs_the_gpu = pytest.mark.skipif(
+    "PUSHTRACE_TEST_RUNS" in os.environ, reason="it needs the GPU, not runs that were kept"
+)
 MODES = os.environ.get("PUSHTRACE_TEST_MODES", "trap,relay,watch").split(",")
 USUAL_MODE = "relay" if "relay" in MODES else MODES[0]
 ANSWER_LIMIT_S = 60

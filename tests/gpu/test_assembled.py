@@ -1,7 +1,6 @@
 """Cubins from `sass asm`, loaded by libcuda on a Hopper GPU. One child process runs them all, in order."""
 
 import json
-import os
 import struct
 import sys
 from pathlib import Path
@@ -9,13 +8,9 @@ from pathlib import Path
 import pytest
 
 from benchmarks import toolkit
+from tests.gpu.runs import needs_the_gpu
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(
-        "PUSHTRACE_TEST_RUNS" in os.environ, reason="it needs the GPU, not runs that were kept"
-    ),
-]
+pytestmark = [pytest.mark.gpu, needs_the_gpu]
 
 PROGRAM = Path(__file__).with_name("workloads") / "assembled.py"
 CUBINS = Path(__file__).parents[1] / "sass/listings"

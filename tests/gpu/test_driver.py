@@ -4,7 +4,6 @@ Each runs in a process of its own, under a time limit. The GPU may be shared, so
 """
 
 import json
-import os
 import sys
 from pathlib import Path
 
@@ -13,14 +12,9 @@ import pytest
 import pushtrace
 from benchmarks import toolkit
 from tests.driver.scenarios import SCENARIOS
-from tests.gpu.runs import MODES
+from tests.gpu.runs import MODES, needs_the_gpu
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(
-        "PUSHTRACE_TEST_RUNS" in os.environ, reason="it needs the GPU, not runs that were kept"
-    ),
-]
+pytestmark = [pytest.mark.gpu, needs_the_gpu]
 
 REPOSITORY = Path(__file__).parents[2]
 PROGRAMS = REPOSITORY / "tests/driver"

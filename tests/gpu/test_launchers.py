@@ -10,7 +10,7 @@ from benchmarks import toolkit
 from pushtrace.trace.runs import Origin
 from tests.gpu.catalog import CATALOG
 from tests.gpu.programs import Programs
-from tests.gpu.runs import USUAL_MODE, RunName, usual_run
+from tests.gpu.runs import USUAL_MODE, RunName, needs_the_gpu, usual_run
 
 pytestmark = pytest.mark.gpu
 
@@ -61,6 +61,7 @@ def test_mpirun_works_inside_and_outside(run):
     assert grids == {(0, 1): MPI_LAUNCHES, (1, 2): MPI_LAUNCHES}
 
 
+@needs_the_gpu
 @pytest.mark.parametrize("run", [usual_run("torchrun")], indirect=True, ids=str)
 def test_torchrun_with_force_twice_gives_one_run(run, tmp_path):
     """As a Slurm batch script does it, where `record` itself has a rank."""

@@ -12,13 +12,14 @@ import pytest
 
 from benchmarks import toolkit
 from pushtrace.sass.tools import has_tool
+from tests.gpu.runs import needs_the_gpu
 from tests.sass.mutants.experiment import CUBIN, safe_mutants
 from tests.sass.mutants.launch import NOT_HOPPER
 from tests.sass.mutants.table import outcomes, read_results
 
 pytestmark = [
     pytest.mark.gpu,
-    pytest.mark.skipif("PUSHTRACE_TEST_RUNS" in os.environ, reason="it needs the GPU, not kept runs"),
+    needs_the_gpu,
     pytest.mark.skipif(not has_tool("nvdisasm"), reason="no mutant runs unless nvdisasm accepts it"),
 ]
 

@@ -13,13 +13,9 @@ from tests.gpu.capsules import cases
 from tests.gpu.capsules.freezing import Freezer
 from tests.gpu.capsules.trials import STEP, TRIALS
 from tests.gpu.programs import UnavailableError
+from tests.gpu.runs import needs_the_gpu
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(
-        "PUSHTRACE_TEST_RUNS" in os.environ, reason="it needs the GPU, not runs that were kept"
-    ),
-]
+pytestmark = [pytest.mark.gpu, needs_the_gpu]
 
 UNUSED_BYTES = 256 << 20  # What the other kernels of unchanged.cu use.
 

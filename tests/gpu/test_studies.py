@@ -1,7 +1,6 @@
 """The quick form of each study on a real GPU. Its times are not judged, since other tests share the GPU."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -10,13 +9,9 @@ import pytest
 
 from pushtrace.capture import probes
 from pushtrace.sass.machine import hopper, read_machine
+from tests.gpu.runs import needs_the_gpu
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(
-        "PUSHTRACE_TEST_RUNS" in os.environ, reason="it needs the GPU, not runs that were kept"
-    ),
-]
+pytestmark = [pytest.mark.gpu, needs_the_gpu]
 
 
 @pytest.fixture
