@@ -19,7 +19,18 @@ from tests.gpu.catalog import CATALOG, WORKLOADS
 from tests.gpu.programs import Programs, UnavailableError
 from tests.gpu.recorded import Recorded, read_recording
 
-__all__ = ["MODES", "WORKLOADS", "Question", "Run", "RunName", "Runs", "case", "recorded_runs", "usual_run"]
+__all__ = [
+    "MODES",
+    "WORKLOADS",
+    "Question",
+    "Run",
+    "RunName",
+    "Runs",
+    "case",
+    "needs_the_gpu",
+    "recorded_runs",
+    "usual_run",
+]
 
 REPOSITORY = Path(__file__).parents[2]
 needs_the_gpu = pytest.mark.skipif(
