@@ -13,7 +13,7 @@ from pushtrace.trace.batch import Batch
 from pushtrace.trace.catalog import Catalog
 from pushtrace.trace.columns import distinct
 from pushtrace.trace.joins import mapped
-from pushtrace.trace.masks import is_named
+from pushtrace.trace.masks import is_drivers_fill, is_named
 from pushtrace.trace.schema import Op, Operations
 from pushtrace.verbs.diff.numbering import Keys, Numbering, Numbers
 
@@ -103,7 +103,7 @@ class CodeReader:
         if self._is_redacted:
             return
         ops, catalog = batch.operations, batch.catalog
-        loads = ops[(ops.op == Op.UPLOAD) | (ops.op == Op.WRITE) | ((ops.op == Op.FILL) & ops.is_internal)]
+        loads = ops[(ops.op == Op.UPLOAD) | (ops.op == Op.WRITE) | is_drivers_fill(ops)]
         mappings = catalog.mappings[loads.mapping[loads.mapping >= 0]]
         calls = batch.calls[is_named(batch, batch.calls, _GIVING_ADDRESSES)]
         self._targets.add(loads.address, loads.bytes)

@@ -242,10 +242,12 @@ def _moved(a: Numbers, b: Numbers, waits: Numbers, ignored: Numbers) -> tuple[Ro
     is_compared = np.bincount(a, minlength=size) == np.bincount(b, minlength=size)
     is_compared &= ~np.isin(np.arange(size), ignored)
     rows_a, rows_b = np.flatnonzero(is_compared[a]), np.flatnonzero(is_compared[b])
-    a, b = places_a, places_b = a[rows_a], b[rows_b]
+    a, b = a[rows_a], b[rows_b]
     is_work_a, is_work_b = ~np.isin(a, waits), ~np.isin(b, waits)
     if np.array_equal(a[is_work_a], b[is_work_b]):
         # Only waits have moved. Each call's place in the work tells it from its repeats in other steps.
-        places_a, places_b = a + size * np.cumsum(is_work_a), b + size * np.cumsum(is_work_b)
-    in_a, in_b = rows_in_turn(a, b, *aligned_rows(places_a, places_b))
+        aligned = aligned_rows(a + size * np.cumsum(is_work_a), b + size * np.cumsum(is_work_b))
+    else:
+        aligned = aligned_rows(a, b)
+    in_a, in_b = rows_in_turn(a, b, *aligned)
     return rows_a[in_a], rows_b[in_b]
